@@ -1,0 +1,40 @@
+"""The ``wsi-pipeline`` command."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+
+from wsi_pipeline import __version__
+from wsi_pipeline.errors import PipelineError, UsageError
+
+COMMANDS = ()
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="wsi-pipeline",
+        description="Blind stain separation and nucleus detection for whole-slide images.",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in COMMANDS:
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(execute=module.execute)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    arguments = build_parser().parse_args(argv)
+    logging.basicConfig(format="%(message)s")
+    try:
+        return arguments.execute(arguments)
+    except PipelineError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        print("Interrupted. Run the same command to go on.", file=sys.stderr)
+        return 130

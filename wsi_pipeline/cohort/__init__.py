@@ -1,0 +1,1 @@
+"""Many slides: manifests and cohort tables."""

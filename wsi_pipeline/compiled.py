@@ -1,0 +1,44 @@
+"""How hot loops are compiled, and where the machine code is kept."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from typing import TypeVar, cast
+
+import numba
+import platformdirs
+from llvmlite import binding
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+
+@cache
+def _cache_folder() -> str:
+    """A folder per user and kind of processor.
+
+    The install may be read-only, and nodes of different kinds that share one Numba index can
+    overwrite each other's entries.
+    """
+    name = numba.config.CPU_NAME or binding.get_host_cpu_features().flatten()
+    processor = hashlib.sha256(name.encode()).hexdigest()[:12]
+    return str(platformdirs.user_cache_path("wsi-pipeline") / f"{numba.__version__}-{processor}")
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function with Numba: cached, without the GIL and without fast-math.
+
+    Fast-math would make results depend on the processor and on where in a row a pixel falls.
+    Numba notices changes to a kernel's own file only, so a kernel uses kernels and constants of
+    its own module and takes everything else as an argument.
+    """
+    compile_ = numba.njit(nogil=True, error_model="numpy")
+    compiled = compile_(function)
+    chosen = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = chosen or _cache_folder()
+    try:
+        compiled.enable_caching()
+    except RuntimeError:
+        pass  # No folder is writable, so each process compiles for itself.
+    finally:
+        numba.config.CACHE_DIR = chosen
+    return cast(Function, compiled)

@@ -1,0 +1,1 @@
+"""Nucleus detection, measurement and scoring: arrays in, arrays out."""

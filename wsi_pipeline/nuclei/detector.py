@@ -1,0 +1,50 @@
+"""What the pipeline asks of a nucleus detector."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsi_pipeline.stain.model import StainModel
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A rectangle of analysed pixels. Both arrays are C-contiguous."""
+
+    rgb: NDArray[np.uint8]
+    """Shape (rows, columns, 3)."""
+    depths: NDArray[np.uint16]
+    """Shape (stains, rows, columns), in thousandths of optical density, the nuclear stain first."""
+    origin: tuple[int, int] = (0, 0)
+    """Row and column of the first pixel on the slide's analysis grid."""
+
+
+class FittedDetector(Protocol):
+    """A detector fitted to one slide. It is immutable, can be pickled and serves many threads."""
+
+    @property
+    def reach_px(self) -> int:
+        """How far beyond a pixel the detector must see to get that pixel's whole nucleus right."""
+
+    def label(self, tile: Tile) -> NDArray[np.int32]:
+        """Label image of the tile's shape: 0 for background, small positive numbers for nuclei.
+
+        Each nucleus is one 4-connected piece without holes. Numbers may be skipped.
+        """
+
+    def describe(self) -> dict[str, Any]:
+        """The fitted values, as JSON types, for the slide's summary."""
+
+
+class Detector(Protocol):
+    """Something that learns a slide from a sample of its tissue."""
+
+    @property
+    def name(self) -> str:
+        """Identifies the method and its parameters: results under another name are not reused."""
+
+    def fit(self, sample: Sequence[Tile], stains: StainModel, *, mpp: float) -> FittedDetector:
+        """Fit to tissue patches whose pixels are ``mpp`` µm wide."""

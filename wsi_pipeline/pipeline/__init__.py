@@ -1,0 +1,1 @@
+"""The passes over a slide as Dask work; clusters; resuming."""

@@ -1,0 +1,1 @@
+"""Reading slides; tissue, regions and the analysis grid."""

@@ -1,0 +1,1 @@
+"""Blind stain separation: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Rendered slides with known stains and nuclei."""
