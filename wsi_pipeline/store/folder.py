@@ -1,0 +1,133 @@
+"""Places that hold results: local or shared paths, and fsspec URLs."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import fsspec
+
+from wsi_pipeline.errors import UsageError
+
+PARTIAL_SUFFIX = ".partial"
+"""Ends the name of a file that is still being written, here and in Zarr."""
+
+
+@dataclass(frozen=True, init=False)
+class Folder:
+    """A folder, or a file reached from one with ``/``. Names are never read as glob patterns."""
+
+    url: str
+    """An absolute path, or a URL with its protocol."""
+
+    def __init__(self, location: "str | os.PathLike[str] | Folder") -> None:
+        url = str(location).removeprefix("file://")
+        url = url.rstrip("/") if "://" in url else str(Path(url).expanduser().absolute())
+        object.__setattr__(self, "url", url)
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(f"{self.url}/{name}")
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.url
+
+    @property
+    def name(self) -> str:
+        return Path(self.url).name
+
+    @property
+    def fs(self) -> fsspec.AbstractFileSystem:
+        if self.is_local:
+            return fsspec.filesystem("file")
+        try:
+            # Other processes write here too, so a remembered listing would be wrong.
+            return fsspec.url_to_fs(self.url, use_listings_cache=False)[0]
+        except (ImportError, ValueError) as error:
+            raise UsageError(
+                f"{self}: {error}. Install the fsspec package for this kind of URL; "
+                'for S3, run in the wsi-pipeline checkout: pip install ".[s3]"'
+            ) from error
+
+    @property
+    def path(self) -> str:
+        """The name by which ``fs`` knows this place."""
+        return self.url if self.is_local else self.fs._strip_protocol(self.url)
+
+    def exists(self) -> bool:
+        return self.fs.exists(self.path)
+
+    def size(self) -> int:
+        return self.fs.size(self.path)
+
+    def names(self) -> list[str]:
+        """Sorted names of the entries; none if this is not a folder."""
+        if not self.fs.isdir(self.path):
+            return []
+        return sorted(Path(entry).name for entry in self.fs.ls(self.path, detail=False))
+
+    def files(self) -> list["Folder"]:
+        """Every file at or below this place."""
+        found = self.fs.find(self.path)
+        return [Folder(self.url + path.removeprefix(self.path)) for path in found]
+
+    def make(self) -> None:
+        """Create the folder and its parents. Object stores have no folders to create."""
+        if self.is_local:
+            Path(self.url).mkdir(parents=True, exist_ok=True)
+
+    def open(self) -> IO[bytes]:
+        return self.fs.open(self.path, "rb")
+
+    def read_bytes(self) -> bytes:
+        return self.fs.cat_file(self.path)
+
+    @contextmanager
+    def create(self) -> Iterator[IO[bytes]]:
+        """Write a file that appears whole or not at all."""
+        if not self.is_local:
+            upload = self.fs.open(self.path, "wb", autocommit=False)
+            with upload:
+                yield upload
+            upload.commit()
+            return
+        target = Path(self.url)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+        try:
+            with partial.open("wb") as file:
+                yield file
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def write_bytes(self, data: bytes) -> None:
+        with self.create() as file:
+            file.write(data)
+
+    def remove(self) -> None:
+        """Delete this file or folder, if it is there."""
+        if not self.is_local:
+            for file in self.files():
+                self.fs.rm_file(file.path)
+        elif (path := Path(self.url)).is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+    def move(self, target: "Folder") -> None:
+        """Rename; on an object store, copy and then delete, one object at a time."""
+        if self.is_local:
+            Path(target.url).parent.mkdir(parents=True, exist_ok=True)
+            Path(self.url).replace(target.url)
+            return
+        for file in self.files():
+            self.fs.cp_file(file.path, target.path + file.path.removeprefix(self.path))
+            self.fs.rm_file(file.path)

@@ -1,0 +1,15 @@
+"""Names inside a slide's folder."""
+
+SUMMARY = "summary.json"
+TABLE = "nuclei.parquet"
+IMAGES = "stains.ome.zarr"
+REPORT = "report.html"
+THUMBNAIL = "thumbnail.jpg"
+CELLS = "tissue.png"
+REGIONS = "regions.json"
+
+RESULT_FILES = (IMAGES, TABLE, CELLS, REGIONS, THUMBNAIL, REPORT, SUMMARY)
+"""All that a result can consist of. The summary is last: it marks the result as finished."""
+
+PRIVATE = ".wsi-pipeline"
+"""Holds the lock and unfinished work, and marks the folder as this program's."""

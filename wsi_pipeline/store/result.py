@@ -1,0 +1,159 @@
+"""Reading one slide's stored result.
+
+Array and table libraries are imported by the methods that need them, so that listing a cohort's
+summaries starts at once.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsi_pipeline.errors import UsageError
+from wsi_pipeline.slide.grid import Box, Grid
+from wsi_pipeline.store import layout
+from wsi_pipeline.store.folder import Folder
+from wsi_pipeline.store.summary import Summary, read_summary
+
+if TYPE_CHECKING:
+    import dask.array as da
+    import pandas as pd
+    import pyarrow.dataset as ds
+    import zarr
+
+    from wsi_pipeline.slide.regions import Regions
+
+
+class SlideResult:
+    """The stains, nuclei and tissue of one slide, read lazily from its folder.
+
+    Images are on the analysis grid (``grid``); the table is in level-0 pixels.
+    """
+
+    def __init__(
+        self, folder: str | os.PathLike[str] | Folder, summary: Summary | None = None
+    ) -> None:
+        self.folder = Folder(folder)
+        summary = summary or read_summary(self.folder)
+        if summary is None:
+            raise UsageError(
+                f"{self.folder} holds no finished result. Give a slide's folder (RESULTS/ID); "
+                "if its run was interrupted, run the same command again."
+            )
+        self.summary = summary
+
+    def __repr__(self) -> str:
+        summary = self.summary
+        if summary.run_status != "ok":
+            return f"<SlideResult {summary.slide_id!r}: {summary.run_status}, {summary.reason}>"
+        return (
+            f"<SlideResult {summary.slide_id!r}: {summary.nuclei:,} nuclei in "
+            f"{summary.analysed_mm2:.3g} mm², {' + '.join(s.name for s in summary.stains)}>"
+        )
+
+    @property
+    def grid(self) -> Grid:
+        if self.summary.grid is None:
+            raise self._lacks("analysis grid")
+        return self.summary.grid
+
+    @cached_property
+    def regions(self) -> Regions | None:
+        """The drawn regions that were searched, or None if the whole slide was."""
+        from wsi_pipeline.slide.regions import Regions
+
+        file = self.folder / layout.REGIONS
+        return Regions.from_json(file.read_bytes().decode()) if file.exists() else None
+
+    def dataset(self) -> ds.Dataset:
+        """The table of nuclei, unread."""
+        import pyarrow.dataset as ds
+
+        file = self._existing(layout.TABLE)
+        return ds.dataset(file.path, filesystem=None if file.is_local else file.fs)
+
+    def nuclei(
+        self, columns: Sequence[str] | None = None, *, box: Sequence[float] | None = None
+    ) -> pd.DataFrame:
+        """The table of nuclei, with outlines as WKB in ``geometry``.
+
+        ``box`` is (xmin, ymin, xmax, ymax) in level-0 pixels, and selects by centroid.
+        """
+        from wsi_pipeline.store.table import centroid_filter
+
+        return (
+            self.dataset()
+            .to_table(
+                columns=None if columns is None else list(columns),
+                filter=None if box is None else centroid_filter(box),
+            )
+            .to_pandas()
+        )
+
+    def depths(self, level: int = 0) -> da.Array:
+        """Stain depths in optical density: float32, (stains, rows, columns)."""
+        from wsi_pipeline.store.images import DEPTH_STEP_OD
+
+        return self._lazy("depths", level).astype(np.float32) * np.float32(DEPTH_STEP_OD)
+
+    def labels(self, level: int = 0) -> da.Array:
+        """Each pixel's ``nucleus_id``, or 0: uint32, (rows, columns)."""
+        return self._lazy("nuclei", level)
+
+    def tissue(self, level: int = 0) -> da.Array:
+        """1 on tissue that is free of artefacts, else 0: uint8, (rows, columns)."""
+        return self._lazy("tissue", level)
+
+    def read_depths(self, box: Sequence[int]) -> NDArray[np.float32]:
+        """``depths()`` within (top, left, bottom, right) of the analysis grid."""
+        from wsi_pipeline.store.images import DEPTH_STEP_OD
+
+        return self._read("depths", box) * np.float32(DEPTH_STEP_OD)
+
+    def read_labels(self, box: Sequence[int]) -> tuple[NDArray[np.int32], NDArray[np.uint32]]:
+        """Labels within (top, left, bottom, right), renumbered from 1 to suit ``regionprops``.
+
+        Also returns ``ids``, in which ``ids[label]`` is that label's ``nucleus_id``.
+        """
+        sparse = self._read("nuclei", box)
+        ids = np.union1d(sparse, np.zeros(1, np.uint32))
+        return np.searchsorted(ids, sparse).astype(np.int32), ids
+
+    def cells(self) -> NDArray[np.uint8]:
+        """The map of tissue and artefacts, a ``Cell`` value for each cell of the grid."""
+        import imagecodecs
+
+        return imagecodecs.png_decode(self._existing(layout.CELLS).read_bytes())
+
+    def _lacks(self, what: str) -> UsageError:
+        if self.summary.run_status == "failed":
+            return UsageError(f"{self.folder} has no {what}: it failed. {self.summary.reason}")
+        return UsageError(
+            f"{self.folder} has no {what}. Run the slide again with output.images = true."
+        )
+
+    def _existing(self, name: str) -> Folder:
+        file = self.folder / name
+        if not file.exists():
+            raise self._lacks(name)
+        return file
+
+    def _array(self, layer: str, level: int) -> zarr.Array:
+        from wsi_pipeline.store.images import open_level
+
+        return open_level(self._existing(layout.IMAGES), layer, level)
+
+    def _read(self, layer: str, box: Sequence[int]) -> NDArray[Any]:
+        rows, columns = Box(*box).clipped(self.grid.box).slices
+        return np.asarray(self._array(layer, 0)[..., rows, columns])
+
+    def _lazy(self, layer: str, level: int) -> da.Array:
+        import dask.array as da
+
+        array = self._array(layer, level)
+        return da.from_array(array, chunks=(*array.shape[:-2], 2048, 2048), name=False)

@@ -1,0 +1,87 @@
+"""summary.json: what became of a slide, and all that is needed to repeat the run."""
+
+import json
+from typing import Any, Literal
+
+from pydantic import ConfigDict
+
+from wsi_pipeline import __version__
+from wsi_pipeline.errors import UsageError
+from wsi_pipeline.records import Record
+from wsi_pipeline.slide.grid import Grid
+from wsi_pipeline.stain.model import StainModel
+from wsi_pipeline.store import layout
+from wsi_pipeline.store.folder import Folder
+
+FORMAT_VERSION = 1
+
+
+class Stain(Record):
+    name: str
+    vector: tuple[float, float, float]
+    """Unit optical density in R, G, B order."""
+
+
+class Origin(Record):
+    """What a result was computed from. The slide's path is left out: it can identify a patient."""
+
+    fingerprint: str
+    """Sampled hash of the slide's content."""
+    mpp: float | None = None
+    """The pixel size that the user gave, if any."""
+    regions_digest: str | None = None
+    """Hash of the regions file, if one was used."""
+
+
+class Summary(Record):
+    """One slide's outcome. What was not measured is None."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    format_version: int = FORMAT_VERSION
+    slide_id: str
+    run_status: Literal["ok", "no_tissue", "failed"]
+    reason: str | None = None
+    warnings: tuple[str, ...] = ()
+    nuclei: int | None = None
+    analysed_mm2: float | None = None
+    """Tissue that was searched for nuclei: without artefacts, and within the regions if any."""
+    stains: tuple[Stain, ...] = ()
+    areas_mm2: dict[str, float] = {}
+    """Area of each class of the tissue map."""
+    region_areas_mm2: dict[str, Any] | None = None
+    """Analysed area of each region and each class of regions."""
+    metadata: dict[str, str] = {}
+    """The manifest's other columns, as typed."""
+    version: str = __version__
+    libraries: dict[str, str] = {}
+    seconds: float | None = None
+    origin: Origin | None = None
+    settings_digest: str | None = None
+    """Equal for slides that were analysed alike: same algorithm, detector and settings."""
+    settings: dict[str, Any] = {}
+    slide: dict[str, Any] = {}
+    """Facts about the slide's file, from an allow-list."""
+    grid: Grid | None = None
+    stain_model: StainModel | None = None
+    tissue_model: dict[str, Any] = {}
+    detector: dict[str, Any] = {}
+    statistics: dict[str, Any] = {}
+
+
+def read_summary(folder: Folder) -> Summary | None:
+    """The summary in a slide's folder, or None if the folder holds no finished result."""
+    try:
+        fields = json.loads((folder / layout.SUMMARY).read_bytes())
+        if fields["format_version"] > FORMAT_VERSION:
+            raise UsageError(
+                f"{folder} holds results of format version {fields['format_version']}, and this "
+                f"release reads up to {FORMAT_VERSION}. Upgrade wsi-pipeline."
+            )
+        return Summary.model_validate(fields)
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return None
+
+
+def write_summary(folder: Folder, summary: Summary) -> None:
+    (folder / layout.SUMMARY).write_bytes(summary.model_dump_json(indent=1).encode())
