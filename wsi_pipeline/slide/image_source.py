@@ -1,0 +1,104 @@
+"""Images that are held whole: arrays, and files such as PNG and JPEG."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin
+
+from wsi_pipeline.errors import SlideError
+from wsi_pipeline.slide.grid import Box
+from wsi_pipeline.slide.source import (
+    MAX_BLOCK_PX,
+    TILING_ADVICE,
+    Level,
+    Piece,
+    Source,
+    not_brightfield,
+    piece_of,
+)
+
+_BLOCK = (512, 512)
+
+# Image.open would apply Pillow's own, process-wide size limit in place of ours.
+IMAGE_FILES = {
+    b"\x89PNG": PngImagePlugin.PngImageFile,
+    b"\xff\xd8\xff": JpegImagePlugin.JpegImageFile,
+    b"BM": BmpImagePlugin.BmpImageFile,
+}
+"""Pillow's readers by a file's first bytes."""
+
+_PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError)
+
+
+class ArraySource(Source):
+    """An (h, w, 3) or (h, w, 4) array of uint8."""
+
+    format = "array"
+
+    def __init__(self, pixels: NDArray[np.uint8]) -> None:
+        self._pixels = pixels
+        self.levels = (Level((pixels.shape[0], pixels.shape[1]), _BLOCK),)
+
+    def read(self, level: int, boxes: Iterable[Box]) -> Iterator[Piece]:
+        return (piece_of(box, self._pixels, (0, 0)) for box in boxes)
+
+
+class ImageSource(Source):
+    """A PNG, JPEG or BMP file, decoded at the first read.
+
+    Its dpi describes a screen or a print, so it states no pixel size. An EXIF rotation is not
+    applied: coordinates are those of the stored pixels.
+    """
+
+    def __init__(self, path: Path, reader: type[Image.Image]) -> None:
+        self._path, self._reader = path, reader
+        self._lock = threading.Lock()
+        self._image: Image.Image | None = None
+        self.format = str(reader.format).lower()
+        try:
+            with reader(path) as image:  # type: ignore[call-arg]
+                (width, height), mode = image.size, image.mode
+                self._profile = image.info.get("icc_profile")
+        except _PILLOW_ERRORS as error:
+            raise self._unreadable(error) from error
+        if mode not in ("RGB", "RGBA", "P"):
+            raise not_brightfield(path, "a CMYK image" if mode == "CMYK" else "a grey image")
+        if width * height > MAX_BLOCK_PX:
+            raise SlideError(
+                f"{path}: {width:,} x {height:,} px is past the limit of "
+                f"{MAX_BLOCK_PX // 10**6} Mpx for an image without tiles. {TILING_ADVICE}"
+            )
+        self.levels = (Level((height, width), _BLOCK),)
+
+    def read(self, level: int, boxes: Iterable[Box]) -> Iterator[Piece]:
+        image = self._decoded()
+        mode = "RGBA" if image.has_transparency_data else "RGB"
+        for box in boxes:
+            part = image.crop((box.left, box.top, box.right, box.bottom)).convert(mode)
+            yield piece_of(box, np.asarray(part), box[:2])
+
+    def icc_profile(self) -> bytes | None:
+        return self._profile
+
+    def close(self) -> None:
+        self._image = None
+
+    def _decoded(self) -> Image.Image:
+        with self._lock:
+            if self._image is None:
+                try:
+                    with self._reader(self._path) as image:  # type: ignore[call-arg]
+                        image.load()
+                except _PILLOW_ERRORS as error:
+                    raise self._unreadable(error) from error
+                self._image = image
+            return self._image
+
+    def _unreadable(self, error: Exception) -> SlideError:
+        return SlideError(
+            f"{self._path}: this {self.format.upper()} file is cut short or damaged ({error}). "
+            "Copy it again."
+        )

@@ -1,0 +1,35 @@
+"""Settings of reading."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from wsi_pipeline.records import Record
+
+
+class SlideSettings(Record):
+    """How a slide's pixels are read, and at what resolution they are analysed."""
+
+    analysis_mpp: float = Field(
+        0.5,
+        ge=0.05,
+        le=2.0,
+        description="Pixel size to analyse at, in µm; met within a quarter, and never enlarging.",
+    )
+    coarsest_mpp: float = Field(
+        1.25,
+        ge=0.25,
+        le=4.0,
+        description="Slides with larger pixels than this, in µm, are too coarse to find nuclei in.",
+    )
+    force_mpp: bool = Field(
+        False, description="Use --mpp even for slides that state a plausible pixel size."
+    )
+    icc: Literal["srgb", "ignore"] = Field(
+        "srgb",
+        description="Convert colours to sRGB through the slide's ICC profile, or ignore it.",
+    )
+    fast_decode: bool = Field(
+        True,
+        description="Decode TIFF tiles directly, where that gives OpenSlide's very pixels.",
+    )

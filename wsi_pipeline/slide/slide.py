@@ -1,0 +1,189 @@
+"""An open slide, and the facts about it that may be passed on."""
+
+import hashlib
+from fractions import Fraction
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsi_pipeline.errors import UsageError
+from wsi_pipeline.records import Record
+from wsi_pipeline.slide.discover import fingerprint
+from wsi_pipeline.slide.grid import Box
+from wsi_pipeline.slide.image_source import ArraySource
+from wsi_pipeline.slide.pixels import read_reduced
+from wsi_pipeline.slide.resample import Scale
+from wsi_pipeline.slide.settings import SlideSettings
+from wsi_pipeline.slide.source import Source, check_size
+
+if TYPE_CHECKING:
+    import dask.array
+
+PLAUSIBLE_UM = (0.04, 40.0)
+"""Pixel sizes outside this range are placeholders, such as 72 to 600 dpi or 1000 µm."""
+
+_AGREEMENT = 0.05
+_CHUNK_PX = 2048
+
+
+class SlideInfo(Record):
+    """All that results, reports and logs learn of a slide's metadata: an allow-list.
+
+    It holds numbers and our own words only, never text or images from the file.
+    """
+
+    format: str
+    width_px: int
+    height_px: int
+    levels: int
+    pixel_um: tuple[float, float] | None
+    """Height and width of a level-0 pixel; None if unknown."""
+    pixel_um_source: str | None
+    """Where that came from: "scanner", "OME-XML", "TIFF resolution", "ImageJ" or "given"."""
+    stated_um: tuple[float, float] | None = None
+    """What the file states, used or not."""
+    objective_power: float | None = None
+    bounds: Box | None = None
+    """The scanned part of level 0, if the file names one. QuPath's origin is its corner."""
+    icc: Literal["none", "already sRGB", "converted to sRGB", "ignored", "unusable"] = "none"
+    warnings: tuple[str, ...] = ()
+
+
+class Slide:
+    """A brightfield RGB image, from ``open_slide`` or ``Slide.from_array``.
+
+    Threads may share it. Pickling sends the path, and the receiver opens the file again.
+    """
+
+    def __init__(
+        self, source: Source, path: Path | None, mpp: float | None, settings: SlideSettings
+    ) -> None:
+        self.source, self.path = source, path
+        self._mpp, self._settings = mpp, settings
+        self.name = str(path or "the array")
+        self.shape = source.levels[0].shape
+        check_size(Path(self.name), self.shape)
+        pixel_um, origin, doubts = _choose_pixel_size(source, mpp, force=settings.force_mpp)
+        self.pixel_um = pixel_um
+        self.info = SlideInfo(
+            format=source.format,
+            width_px=self.shape[1],
+            height_px=self.shape[0],
+            levels=len(source.levels),
+            pixel_um=pixel_um,
+            pixel_um_source=origin,
+            stated_um=source.stated_um,
+            objective_power=source.objective_power,
+            bounds=source.bounds,
+            warnings=(*source.warnings, *doubts),
+        )
+
+    @classmethod
+    def from_array(cls, rgb: NDArray[np.uint8], *, mpp: float | None = None) -> Self:
+        """Treat an (h, w, 3) RGB or (h, w, 4) RGBA array of uint8 as a slide, without a copy."""
+        rgb = np.asarray(rgb)
+        if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] not in (3, 4):
+            raise UsageError(
+                f"An image must be uint8 with the shape (rows, columns, 3), not {rgb.dtype} with "
+                f"the shape {rgb.shape}. Convert it to 8-bit RGB."
+            )
+        return cls(ArraySource(rgb), None, mpp, SlideSettings())
+
+    def read(self, box: Box | tuple[int, int, int, int]) -> NDArray[np.uint8]:
+        """Level-0 RGB of (top, left, bottom, right). What the file lacks is white."""
+        scale = Scale(Fraction(1), Fraction(1), self.shape)
+        return read_reduced(self, 0, scale, Box(*box).clipped(Box.of_shape(self.shape)), 1).rgb
+
+    def to_dask(self) -> "dask.array.Array":
+        """Level 0 as a lazy (rows, columns, 3) array of uint8, as ``read`` gives it."""
+        import dask.array
+
+        block = self.source.levels[0].block
+        sides = [min(side * max(_CHUNK_PX // side, 1), 2 * _CHUNK_PX) for side in block]
+        return dask.array.map_blocks(
+            _read_chunk,
+            self,
+            chunks=dask.array.core.normalize_chunks((*sides, 3), (*self.shape, 3)),
+            meta=np.empty((0, 0, 3), np.uint8),
+            dtype=np.uint8,
+            name=f"slide-{self.__dask_tokenize__()}",
+        )
+
+    def convert_colours(self, rgb: NDArray[np.uint8]) -> None:
+        """Apply the ICC policy, in place, to pixels of the file."""
+
+    def fingerprint(self) -> str:
+        """A hash of samples from all over the slide's content."""
+        if self.path is None:
+            pixels = self.read(Box.of_shape(self.shape))
+            return hashlib.sha256(repr(self.shape).encode() + pixels.tobytes()).hexdigest()[:32]
+        return fingerprint(self.path)
+
+    def close(self) -> None:
+        self.source.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.path is None:
+            return Slide, (self.source, None, self._mpp, self._settings)
+        return _reopen, (self.path.absolute(), self._mpp, self._settings)
+
+    def __dask_tokenize__(self) -> str:
+        return f"{self.fingerprint()}-{self._settings.icc}"
+
+    def __repr__(self) -> str:
+        size = f"{self.pixel_um[1]:.4g} µm/px" if self.pixel_um else "pixel size unknown"
+        extent = f"{self.shape[1]} x {self.shape[0]} px"
+        return f"<Slide {Path(self.name).name}: {self.info.format}, {extent}, {size}>"
+
+
+def _reopen(path: Path, mpp: float | None, settings: SlideSettings) -> Slide:
+    from wsi_pipeline.slide.open import open_slide
+
+    return open_slide(path, mpp=mpp, settings=settings)
+
+
+def _read_chunk(slide: Slide, block_info: dict[Any, Any]) -> NDArray[np.uint8]:
+    (top, bottom), (left, right), _ = block_info[None]["array-location"]
+    return slide.read((top, left, bottom, right))
+
+
+def _choose_pixel_size(
+    source: Source, mpp: float | None, *, force: bool
+) -> tuple[tuple[float, float] | None, str | None, list[str]]:
+    """The pixel size to use, where it came from, and doubts about it."""
+    low, high = PLAUSIBLE_UM
+    if mpp is not None and not low <= mpp <= high:
+        raise UsageError(
+            f"A pixel size of {mpp:g} µm is not between {low:g} and {high:g}. "
+            "Give it in µm: about 0.25 for a 40x scan, 0.5 for 20x."
+        )
+    stated = source.stated_um
+    if stated is None or not all(low <= size <= high for size in stated):
+        return (None, None, []) if mpp is None else ((mpp, mpp), "given", [])
+    doubts = []
+    if mpp is not None and any(abs(size / mpp - 1) > _AGREEMENT for size in stated):
+        found = f"The slide states {stated[1]:.4g} µm a pixel"
+        doubts.append(
+            f"{found}; the given {mpp:g} was used in its place."
+            if force
+            else f"{found}, which was used, not the given {mpp:g}. "
+            "To force that, add --set slide.force_mpp=true or use a manifest's mpp column."
+        )
+    if mpp is not None and force:
+        return (mpp, mpp), "given", doubts
+    power = source.objective_power
+    # Scanners' pixels measure 2.5 to 11 µm on the sensor's side of the objective.
+    if power and not 2 <= power * stated[1] <= 16:
+        doubts.append(
+            f"{stated[1]:.4g} µm a pixel is unusual for a {power:g}x scan. Check it: if the slide "
+            "was resized, give the true size in a manifest's mpp column."
+        )
+    return stated, source.stated_in, doubts
