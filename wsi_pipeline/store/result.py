@@ -6,6 +6,7 @@ summaries starts at once.
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Sequence
 from functools import cached_property
@@ -69,6 +70,12 @@ class SlideResult:
 
         file = self.folder / layout.REGIONS
         return Regions.from_json(file.read_bytes().decode()) if file.exists() else None
+
+    @cached_property
+    def statistics(self) -> dict[str, Any]:
+        """Counts and distributions of the nuclei, in the form that cohort tables pool."""
+        file = self.folder / layout.STATISTICS
+        return json.loads(file.read_bytes()) if file.exists() else {}
 
     def dataset(self) -> ds.Dataset:
         """The table of nuclei, unread."""

@@ -66,7 +66,6 @@ class Summary(Record):
     stain_model: StainModel | None = None
     tissue_model: dict[str, Any] = {}
     detector: dict[str, Any] = {}
-    statistics: dict[str, Any] = {}
 
 
 def read_summary(folder: Folder) -> Summary | None:

@@ -1,0 +1,28 @@
+"""Options that several commands share."""
+
+import argparse
+
+
+def add_settings_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("settings")
+    group.add_argument("--config", metavar="FILE", help="a TOML file like conf/defaults.toml")
+    group.add_argument(
+        "--set",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help="change one setting, such as slide.analysis_mpp=0.25; may be repeated",
+    )
+    group.add_argument(
+        "--stains",
+        metavar="NAME|FILE",
+        help="a preset (h-e, the default; h-dab, papanicolaou, giemsa, pas, trichrome), "
+        "or a file of hues or fixed vectors",
+    )
+
+
+def add_cluster_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("where to run (default: all cores of this machine)")
+    group.add_argument("--workers", metavar="N", type=int, help="use N cores of this machine")
+    group.add_argument("--scheduler", metavar="ADDRESS", help="use a running Dask scheduler")
+    group.add_argument("--cluster", metavar="FILE", help="submit jobs, as in conf/slurm.toml")

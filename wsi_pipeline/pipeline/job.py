@@ -1,0 +1,67 @@
+"""One slide to analyse, with everything that its result depends on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from wsi_pipeline import __version__
+from wsi_pipeline.errors import SlideError
+from wsi_pipeline.pipeline.settings import ALGORITHM_VERSION, Settings
+from wsi_pipeline.slide.discover import fingerprint
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from wsi_pipeline.nuclei.detector import Detector
+    from wsi_pipeline.slide.regions import Regions
+    from wsi_pipeline.slide.view import View
+
+
+def release() -> str:
+    """What every process of one run must agree on."""
+    return f"{__version__} (algorithm {ALGORITHM_VERSION})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Job:
+    """What tasks know of a slide. Each process opens the slide itself, on first use."""
+
+    source: Path | NDArray[np.uint8]
+    settings: Settings
+    mpp: float | None = None
+    regions: Regions | None = None
+    detector: Detector | None = None
+    """None stands for the built-in detector."""
+    need_mpp: bool = True
+    fingerprint: str | None = None
+    """If given, the file must still have it when a worker opens it."""
+    release: str = field(default_factory=release)
+
+    @cached_property
+    def view(self) -> View:
+        from wsi_pipeline.slide.open import open_slide
+        from wsi_pipeline.slide.slide import Slide
+        from wsi_pipeline.slide.view import View, analysis_grid
+
+        if self.release != release():
+            raise SlideError(
+                f"A worker runs wsi-pipeline {release()}, not {self.release}. "
+                "Install the same version on every node."
+            )
+        if not isinstance(self.source, Path):
+            slide = Slide.from_array(self.source, mpp=self.mpp)
+        else:
+            slide = open_slide(self.source, mpp=self.mpp, settings=self.settings.slide)
+            if self.fingerprint not in (None, fingerprint(self.source)):
+                raise SlideError(
+                    f"{self.source}: the file has changed since the run began, or differs between "
+                    "nodes. Run again once it is fully copied."
+                )
+        return View(slide, analysis_grid(slide, self.settings.slide, need_mpp=self.need_mpp))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}

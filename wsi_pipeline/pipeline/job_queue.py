@@ -1,0 +1,141 @@
+"""Workers as batch jobs of SLURM, PBS, LSF or SGE, through dask-jobqueue."""
+
+from __future__ import annotations
+
+import logging
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import Field
+
+from wsi_pipeline.errors import UsageError, import_extra
+from wsi_pipeline.pipeline.settings import PathLike, read_toml, validate
+from wsi_pipeline.records import Record
+
+if TYPE_CHECKING:
+    from distributed import Client, SpecCluster
+
+logger = logging.getLogger(__name__)
+
+
+class ClusterFile(Record):
+    """The content of a ``--cluster`` file. conf/slurm.toml explains each key."""
+
+    kind: Literal["slurm", "pbs", "lsf", "sge"]
+    jobs: int = Field(ge=1, le=10_000)
+    cores: int = Field(ge=1)
+    memory: str
+    walltime_minutes: int = Field(ge=1)
+    interface: str | None = None
+    wait_minutes: float = Field(720, gt=0)
+    shared_folder: Path = Path()
+    options: dict[str, Any] = {}
+
+
+def read_cluster_file(path: PathLike) -> ClusterFile:
+    return validate(ClusterFile, read_toml(path), source=str(path))
+
+
+def cluster_arguments(file: ClusterFile, secrets: str) -> dict[str, Any]:
+    """The arguments of dask-jobqueue's cluster class. TLS keys are kept in ``secrets``."""
+    hours, minutes = divmod(file.walltime_minutes, 60)
+    seconds = 60 * file.walltime_minutes
+    # Workers stop taking tasks early, and at staggered times, so that none dies with work.
+    margin, stagger = min(seconds // 3, 300), min(seconds // 12, 60)
+    worker_arguments = [
+        f"--lifetime={seconds - margin}s",
+        f"--lifetime-stagger={stagger}s",
+        "--no-dashboard",
+        "--dashboard-address=127.0.0.1:0",
+    ]
+    return {
+        "cores": file.cores,
+        "processes": file.cores // 2 if file.cores % 2 == 0 else file.cores,
+        "memory": file.memory,
+        "walltime": f"{hours:02}:{minutes:02}" + ("" if file.kind == "lsf" else ":00"),
+        "job_name": "wsi-pipeline",
+        "interface": file.interface,
+        "silence_logs": logging.CRITICAL,
+        **file.options,
+        "worker_extra_args": [*worker_arguments, *file.options.get("worker_extra_args", [])],
+        "scheduler_options": {
+            "dashboard": False,
+            "dashboard_address": "127.0.0.1:0",
+            **file.options.get("scheduler_options", {}),
+        },
+        "security": True,
+        "shared_temp_directory": secrets,
+    }
+
+
+@contextmanager
+def job_queue_client(path: PathLike) -> Iterator[Client]:
+    """Submit the jobs of a cluster file, keep their number up, and cancel them afterwards."""
+    import dask
+    from distributed import Client
+
+    from wsi_pipeline.pipeline.local_cluster import DASK_CONFIG
+
+    file = read_cluster_file(path)
+    kind = getattr(import_extra("dask_jobqueue", extra="cluster"), f"{file.kind.upper()}Cluster")
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(DASK_CONFIG))
+        try:
+            secrets = stack.enter_context(
+                tempfile.TemporaryDirectory(prefix=".keys-", dir=file.shared_folder.expanduser())
+            )
+            cluster = kind(**cluster_arguments(file, str(Path(secrets).absolute())))
+            stack.enter_context(cluster)
+            client = stack.enter_context(Client(cluster, set_as_default=False))
+            # Scaling by hand, because `scale` would swallow the queue's refusal.
+            for _ in range(file.jobs):
+                cluster.worker_spec.update(cluster.new_worker_spec())
+            cluster.sync(cluster._correct_state)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise UsageError(
+                f"{path}: no {file.kind.upper()} job could be submitted: "
+                f"{' '.join(str(error).split())}. Check the file, and run on a login node."
+            ) from error
+        stack.enter_context(_replacing_ended_jobs(cluster, file.jobs))
+        logger.warning("Waiting for the first of %d %s jobs.", file.jobs, file.kind.upper())
+        try:
+            client.wait_for_workers(1, timeout=60 * file.wait_minutes)
+        except TimeoutError as error:
+            raise UsageError(
+                f"{path}: no worker connected within wait_minutes = {file.wait_minutes:g}. "
+                "Look at the queue and the jobs' logs, and check `interface`."
+            ) from error
+        yield client
+
+
+@contextmanager
+def _replacing_ended_jobs(cluster: SpecCluster, jobs: int) -> Iterator[None]:
+    """Submit a new job for each whose workers have all retired or died."""
+    done = threading.Event()
+
+    def watch() -> None:
+        seen: set[str] = set()
+        while not done.wait(1):
+            names = {worker["name"] for worker in list(cluster.scheduler_info["workers"].values())}
+            alive = {
+                job
+                for job, spec in list(cluster.worker_spec.items())
+                if names & {job + suffix for suffix in spec.get("group", [""])}
+            }
+            for job in seen - alive:
+                cluster.worker_spec.pop(job, None)
+            if seen - alive or len(cluster.worker_spec) < jobs:
+                cluster.scale(jobs=jobs)
+            seen = alive
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()

@@ -1,0 +1,125 @@
+"""A Dask cluster on this machine: on loopback only, and behind TLS against its other users."""
+
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import dask
+import psutil
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster, Security
+from distributed.system import MEMORY_LIMIT
+
+from wsi_pipeline.errors import UsageError
+
+WORKER_BYTES = 10**9
+"""Memory to allow for each tile that is worked on at once."""
+
+MOST_THREADS = 4
+"""Threads of one process beyond this begin to queue for the interpreter."""
+
+LOOPBACK = "127.0.0.1"
+
+DASK_CONFIG = {
+    "distributed.worker.profile.enabled": False,
+    # Every task on a worker that dies is blamed for it, and jobs also end at their walltime.
+    "distributed.scheduler.allowed-failures": 8,
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+}
+
+
+def allowed_workers() -> int:
+    """As many as the cores and memory that affinity and cgroups leave to this process."""
+    return max(1, min(CPU_COUNT, MEMORY_LIMIT // WORKER_BYTES - 1))
+
+
+@contextmanager
+def local_client(workers: int | None, *, mode: str) -> Iterator[Client]:
+    """Run ``workers`` tasks at once, in threads of this process or in processes of their own."""
+    workers = workers or allowed_workers()
+    in_threads = mode == "threads" or (mode == "auto" and workers <= MOST_THREADS)
+    security = Security.temporary()
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(DASK_CONFIG))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="wsi-pipeline-")))
+        cluster = LocalCluster(
+            n_workers=int(in_threads),
+            threads_per_worker=workers,
+            processes=False,
+            protocol="tls://",
+            security=security,
+            host=LOOPBACK,
+            dashboard_address=None,
+            worker_dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0", "dashboard": False},
+            memory_limit=0,  # Dask would count the caller's own arrays, and pause for ever.
+            local_directory=str(scratch),
+            silence_logs=logging.CRITICAL,
+        )
+        stack.enter_context(cluster)
+        client = stack.enter_context(Client(cluster, set_as_default=False))
+        if not in_threads:
+            stack.enter_context(_worker_processes(client, workers, security, scratch))
+        yield client
+
+
+@contextmanager
+def _worker_processes(
+    client: Client, workers: int, security: Security, scratch: Path
+) -> Iterator[None]:
+    """Start workers by distributed's command line, which, unlike spawning, reruns no script."""
+    threads = 2 if workers > MOST_THREADS and workers % 2 == 0 else 1
+    options = {
+        "nworkers": workers // threads,
+        "nthreads": threads,
+        "host": LOOPBACK,
+        "dashboard-address": f"{LOOPBACK}:0",
+        "memory-limit": 0,
+        "death-timeout": 30,
+        "local-directory": scratch,
+    }
+    for name, content in security.get_tls_config_for_role("worker").items():
+        if name != "ciphers":
+            (scratch / name).write_text(content)
+            options[f"tls-{name.replace('_', '-')}"] = scratch / name
+    command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address]
+    command += ["--no-dashboard", *(f"--{name}={value}" for name, value in options.items())]
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(sys.path),  # So that a plugged-in detector can be imported.
+        "DASK_INTERNAL_INHERIT_CONFIG": dask.config.serialize(dask.config.config),
+    }
+    log = scratch / "workers.log"
+    with log.open("wb") as output:
+        # A session of their own keeps Ctrl-C from the workers: this process ends them in order.
+        nanny = psutil.Popen(
+            command, env=environment, stderr=output, stdout=output, start_new_session=True
+        )
+    try:
+        while not _has_worker(client):
+            if nanny.poll() is not None:
+                last_line = log.read_text().strip().rpartition("\n")[2]
+                raise UsageError(
+                    f"Worker processes did not start: {last_line}. "
+                    "Try --set execution.mode=threads."
+                )
+        yield
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            for process in [nanny, *nanny.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+        with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
+            nanny.wait(5)
+
+
+def _has_worker(client: Client) -> bool:
+    with suppress(TimeoutError):
+        client.wait_for_workers(1, timeout=1)
+        return True
+    return False

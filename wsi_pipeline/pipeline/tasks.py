@@ -1,0 +1,101 @@
+"""Running a slide's steps: on a Dask cluster, or one after another with no cluster at all."""
+
+from __future__ import annotations
+
+import queue
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+Held = Any
+"""A value that stays on the workers. Passed to a task, it arrives as the value itself."""
+
+
+class Tasks(Protocol):
+    def start(self, function: Callable[..., Any], *arguments: Any) -> Held:
+        """Start a task, whose value stays where it is computed."""
+
+    def get(self, held: Held) -> Any:
+        """Wait for a task, and fetch its value. That should be small."""
+
+
+class InlineTasks:
+    """Runs each task at once, in the calling thread."""
+
+    def start(self, function: Callable[..., Value], *arguments: Any) -> Value:
+        return function(*arguments)
+
+    def get(self, held: Value) -> Value:
+        return held
+
+
+class ClusterTasks:
+    """One slide's tasks on a cluster. Those of a higher ``priority`` run first.
+
+    Setting ``stop`` makes every wait raise ``CancelledError``.
+    """
+
+    def __init__(self, client: Client, *, priority: int, stop: threading.Event) -> None:
+        self._client = client
+        self._priority = priority
+        self._stop = stop
+        self._threads = (0, 0.0)
+
+    def start(self, function: Callable[..., Any], *arguments: Any) -> Future:
+        # Keys show in logs and dashboards, so they say nothing about the slide.
+        key = f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
+        return self._client.submit(function, *arguments, key=key, priority=self._priority)
+
+    def get(self, held: Future) -> Any:
+        finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
+        held.add_done_callback(finished.put)
+        return self._next(finished).result()
+
+    def map(
+        self, function: Callable[..., Value], items: Iterable[Item], *shared: Any
+    ) -> Iterator[tuple[Item, Value]]:
+        """Yield ``(item, function(item, *shared))`` as each ends, with few tasks in flight."""
+        finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
+        running: dict[Future, Item] = {}
+
+        def collect() -> tuple[Item, Value]:
+            future = self._next(finished)
+            outcome = running.pop(future), future.result()
+            future.release()  # While it is held, a task runs again whenever its worker dies.
+            return outcome
+
+        try:
+            for item in items:
+                while len(running) >= self._window():
+                    yield collect()
+                future = self.start(function, item, *shared)
+                running[future] = item
+                future.add_done_callback(finished.put)
+            while running:
+                yield collect()
+        finally:
+            for future in running:
+                future.release()
+
+    def _window(self) -> int:
+        """Twice the cluster's threads, which change as jobs start and end."""
+        if time.monotonic() > self._threads[1]:
+            self._threads = sum(self._client.nthreads().values()), time.monotonic() + 2
+        return 2 * max(self._threads[0], 2)
+
+    def _next(self, finished: queue.SimpleQueue[Future]) -> Future:
+        while not self._stop.is_set():
+            try:
+                return finished.get(timeout=0.2)
+            except queue.Empty:
+                continue
+        raise CancelledError

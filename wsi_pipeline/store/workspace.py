@@ -1,0 +1,148 @@
+"""A slide's folder while it is worked on: the lock, unfinished work, and publishing.
+
+Work is kept under ``ID/.wsi-pipeline/KEY``, where the key covers everything that the result
+depends on, so parts of different runs cannot mix. The new result is built there whole, summary
+included, before the old one is touched.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import filelock
+
+from wsi_pipeline.errors import UsageError
+from wsi_pipeline.store import layout
+from wsi_pipeline.store.folder import PARTIAL_SUFFIX, Folder
+from wsi_pipeline.store.summary import read_summary
+
+logger = logging.getLogger(__name__)
+
+LOCK = "lock"
+OWN_LABELS = ("zarr.json", "nuclei", "tissue", "artefacts")
+
+
+def check_not_foreign(folder: Folder) -> None:
+    """Refuse a place where a result would replace files that this program did not write."""
+    names = folder.names()
+    if layout.PRIVATE in names or read_summary(folder) is not None:
+        return
+    clashes = [folder / name for name in layout.RESULT_FILES if name in names]
+    if not names and folder.fs.isfile(folder.path):
+        clashes = [folder]
+    if clashes:
+        raise UsageError(
+            f"{clashes[0]} is in the way and was not written by wsi-pipeline. "
+            "Move it, or choose another results folder."
+        )
+
+
+@contextmanager
+def claim(folder: Folder, keep_waiting: Callable[[], None]) -> Iterator[None]:
+    """Be the only run in a slide's folder. ``keep_waiting`` raises to give up waiting for it.
+
+    The operating system frees the lock of a run that dies. Object stores have no locks.
+    """
+    file = folder / layout.PRIVATE / LOCK
+    if not folder.is_local:
+        file.write_bytes(b"")
+        yield
+        return
+    (folder / layout.PRIVATE).make()
+    lock, announced = filelock.FileLock(file.path), False
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=0.5)
+        except filelock.Timeout:
+            if not announced:
+                logger.warning("%s: waiting for another run that is working here.", folder)
+            announced = True
+            keep_waiting()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """The unfinished work of one run on one slide."""
+
+    folder: Folder
+    key: str
+
+    @property
+    def parts(self) -> Folder:
+        """What the tile pass leaves for the finish."""
+        return self.folder / layout.PRIVATE / self.key / "parts"
+
+    @property
+    def staged(self) -> Folder:
+        """The new result, laid out as it will be published."""
+        return self.folder / layout.PRIVATE / self.key / "result"
+
+    @property
+    def _cleared(self) -> Folder:
+        """Exists once the old result is gone, after which the folder's files are the new one's."""
+        return self.folder / layout.PRIVATE / self.key / "cleared"
+
+    def discard_others(self) -> None:
+        """Delete unfinished work that was done on other inputs."""
+        for other in _workspaces(self.folder):
+            if other != self:
+                other.discard()
+
+    def discard(self) -> None:
+        # Completion records go first, so that none outlives the shards it vouches for.
+        self.parts.remove()
+        (self.folder / layout.PRIVATE / self.key).remove()
+
+    def publish(self) -> None:
+        """Replace the folder's result with the staged one. Safe to repeat after an interruption."""
+        if not self._cleared.exists():
+            for file in self.staged.files():
+                if file.name.endswith(PARTIAL_SUFFIX):
+                    file.remove()
+            for name in reversed(layout.RESULT_FILES):
+                for entry in _own_entries(self.folder, name):
+                    entry.remove()
+            self._cleared.write_bytes(b"")
+        for name in layout.RESULT_FILES:
+            _merge(self.staged / name, self.folder / name)
+        self.discard()
+
+
+def _merge(source: Folder, target: Folder) -> None:
+    """Move ``source`` to ``target``, entry by entry if both are folders."""
+    if target.names():
+        for name in source.names():
+            _merge(source / name, target / name)
+    elif source.exists():
+        source.move(target)
+
+
+def _own_entries(folder: Folder, name: str) -> list[Folder]:
+    """What this program wrote under ``name``. Viewers save users' own labels inside the store."""
+    place = folder / name
+    if name == layout.IMAGES:
+        levels = [n for n in place.names() if n.isdigit() or n == "zarr.json"]
+        labels = (place / "labels").names()
+        if len(levels) + bool(labels) < len(place.names()) or set(labels) - set(OWN_LABELS):
+            return [place / n for n in levels] + [
+                place / "labels" / n for n in labels if n in OWN_LABELS
+            ]
+    return [place]
+
+
+def _workspaces(folder: Folder) -> list[Workspace]:
+    return [Workspace(folder, key) for key in (folder / layout.PRIVATE).names() if key != LOCK]
+
+
+def complete_publishing(folder: Folder) -> None:
+    """Publish a result that was whole when its run was stopped."""
+    for workspace in _workspaces(folder):
+        if read_summary(workspace.staged) is not None:
+            workspace.publish()
+        elif workspace._cleared.exists():
+            workspace.discard()
