@@ -33,3 +33,11 @@ class SlideSettings(Record):
         True,
         description="Decode TIFF tiles directly, where that gives OpenSlide's very pixels.",
     )
+    exclude_classes: tuple[str, ...] = Field(
+        ("Ignore*", "Ignore", "Exclude", "Excluded", "Exclusion", "Exclusions"),
+        description="Drawn regions of these classes, in any case, are cut out of all others.",
+    )
+    geojson_origin: Literal["bounds", "canvas"] = Field(
+        "bounds",
+        description="Where GeoJSON counts from on a slide with bounds; QuPath crops to the bounds.",
+    )

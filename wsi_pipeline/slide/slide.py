@@ -61,7 +61,7 @@ class Slide:
         self, source: Source, path: Path | None, mpp: float | None, settings: SlideSettings
     ) -> None:
         self.source, self.path = source, path
-        self._mpp, self._settings = mpp, settings
+        self._mpp, self.settings = mpp, settings
         self.name = str(path or "the array")
         self.shape = source.levels[0].shape
         check_size(Path(self.name), self.shape)
@@ -132,11 +132,11 @@ class Slide:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.path is None:
-            return Slide, (self.source, None, self._mpp, self._settings)
-        return _reopen, (self.path.absolute(), self._mpp, self._settings)
+            return Slide, (self.source, None, self._mpp, self.settings)
+        return _reopen, (self.path.absolute(), self._mpp, self.settings)
 
     def __dask_tokenize__(self) -> str:
-        return f"{self.fingerprint()}-{self._settings.icc}"
+        return f"{self.fingerprint()}-{self.settings.icc}"
 
     def __repr__(self) -> str:
         size = f"{self.pixel_um[1]:.4g} µm/px" if self.pixel_um else "pixel size unknown"

@@ -1,0 +1,211 @@
+"""From an annotation file to the regions of one slide."""
+
+import math
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from wsi_pipeline.errors import SlideError, UsageError
+from wsi_pipeline.slide.annotations import Shape, read_annotations
+from wsi_pipeline.slide.discover import slide_id_of
+from wsi_pipeline.slide.grid import Box
+from wsi_pipeline.slide.regions import Region, Regions
+
+if TYPE_CHECKING:
+    from wsi_pipeline.slide.slide import Slide
+
+SUFFIXES = (".geojson", ".json", ".xml", ".annotations", ".geojson.gz", ".json.gz", ".geojson.zip")
+UNCLASSIFIED = "Unclassified"
+
+MAX_CROSSINGS = 20_000
+MAX_LENGTH_PX = 200_000_000
+"""Limits of a file's outlines together. Mending a scribble takes time beyond all proportion."""
+
+Geometries = NDArray[np.object_]
+
+
+def find_region_file(folder: str | Path, slide_id: str) -> Path | None:
+    """The file in a folder that is named after a slide: ``ID.geojson``, ``ID.svs.xml``, ..."""
+    found = [
+        path
+        for path in sorted(Path(folder).iterdir())
+        if path.name.startswith(slide_id)
+        for suffix in (*SUFFIXES, ".zip")
+        if path.name.lower().endswith(suffix)
+        and slide_id in (stem := path.name[: -len(suffix)], slide_id_of(stem))
+    ]
+    if len(found) > 1:
+        raise UsageError(
+            f"{folder}: both {found[0].name} and {found[1].name} match slide {slide_id!r}. "
+            "Move one away, or name the right one in a manifest's regions column."
+        )
+    return found[0] if found else None
+
+
+def read_regions(path: str | Path, slide: "Slide") -> Regions:
+    """Read QuPath GeoJSON, ASAP XML or ImageScope XML that was drawn on a slide."""
+    path = Path(path)
+    annotations = read_annotations(path)
+    shapes, outlines, warnings = _areas(path, annotations.shapes)
+    bounds = slide.info.bounds
+    shifted = bool(annotations.is_geojson and bounds and slide.settings.geojson_origin == "bounds")
+    if shifted and bounds:
+        outlines = shapely.transform(outlines, lambda xy: np.add(xy, (bounds.left, bounds.top)))
+    stated = slide.info.stated_um if slide.info.pixel_um_source != "given" else None
+    if annotations.mpp and stated and not math.isclose(annotations.mpp, stated[1], rel_tol=0.05):
+        warnings.append(
+            f"The regions were drawn at {annotations.mpp:.4g} µm a pixel, but the slide has "
+            f"{stated[1]:.4g}. Check that they belong to this slide."
+        )
+
+    excluded = {name.casefold() for name in slide.settings.exclude_classes}
+    is_cut = np.array(
+        [s.negative or (s.class_name or s.name).casefold() in excluded for s in shapes]
+    )
+    scanned = (bounds or Box.of_shape(slide.shape)).clipped(Box.of_shape(slide.shape))
+    frame = shapely.box(scanned.left, scanned.top, scanned.right, scanned.bottom)
+    inside = outlines.copy()
+    beyond = ~shapely.covers(frame, outlines)
+    inside[beyond] = _polygonal(shapely.intersection(outlines[beyond], frame))
+    share = shapely.area(inside) / shapely.area(outlines)
+    if (missed := np.flatnonzero(share == 0)).size:
+        raise _missed(path, shapes[missed[0]], outlines[missed[0]], missed.size, scanned, shifted)
+    if count := np.count_nonzero((share < 0.9) & ~is_cut):
+        warnings.append(
+            f"{count} of the regions reach well past the slide's edge, and were cut off there. "
+            "Check that they belong to this slide."
+        )
+
+    if is_cut.all():
+        shapes = [*shapes, Shape("Whole slide", "", [], layer=-1)]
+        inside, is_cut = np.append(inside, frame), np.append(is_cut, False)
+    regions = _named(shapes, _subtract(shapes, inside, is_cut), is_cut)
+    kept = [region for region in regions if not region.geometry.is_empty]
+    if not kept:
+        raise SlideError(f"{path}: its exclusions leave nothing to analyse. Check their classes.")
+    if len(kept) < len(regions):
+        warnings.append(f"{len(regions) - len(kept)} of the regions are excluded entirely.")
+    return Regions(kept, warnings)
+
+
+def _areas(path: Path, shapes: list[Shape]) -> tuple[list[Shape], Geometries, list[str]]:
+    """The annotations that enclose an area, their valid geometries, and notes on the others."""
+    drawn = [shape for shape in shapes if not shape.detection]
+    if shapes and not drawn:
+        raise SlideError(
+            f"{path}: it holds {len(shapes)} detections, such as cells, but no annotations. "
+            "In QuPath, select the annotations and export those."
+        )
+    outlines = np.array([_geometry(shape) for shape in drawn], object)
+    invalid = ~shapely.is_valid(outlines)
+    _refuse_scribbles(path, outlines, outlines[invalid])
+    # This method keeps all that an outline goes around, also where it goes around twice.
+    outlines[invalid] = shapely.make_valid(
+        outlines[invalid], method="structure", keep_collapsed=False
+    )
+    has_area = shapely.area(outlines) > 0
+    if not has_area.any():
+        raise SlideError(
+            f"{path}: it holds no annotation that encloses an area. "
+            "Draw regions as polygons, rectangles or ellipses."
+        )
+    notes = [
+        (len(shapes) - len(drawn), "Detections in the regions file were passed over"),
+        (np.count_nonzero(~has_area), "Points and lines in the regions file were passed over"),
+        (np.count_nonzero(invalid & has_area), "Self-crossing outlines of regions were mended"),
+    ]
+    kept = [shape for shape, keep in zip(drawn, has_area, strict=True) if keep]
+    return kept, outlines[has_area], [f"{what} ({count})." for count, what in notes if count]
+
+
+def _geometry(shape: Shape) -> shapely.Geometry:
+    parts = [
+        shapely.Polygon(rings[0], [hole for hole in rings[1:] if len(hole) >= 3])
+        for rings in shape.polygons
+        if rings and len(rings[0]) >= 3
+    ]
+    return parts[0] if len(parts) == 1 else shapely.MultiPolygon(parts)
+
+
+def _refuse_scribbles(path: Path, outlines: Geometries, invalid: Geometries) -> None:
+    advice = "Simplify or redraw them."
+    if shapely.length(outlines).sum() > MAX_LENGTH_PX:
+        raise SlideError(f"{path}: its outlines are over {MAX_LENGTH_PX:,} px long. {advice}")
+    crossings = 0
+    for outline in invalid:
+        rings = shapely.get_rings(shapely.get_parts(outline))
+        points, ring = shapely.get_coordinates(rings, return_index=True)
+        starts = np.flatnonzero((ring[1:] == ring[:-1]) & np.diff(points, axis=0).any(axis=1))
+        edges = shapely.linestrings(np.stack([points[starts], points[starts + 1]], axis=1))
+        tree = shapely.STRtree(edges)
+        for first in range(0, len(edges), 64):
+            one, other = tree.query(edges[first : first + 64], "intersects")
+            crossings += np.count_nonzero(other > one + first + 1)
+            if crossings > MAX_CROSSINGS + len(rings):
+                raise SlideError(
+                    f"{path}: its outlines cross themselves over {MAX_CROSSINGS:,} times. {advice}"
+                )
+        crossings -= len(rings)  # A ring's last edge meets its first.
+
+
+def _polygonal(geometries: Geometries) -> Geometries:
+    """Without the points and lines that an overlay leaves where shapes only touch."""
+    for index in np.flatnonzero(shapely.get_type_id(geometries) == 7):
+        parts = shapely.get_parts(geometries[index])
+        geometries[index] = shapely.union_all(parts[shapely.area(parts) > 0])
+    return geometries
+
+
+def _missed(
+    path: Path, shape: Shape, outline: shapely.Geometry, count: int, scanned: Box, shifted: bool
+) -> SlideError:
+    left, top, right, bottom = outline.bounds
+    label = shape.name or shape.class_name
+    advice = " If QuPath did not crop it, add --set slide.geojson_origin=canvas." * shifted
+    return SlideError(
+        f"{path}: {count} of its regions miss the slide. {repr(label) if label else 'One'} lies at "
+        f"x {left:.0f} to {right:.0f}, y {top:.0f} to {bottom:.0f}, but the scan covers x "
+        f"{scanned.left} to {scanned.right}, y {scanned.top} to {scanned.bottom}. "
+        f"Check that they were drawn on this slide, in pixels.{advice}"
+    )
+
+
+def _subtract(shapes: list[Shape], outlines: Geometries, is_cut: NDArray[np.bool_]) -> Geometries:
+    """Cut the exclusions out of the regions that they apply to.
+
+    An excluded class applies to all. A negative outline applies within its layer, but not to an
+    island drawn inside it; in a layer of nothing else it applies to all.
+    """
+    cuts, regions = np.flatnonzero(is_cut), np.flatnonzero(~is_cut)
+    layers = np.array([shape.layer for shape in shapes])
+    is_local = np.array([shape.negative for shape in shapes]) & np.isin(layers, layers[regions])
+    tree = shapely.STRtree(outlines[cuts])
+    result = outlines.copy()
+    for index in regions if cuts.size else ():
+        near = np.sort(cuts[tree.query(outlines[index], "intersects")])
+        own = (layers[near] == layers[index]) & ~shapely.covers(outlines[near], outlines[index])
+        if (near := near[~is_local[near] | own]).size:
+            result[index] = shapely.difference(outlines[index], shapely.union_all(outlines[near]))
+    return result
+
+
+def _named(shapes: list[Shape], outlines: Geometries, is_cut: NDArray[np.bool_]) -> list[Region]:
+    """Regions under unique names: their own, or their class's, numbered where that repeats."""
+    found = [
+        (shape.name or shape.class_name or "Region", shape.class_name or UNCLASSIFIED, outline)
+        for shape, outline, cut in zip(shapes, outlines, is_cut, strict=True)
+        if not cut
+    ]
+    uses, numbers = Counter(name for name, _, _ in found), Counter[str]()
+    regions = []
+    for stem, class_name, outline in found:
+        name = stem
+        while uses[stem] > 1 and name in uses:
+            numbers[stem] += 1
+            name = f"{stem} {numbers[stem]}"
+        regions.append(Region(name, class_name, outline))
+    return regions
