@@ -1,0 +1,141 @@
+import numpy as np
+import pytest
+import shapely
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy import ndimage
+from skimage import draw, measure, morphology
+
+from wsi_pipeline.nuclei.measure import MeasureSettings, measure_nuclei, measure_reach_px
+from wsi_pipeline.nuclei.measure_masks import find_centroids
+from wsi_pipeline.synthetic.render import render_image
+from wsi_pipeline.synthetic.specimen import Specimen
+
+
+def measured(labels, depths=None, keep=None, *, pixel_um=(0.5, 0.5), **options):
+    depths = np.ones((2, *labels.shape), np.uint16) if depths is None else depths
+    return measure_nuclei(
+        labels, depths, keep, pixel_um=pixel_um, stain_names=("h", "e"), **options
+    )
+
+
+def pixels_inside(polygon, shape):
+    rows, columns = np.indices(shape) + 0.5
+    return shapely.contains_xy(polygon, columns, rows)
+
+
+@pytest.fixture(scope="module")
+def field():
+    """Nuclei above and ragged blobs below, with random depths."""
+    random = np.random.default_rng(0)
+    nuclei = render_image(Specimen(shape=(110, 200), density_per_mm2=9000)).labels
+    blobs = ndimage.label(ndimage.gaussian_filter(random.normal(size=(70, 200)), 1.5) > 0.1)[0]
+    labels = np.vstack([nuclei, np.where(blobs, blobs + 1000, 0)])
+    return labels, random.integers(0, 2**16, (2, *labels.shape), np.uint16)
+
+
+@pytest.mark.parametrize("pixel_um", [(0.5, 0.5), (0.4, 0.62)])
+def test_measurements_agree_with_scikit_image(field, pixel_um):
+    labels, depths = field
+    rows = measured(labels, depths, pixel_um=pixel_um, step=(2, 3)).to_pylist()
+    regions = measure.regionprops(labels, depths[1] / 1000, spacing=pixel_um)
+    for row, region in zip(rows, regions, strict=True):
+        mask = labels == region.label
+        distance_um = ndimage.distance_transform_edt(~mask, sampling=pixel_um)
+        y, x = region.coords.mean(axis=0) + 0.5
+        expected = {
+            "x_px": 3 * x,
+            "y_px": 2 * y,
+            "area_um2": region.area,
+            "major_axis_um": region.axis_major_length,
+            "minor_axis_um": region.axis_minor_length,
+            "eccentricity": region.eccentricity,
+            "e_mean": region.intensity_mean,
+            "e_std": region.intensity_std,
+            "e_sum": region.intensity_mean * region.area,
+            "h_ring_mean": depths[0][(distance_um <= 2) & (labels == 0)].mean() / 1000,
+            "touches_edge": mask[1:-1, 1:-1].sum() < mask.sum(),
+        }
+        if region.axis_minor_length > 0.01:
+            hull = morphology.convex_hull_image(region.image, offset_coordinates=False)
+            expected["solidity"] = mask.sum() / hull.sum()
+        if pixel_um == (0.5, 0.5):
+            expected["perimeter_um"] = measure.perimeter_crofton(region.image) / 2
+        assert {name: row[name] for name in expected} == pytest.approx(expected, 1e-5, 1e-5)
+        box = [row[f"{name}_px"] for name in ("ymin", "xmin", "ymax", "xmax")]
+        assert box == list(np.multiply(region.bbox, (2, 3, 2, 3)))
+        if region.eccentricity > 0.2:
+            turn = row["orientation_deg"] - (90 - np.degrees(region.orientation))
+            assert abs((turn + 90) % 180 - 90) < 0.01
+
+
+@pytest.mark.parametrize("pixel_um", [(0.5, 0.5), (0.25, 0.25), (0.4, 0.6)])
+@pytest.mark.parametrize("diameter_um", [5, 12])
+def test_discs_are_round_at_any_size_and_pixel_shape(pixel_um, diameter_um):
+    labels = np.zeros((60, 1800), np.int32)
+    for index, offset in enumerate(np.random.default_rng(0).random((30, 2))):
+        radii = diameter_um / 2 / np.array(pixel_um)
+        labels[draw.ellipse(*(offset + np.array([29, 60 * index + 29])), *radii)] = index + 1
+    table = measured(labels, pixel_um=pixel_um).to_pandas()
+    assert table.perimeter_um.mean() == pytest.approx(np.pi * diameter_um, rel=0.01)
+    assert table.circularity.mean() > 0.98
+    assert (table.solidity == 1).all()
+    outlines = shapely.from_wkb(table.geometry)
+    outlined_um2 = shapely.area(outlines).mean() * np.prod(pixel_um)
+    assert outlined_um2 == pytest.approx(table.area_um2.mean(), rel=0.015)
+    assert shapely.get_num_coordinates(outlines).mean() < 5 + shapely.length(outlines).mean() / 4
+
+
+@settings(max_examples=150)
+@given(arrays(np.int32, (7, 8), elements=st.sampled_from([1, 1, 0, 2]), fill=st.nothing()))
+def test_any_label_gets_a_valid_outline_of_its_largest_piece(labels):
+    outlines = shapely.from_wkb(measured(labels)["geometry"].to_pylist())
+    for label, outline in zip(np.unique(labels[labels > 0]), outlines, strict=True):
+        assert outline.is_valid
+        assert outline.geom_type == "Polygon"
+        pieces, count = ndimage.label(labels == label)
+        filled = [ndimage.binary_fill_holes(pieces == n + 1, np.ones((3, 3))) for n in range(count)]
+        assert np.array_equal(pixels_inside(outline, labels.shape), max(filled, key=np.sum))
+
+
+def test_outlines_hold_exactly_the_nuclei_pixels(field):
+    labels = field[0]
+    outlines = shapely.from_wkb(measured(labels)["geometry"].to_pylist())
+    assert shapely.is_valid(outlines).all()
+    for label, outline in zip(np.unique(labels)[1:], outlines, strict=True):
+        if ndimage.label(labels == label)[1] == 1:
+            filled = ndimage.binary_fill_holes(labels == label, np.ones((3, 3)))
+            assert np.array_equal(pixels_inside(outline, labels.shape), filled)
+
+
+def test_rows_are_identical_wherever_the_tile_starts(field):
+    labels, depths = field
+    options = {"step": (4 / 3, 1.5), "pixel_um": (0.46, 0.55), "slide_shape": labels.shape}
+    reach = measure_reach_px(MeasureSettings(), options["pixel_um"])
+    box = find_centroids(labels).box
+    keep = (box[:, 0] >= 13 + reach) & (box[:, 1] >= 37 + reach)
+    whole = measured(labels, depths, keep, **options)
+    assert len(whole) > 20
+    assert (
+        measured(labels[13:, 37:], depths[:, 13:, 37:], keep, origin=(13, 37), **options) == whole
+    )
+
+
+def test_a_ring_of_nothing_but_other_nuclei_is_null():
+    labels = np.ones((20, 20), np.int32)
+    labels[10, 10] = 2
+    (row,) = measured(labels, keep=np.array([False, False, True])).to_pylist()
+    assert row["h_ring_mean"] is None
+    assert (row["eccentricity"], row["solidity"], row["h_std"]) == (0, 1, 0)
+
+
+def test_no_nuclei_give_the_same_columns(field):
+    empty = measured(np.zeros((4, 4), np.int32))
+    assert len(empty) == 0
+    assert empty.schema == measured(*field).schema
+
+
+def test_depths_of_another_shape_are_refused():
+    with pytest.raises(ValueError, match="uint16 of shape"):
+        measured(np.ones((4, 4), np.int32), np.ones((2, 3, 4), np.uint16))
