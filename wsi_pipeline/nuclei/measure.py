@@ -6,27 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pydantic import Field
 
 from wsi_pipeline.nuclei.measure_masks import Extents, cut_masks, find_centroids
+from wsi_pipeline.nuclei.measure_settings import MeasureSettings
 from wsi_pipeline.nuclei.measure_shape import measure_shapes
 from wsi_pipeline.nuclei.measure_stains import measure_stains
 from wsi_pipeline.nuclei.outlines import trace_outlines
-from wsi_pipeline.records import Record
-
-
-class MeasureSettings(Record):
-    """What is measured of each nucleus."""
-
-    ring_um: float = Field(
-        2.0, gt=0, le=20, description="Width of the ring around a nucleus that samples cytoplasm."
-    )
-    max_radius_um: float = Field(
-        20.0,
-        ge=2,
-        le=100,
-        description="Objects that reach farther than this from their centroid are not nuclei.",
-    )
 
 
 def measure_reach_px(settings: MeasureSettings, pixel_um: tuple[float, float]) -> int:
