@@ -1,0 +1,65 @@
+"""What all reports share: the page, numbers, colours and inline images."""
+
+import base64
+import io
+import math
+from functools import cache
+from typing import Any
+
+import jinja2
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image
+
+from wsi_pipeline import __version__
+
+NOT_MEASURED = "–"
+
+
+def render_page(template: str, **context: Any) -> str:
+    """Fill a template of report/templates. Every value is escaped unless it is ``Markup``."""
+    return _environment().get_template(template).render(version=__version__, **context)
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    """At least ``digits`` significant digits, with thousands separated and no exponent."""
+    if value is None or not math.isfinite(value):
+        return NOT_MEASURED
+    if isinstance(value, int | np.integer) or value == 0:
+        return f"{value:,.0f}"
+    return f"{value:,.{max(digits - 1 - math.floor(math.log10(abs(value))), 0)}f}"
+
+
+def percent(share: float | None, decimals: int = 1) -> str:
+    return NOT_MEASURED if share is None else f"{share:.{decimals}%}"
+
+
+def hex_colour(rgb: ArrayLike) -> str:
+    return "#" + bytes(np.rint(rgb).astype(np.uint8)).hex()
+
+
+def stain_colour(vector: ArrayLike, depth: float = 0.8) -> str:
+    """The CSS colour of a stain on white, at an optical density."""
+    return hex_colour(255 * 10 ** (-depth * np.clip(vector, 0, None)))
+
+
+def image_url(pixels: NDArray[np.uint8], *, lossless: bool = False, quality: int = 85) -> str:
+    """A data URL of an RGB image, or of an RGBA one if ``lossless``."""
+    file, kind = io.BytesIO(), "png" if lossless else "jpeg"
+    Image.fromarray(pixels).save(file, kind, quality=quality, compress_level=3)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("wsi_pipeline.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        number=number, percent=percent, hex_colour=hex_colour, stain_colour=stain_colour
+    )
+    return environment

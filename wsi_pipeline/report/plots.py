@@ -1,0 +1,111 @@
+"""Small plots as inline SVG. They need no plotting library, which would slow every run's start."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from markupsafe import Markup
+from numpy.typing import ArrayLike, NDArray
+
+Ticks = Sequence[tuple[float, str]]
+
+
+def round_step(at_least: float) -> float:
+    """The smallest of 1, 2 or 5 times a power of ten that is ``at_least`` this."""
+    power = 10.0 ** math.floor(math.log10(at_least))
+    return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= at_least)
+
+
+def round_ticks(low: float, high: float, *, most: int = 7) -> Ticks:
+    """Round values within a range, with their labels."""
+    step = round_step((high - low) / most)
+    indices = range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)
+    return [(index * step, f"{index * step:,.10g}") for index in indices]
+
+
+class Plot:
+    """Axes to draw on, in data coordinates. In a template, ``{{ plot }}`` is the SVG.
+
+    Labels and titles are escaped. Ticks are pairs of a value and its label.
+    """
+
+    def __init__(
+        self,
+        x_range: tuple[float, float],
+        y_range: tuple[float, float],
+        *,
+        x_label: str = "",
+        y_label: str = "",
+        x_ticks: Ticks | None = None,
+        y_ticks: Ticks | None = None,
+        size: tuple[int, int] = (520, 280),
+    ) -> None:
+        self._x_range, self._y_range = (
+            (low, high) if high > low else (low - 0.5, low + 0.5)
+            for low, high in (x_range, y_range)
+        )
+        self._size, self._labels = size, (x_label, y_label)
+        self._x_ticks = round_ticks(*self._x_range) if x_ticks is None else x_ticks
+        self._y_ticks = round_ticks(*self._y_range, most=5) if y_ticks is None else y_ticks
+        widest = max((len(label) for _, label in self._y_ticks), default=0)
+        self._left, self._right = 28 + 7 * widest, size[0] - 14
+        self._top, self._bottom = 10, size[1] - (42 if x_label else 24)
+        self._marks: list[Markup] = []
+
+    def line(self, x: ArrayLike, y: ArrayLike, colour: str, *, dashed: bool = False) -> None:
+        points = " ".join(f"{a:g},{b:g}" for a, b in zip(self._x(x), self._y(y), strict=True))
+        mark = Markup('<polyline class="{}" stroke="{}" points="{}"/>')
+        self._marks.append(mark.format("line dashed" if dashed else "line", colour, points))
+
+    def bars(self, edges: ArrayLike, heights: ArrayLike, colours: str | Sequence[str]) -> None:
+        """Bars from the axis, between consecutive edges."""
+        x, tops = self._x(edges), self._y(heights)
+        fills = [colours] * len(tops) if isinstance(colours, str) else colours
+        mark = Markup('<path class="bar" fill="{}" d="M{:g} {}V{:g}H{:g}V{}z"/>')
+        self._marks += [
+            mark.format(fill, left, self._bottom, top, right, self._bottom)
+            for left, right, top, fill in zip(x[:-1], x[1:], tops, fills, strict=True)
+            if top < self._bottom
+        ]
+
+    def points(
+        self, x: ArrayLike, y: ArrayLike, colour: str, *, titles: Iterable[str] | None = None
+    ) -> None:
+        """Dots, whose ``titles`` show under the pointer."""
+        places = list(zip(self._x(x), self._y(y), strict=True))
+        mark = Markup('<circle class="dot" cx="{:g}" cy="{:g}" r="3" fill="{}">{}</circle>')
+        tips = (
+            [""] * len(places)
+            if titles is None
+            else map(Markup("<title>{}</title>").format, titles)
+        )
+        self._marks += [
+            mark.format(*place, colour, tip) for place, tip in zip(places, tips, strict=True)
+        ]
+
+    def __html__(self) -> Markup:
+        (width, height), (x_label, y_label) = self._size, self._labels
+        text = Markup('<text x="{:g}" y="{:g}" text-anchor="{}">{}</text>').format
+        rule = Markup('<path class="{}" d="M{:g} {:g}{}"/>').format
+        parts = []
+        for value, label in self._y_ticks:
+            (y,) = self._y([value])
+            parts += [rule("grid", self._left, y, f"H{self._right}")]
+            parts += [text(self._left - 6, y + 4, "end", label)]
+        parts += [*self._marks, rule("axis", self._left, self._bottom, f"H{self._right}")]
+        for value, label in self._x_ticks:
+            (x,) = self._x([value])
+            parts += [rule("axis", x, self._bottom, "v4")]
+            parts += [text(x, self._bottom + 18, "middle", label)]
+        parts.append(text((self._left + self._right) / 2, height - 5, "middle", x_label))
+        upright = text(-(self._top + self._bottom) / 2, 13, "middle", y_label)
+        parts.append(Markup('<g transform="rotate(-90)">{}</g>').format(upright))
+        svg = Markup('<svg class="plot" viewBox="0 0 {} {}" role="img" aria-label="{}">{}</svg>')
+        description = " by ".join(filter(None, (y_label, x_label)))
+        return svg.format(width, height, description, Markup().join(parts))
+
+    def _x(self, values: ArrayLike) -> NDArray[np.float64]:
+        return np.interp(np.asarray(values), self._x_range, (self._left, self._right)).round(1)
+
+    def _y(self, values: ArrayLike) -> NDArray[np.float64]:
+        return np.interp(np.asarray(values), self._y_range, (self._bottom, self._top)).round(1)
