@@ -1,0 +1,87 @@
+"""The few numbers per cell from which glass, tissue and artefacts are told apart."""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsi_pipeline.compiled import kernel
+from wsi_pipeline.slide.grid import CELL_PX
+from wsi_pipeline.slide.pixels import Colour
+
+_BLOCK_PX = 4
+
+
+class CellFeatures(NamedTuple):
+    """Colours have shape (3, ...), where ``...`` is the shape of the cells.
+
+    Extremes are those of the cell's 4 × 4 px blocks, channel by channel, so noise hardly moves
+    them.
+    """
+
+    mean: NDArray[np.uint8]
+    lightest: NDArray[np.uint8]
+    darkest: NDArray[np.uint8]
+
+    @property
+    def contrast(self) -> NDArray[np.uint8]:
+        """Grey levels between the lightest and the darkest block, in the channel with most."""
+        return (self.lightest - self.darkest).max(axis=0)
+
+
+@kernel
+def _sum_band(rows: NDArray[np.uint8], top: int, band: NDArray[np.uint16]) -> None:
+    """Add up four rows. The last row and the last pixel are repeated to fill cut-short cells."""
+    last, width = rows.shape[0] - 1, rows.shape[1]
+    a, b = rows[min(top, last)], rows[min(top + 1, last)]
+    c, d = rows[min(top + 2, last)], rows[min(top + 3, last)]
+    for i in range(width):
+        band[i] = np.uint16(a[i]) + np.uint16(b[i]) + np.uint16(c[i]) + np.uint16(d[i])
+    for i in range(width, band.size):
+        band[i] = band[i - 3]
+
+
+@kernel
+def _measure_colours(
+    rows: NDArray[np.uint8], band: NDArray[np.uint16], out: NDArray[np.uint16]
+) -> None:
+    """Fill ``out`` (sum, max, min; cell rows; 3 × cell columns) from the blocks' sums."""
+    for row in range(out.shape[1]):
+        total, high, low = out[0, row], out[1, row], out[2, row]
+        for part in range(4):
+            _sum_band(rows, 16 * row + 4 * part, band)
+            for i in range(band.size - 9):
+                band[i] = band[i] + band[i + 3] + band[i + 6] + band[i + 9]
+            for cell in range(total.size // 3):
+                for channel in range(3):
+                    at, to = np.uint64(48 * cell + channel), np.uint64(3 * cell + channel)
+                    a, b = band[at], band[at + np.uint64(12)]
+                    c, d = band[at + np.uint64(24)], band[at + np.uint64(36)]
+                    total[to] += a + b + c + d
+                    high[to] = max(high[to], max(max(a, b), max(c, d)))
+                    low[to] = min(low[to], min(min(a, b), min(c, d)))
+
+
+def measure_cells(rgb: NDArray[np.uint8]) -> CellFeatures:
+    """Features of the cells of an image (rows, columns, 3) that starts at a cell's corner."""
+    rows = np.require(rgb, requirements=("C", "W")).reshape(rgb.shape[0], -1)
+    height, width = -(-rgb.shape[0] // CELL_PX), -(-rgb.shape[1] // CELL_PX)
+    sums = np.zeros((3, height, 3 * width), np.uint16)
+    sums[2] = np.iinfo(np.uint16).max
+    _measure_colours(rows, np.empty(3 * CELL_PX * width, np.uint16), sums)
+    sums[0] //= (CELL_PX // _BLOCK_PX) ** 2
+    colours = ((sums + _BLOCK_PX**2 // 2) // _BLOCK_PX**2).reshape(3, height, width, 3)
+    return CellFeatures(*np.ascontiguousarray(colours.transpose(0, 3, 1, 2), np.uint8))
+
+
+@cache
+def _density_table(glass: int) -> NDArray[np.int16]:
+    densities = [1000 * math.log10(glass / min(max(value, 1), glass)) for value in range(256)]
+    return np.round(densities).astype(np.int16)
+
+
+def density(colours: NDArray[np.uint8], glass: Colour) -> NDArray[np.int16]:
+    """Thousandths of optical density of colours (3, ...). What is lighter than glass has none."""
+    return np.stack([_density_table(g).take(c) for c, g in zip(colours, glass, strict=True)])
