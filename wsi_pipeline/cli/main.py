@@ -6,9 +6,14 @@ import sys
 from collections.abc import Sequence
 
 from wsi_pipeline import __version__
+from wsi_pipeline.cli import demo, run, summarize
 from wsi_pipeline.errors import PipelineError, UsageError
 
-COMMANDS = ()
+COMMANDS = (
+    run,
+    demo,
+    summarize,
+)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -22,6 +27,9 @@ def build_parser() -> argparse.ArgumentParser:
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
+        command.add_argument(
+            "--verbose", action="store_true", help="log details, such as tracebacks"
+        )
         command.set_defaults(execute=module.execute)
     return parser
 
@@ -30,6 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     arguments = build_parser().parse_args(argv)
     logging.basicConfig(format="%(message)s")
+    logging.getLogger("wsi_pipeline").setLevel(
+        logging.DEBUG if arguments.verbose else logging.WARNING
+    )
     try:
         return arguments.execute(arguments)
     except PipelineError as error:

@@ -1,0 +1,195 @@
+"""From what the user names (slides, folders, manifests) to the list of slides to run."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from wsi_pipeline.cohort import manifest
+from wsi_pipeline.cohort.columns import COHORT_FILES
+from wsi_pipeline.cohort.manifest import ManifestRow
+from wsi_pipeline.errors import UsageError
+from wsi_pipeline.slide.discover import find_slides, slide_id_of
+
+MAX_ID_BYTES = 200
+"""An id names a folder, and file systems allow 255 bytes."""
+
+_MAX_PROBLEMS_SHOWN = 100
+_OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
+
+
+class SlideEntry(NamedTuple):
+    """One slide to run, with the options that apply to it."""
+
+    slide_id: str
+    path: Path
+    mpp: float | None
+    stains: str | None
+    """A preset's name or a file."""
+    regions: Path | None
+    metadata: dict[str, str]
+    """The manifest's ``patient_id`` and its pass-through columns."""
+    mpp_forced: bool = False
+    """The manifest gave ``mpp``, so it holds whatever the slide's file says."""
+    problem: str | None = None
+    """Why this slide must fail, where that is known before it is opened."""
+
+
+def collect_slides(
+    inputs: str | Path | Iterable[str | Path],
+    *,
+    mpp: float | None = None,
+    stains: str | Path | None = None,
+    regions: str | Path | None = None,
+) -> list[SlideEntry]:
+    """List the slides of some files, folders and manifests, in the order given.
+
+    The options apply wherever a manifest gives no value. No slide is opened: one that a manifest
+    lists and that is missing or broken fails later, alone.
+
+    Raises:
+        UsageError: with every problem found, one to a line.
+    """
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    problems = [] if paths else ["No slides were given. Name a slide, a folder or a manifest."]
+    rows: list[ManifestRow] = []
+    for path in paths:
+        try:
+            found, faults = _rows_of(Path(path))
+        except UsageError as error:
+            found, faults = [], [str(error)]
+        rows += found
+        problems += faults
+    if regions is not None and not Path(regions).exists():
+        problems.append(f"{regions}: no such file or folder of regions. Check --regions.")
+        regions = None
+
+    placed: dict[object, tuple[str, SlideEntry]] = {}
+    stain_problem = cache(_stain_problem)
+    for row in rows:
+        if row.regions is not None and not row.regions.exists():
+            problems.append(f"{row.place}: regions {row.regions} not found. Correct the path.")
+        if row.stains is not None and (problem := stain_problem(row.stains)):
+            problems.append(f"{row.place}: {problem}")
+        try:
+            entry = _entry(row, mpp, stains, regions)
+        except UsageError as error:
+            problems.append(f"{row.place}: {error}")
+            continue
+        # A slide that is named twice, say alone and through its folder, is run once.
+        placed.setdefault((os.path.abspath(row.place), entry.slide_id), (row.place, entry))  # noqa: PTH100
+    problems += _id_problems(placed.values())
+    problems += _patient_problems(placed.values())
+    if problems:
+        raise UsageError(_listed(problems))
+    return [entry for _, entry in placed.values()]
+
+
+def _listed(problems: list[str]) -> str:
+    if len(problems) == 1:
+        return problems[0]
+    lines = [f"{len(problems)} problems with the inputs:", *problems[:_MAX_PROBLEMS_SHOWN]]
+    if len(problems) > _MAX_PROBLEMS_SHOWN:
+        lines.append(f"... and {len(problems) - _MAX_PROBLEMS_SHOWN} more.")
+    return "\n  ".join(lines)
+
+
+def _rows_of(path: Path) -> tuple[list[ManifestRow], list[str]]:
+    if not path.exists():
+        raise UsageError(f"{path}: no such file or folder. Check the path.")
+    if path.is_dir():
+        slides = find_slides(path)
+        if not slides:
+            raise UsageError(f"{path}: no slides in this folder or below it. Check the path.")
+    elif path.suffix.lower() in manifest.SUFFIXES:
+        return manifest.read_manifest(path)
+    elif path.suffix.lower() in _OTHER_SPREADSHEETS:
+        raise UsageError(f"{path}: this kind of spreadsheet is not read. Save it as .xlsx or CSV.")
+    else:
+        slides = [path]
+    return [ManifestRow(str(slide), slide, None, None, None, None, {}) for slide in slides], []
+
+
+def _stain_problem(stains: str) -> str | None:
+    from wsi_pipeline.stain.settings import stain_options
+
+    try:
+        stain_options(stains)
+    except UsageError as error:
+        return str(error)
+    return None
+
+
+def _entry(
+    row: ManifestRow, mpp: float | None, stains: str | Path | None, regions: str | Path | None
+) -> SlideEntry:
+    slide_id = row.slide_id or slide_id_of(row.path)
+    region_file = row.regions or (None if regions is None else Path(regions))
+    problem = None
+    if region_file is not None and region_file.is_dir():
+        from wsi_pipeline.slide.region_files import find_region_file
+
+        folder, region_file = region_file, find_region_file(region_file, slide_id)
+        if region_file is None:
+            problem = (
+                f"{folder}: no region file for slide {slide_id!r}. "
+                f"Add {slide_id}.geojson or {slide_id}.xml, or leave the slide out."
+            )
+    return SlideEntry(
+        slide_id=slide_id,
+        path=row.path,
+        mpp=row.mpp or mpp,
+        stains=row.stains or (None if stains is None else str(stains)),
+        regions=region_file,
+        metadata=row.metadata,
+        mpp_forced=row.mpp is not None,
+        problem=problem,
+    )
+
+
+def _folded(name: str) -> str:
+    """A name as the file systems of macOS and Windows compare it."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _id_fault(slide_id: str) -> str | None:
+    if re.search(r"[/\\]|::|^[.~]|^[A-Za-z]:|^$", slide_id):
+        return "looks like a path"
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in slide_id):
+        return "holds a line break or another unprintable character"
+    if len(slide_id.encode()) > MAX_ID_BYTES:
+        return f"is longer than {MAX_ID_BYTES} bytes"
+    if _folded(slide_id) in COHORT_FILES:
+        return "is the name of a cohort file"
+    return None
+
+
+def _id_problems(placed: Iterable[tuple[str, SlideEntry]]) -> Iterator[str]:
+    seen: dict[str, tuple[str, str]] = {}
+    for place, entry in placed:
+        name = entry.slide_id
+        if fault := _id_fault(name):
+            yield f"{place}: slide id {name!r} {fault}. Give it another 'slide_id' in a manifest."
+        elif _folded(name) in seen:
+            other_place, other = seen[_folded(name)]
+            clash = "is also" if name == other else f"differs only in case from {other!r},"
+            yield (
+                f"{place}: slide id {name!r} {clash} the id of {other_place}. "
+                "Give each slide its own 'slide_id' in a manifest."
+            )
+        seen.setdefault(_folded(name), (place, name))
+
+
+def _patient_problems(placed: Iterable[tuple[str, SlideEntry]]) -> Iterator[str]:
+    seen: dict[str, tuple[str, str]] = {}
+    for place, entry in placed:
+        name = entry.metadata.get("patient_id", "")
+        other_place, other = seen.setdefault(_folded(name), (place, name))
+        if name != other:
+            yield (
+                f"{place}: patient id {name!r} differs only in case from {other!r} of "
+                f"{other_place}. Spell one patient one way."
+            )

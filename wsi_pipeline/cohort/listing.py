@@ -1,0 +1,48 @@
+"""The slides that a results folder holds, finished or not."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+from wsi_pipeline.store import layout
+from wsi_pipeline.store.folder import Folder
+from wsi_pipeline.store.result import SlideResult
+from wsi_pipeline.store.summary import read_summary
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+_REMOTE_READERS = 16
+
+
+class Listing(NamedTuple):
+    """Slides by id, which is the name of their folder, sorted."""
+
+    finished: dict[str, SlideResult]
+    unfinished: tuple[str, ...]
+
+
+def read_each(folder: Folder, read: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
+    """Apply ``read`` to each item, many at a time where each waits on an object store."""
+    if folder.is_local:
+        return list(map(read, items))
+    with ThreadPoolExecutor(_REMOTE_READERS) as pool:
+        return list(pool.map(read, items))
+
+
+def list_slides(folder: Folder, ids: Iterable[str] | None = None) -> Listing:
+    """Read the summaries of all slides, or of ``ids``. Other files and folders are passed over."""
+
+    def read(name: str) -> SlideResult | bool:
+        """The result; failing that, whether a run has started here."""
+        place = folder / name
+        if summary := read_summary(place):
+            return SlideResult(place, summary)
+        return layout.PRIVATE in place.names()
+
+    names = sorted(ids) if ids is not None else [n for n in folder.names() if n[0] != "."]
+    found = dict(zip(names, read_each(folder, read, names), strict=True))
+    return Listing(
+        {name: result for name, result in found.items() if isinstance(result, SlideResult)},
+        tuple(name for name, result in found.items() if result is True),
+    )

@@ -1,0 +1,176 @@
+"""A manifest: the table that lists a cohort's slides, and what is known about each."""
+
+import logging
+import re
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from wsi_pipeline.cohort.columns import is_own_column
+from wsi_pipeline.cohort.spreadsheet import NUMBER, WORKBOOK_SUFFIXES, Row, Sheet, read_sheet
+from wsi_pipeline.errors import UsageError
+
+logger = logging.getLogger(__name__)
+
+SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
+COLUMNS = ("path", "slide_id", "patient_id", "mpp", "stains", "regions")
+NOT_AVAILABLE = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "none", "null"})
+"""Ways to write an empty cell, in lower case."""
+
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?", re.ASCII)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}", re.ASCII)
+_MICRONS = re.compile(r"\s*[uµμ]m(/(px|pixel))?$")
+_FORMULA_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!)")
+_ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d")
+
+
+class ManifestRow(NamedTuple):
+    """One slide of a manifest. What the row leaves empty is None."""
+
+    place: str
+    """The file and the row, for messages."""
+    path: Path
+    slide_id: str | None
+    mpp: float | None
+    stains: str | None
+    regions: Path | None
+    metadata: dict[str, str]
+
+
+def read_manifest(path: Path) -> tuple[list[ManifestRow], list[str]]:
+    """The rows of a manifest, and every problem with it, each as one line."""
+    sheet = read_sheet(path, is_header=lambda cells: "path" in map(_column_name, cells))
+    if sheet is None:
+        raise UsageError(
+            f"{path}: no row has a column named 'path'. Add a header row, with 'path' above the "
+            "slide files."
+        )
+    names = [_column_name(cell) for cell in sheet.header.cells]
+    problems = [
+        f"{path}, row {sheet.header.number}: {problem}" for problem in _header_problems(names)
+    ]
+    # Tables that were joined end to end repeat their header.
+    body = [row for row in sheet.rows if row.cells != sheet.header.cells]
+    if not body:
+        problems.append(f"{path}: no slides are listed. Add a row for each below the header.")
+    records = [dict.fromkeys(names, "") | dict(zip(names, row.cells, strict=False)) for row in body]
+    _use_decimal_points(records, names, sheet)
+
+    rows = []
+    for row, record in zip(body, records, strict=True):
+        place = f"{path}, row {row.number}"
+        problems += [f"{place}: {problem}" for problem in _row_problems(row, record, names)]
+        if record["path"]:
+            rows.append(_parse(place, record, path.parent))
+    patients = Counter(record.get("patient_id", "") for record in records)
+    for patient, slides in patients.items():
+        if patient and patient.lower() in NOT_AVAILABLE and slides > 1:
+            logger.warning(
+                "%s: %d slides will be pooled as patient %r. Leave unknown patients empty.",
+                *(path, slides, patient),
+            )
+    return rows, problems
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_.-]+", "", name).casefold()
+
+
+_COLUMN_OF = {_folded(name): name for name in COLUMNS}
+
+
+def _column_name(typed: str) -> str:
+    """Our name for one of our columns, however it is typed; any other as it is typed."""
+    return _COLUMN_OF.get(_folded(typed), " ".join(typed.split()))
+
+
+def _header_problems(names: list[str]) -> list[str]:
+    keys = {name: name.casefold().replace(" ", "_") for name in names if name}
+    uses = Counter(keys[name] for name in names if name)
+    repeated = [
+        f"there are {count} columns named {key!r}. Rename or remove all but one."
+        for key, count in uses.items()
+        if count > 1
+    ]
+    return repeated + [
+        f"column {name!r} has the name of a column in the results. Rename it."
+        for name, key in keys.items()
+        if name not in COLUMNS and is_own_column(key)
+    ]
+
+
+def _use_decimal_points(records: list[dict[str, str]], names: list[str], sheet: Sheet) -> None:
+    """Rewrite the columns of numbers that a spreadsheet saved with decimal commas."""
+    if sheet.delimiter not in (";", "\t"):
+        return
+    for name in set(names).difference(COLUMNS):
+        values = [record[name] for record in records if record[name].lower() not in NOT_AVAILABLE]
+        # Semicolons imply decimal commas. With tabs, 1,250 alone could as well be 1250.
+        certain = sheet.delimiter == ";" or any(
+            "," in value and not _THOUSANDS.fullmatch(value) for value in values
+        )
+        if certain and all(map(_DECIMAL_COMMA.fullmatch, values)):
+            for record in records:
+                record[name] = record[name].replace(",", ".")
+
+
+def _optional(record: dict[str, str], name: str) -> str | None:
+    value = record.get(name, "")
+    return None if value.lower() in NOT_AVAILABLE else value
+
+
+def _pixel_size(text: str | None) -> float | None:
+    number = _MICRONS.sub("", text or "").replace(",", ".")
+    return float(number) if NUMBER.fullmatch(number) and 0 < float(number) < 1e6 else None
+
+
+def _row_problems(row: Row, record: dict[str, str], names: list[str]) -> list[str]:
+    problems = []
+    # pandas and R write row numbers in a first column that has no name.
+    for column, cell in enumerate(row.cells[1:], start=1):
+        if cell and (column >= len(names) or not names[column]):
+            problems.append(
+                f"{cell!r} is in column {column + 1}, which has no name. Name the column, or put "
+                "quotation marks round a value that holds the separator."
+            )
+            break
+    if not record["path"]:
+        problems.append("'path' is empty. Give the slide's file, or remove the row.")
+    if (mpp := _optional(record, "mpp")) and _pixel_size(mpp) is None:
+        problems.append(f"mpp is {mpp!r}. Give µm per pixel, such as 0.25, or leave it empty.")
+    for name in ("path", "slide_id", "patient_id"):
+        value = record.get(name, "")
+        if _FORMULA_ERROR.fullmatch(value):
+            problems.append(f"{name} is {value!r}, a failed formula. Type the value.")
+        elif _ROUNDED_ID.fullmatch(value):
+            problems.append(
+                f"{name} is {value!r}, a long number that a spreadsheet has rounded. "
+                "Format the column as text and enter it again."
+            )
+    return problems
+
+
+def _resolved(typed: str, folder: Path) -> Path:
+    """A path from the manifest's folder, also where it was typed or pasted on Windows."""
+    typed = typed.strip('"')
+    as_typed = folder / (Path(typed).expanduser() if typed.startswith("~/") else typed)
+    return as_typed if "\\" not in typed or as_typed.exists() else folder / typed.replace("\\", "/")
+
+
+def _parse(place: str, record: dict[str, str], folder: Path) -> ManifestRow:
+    stains, regions = _optional(record, "stains"), _optional(record, "regions")
+    if stains and _resolved(stains, folder).is_file():
+        stains = str(_resolved(stains, folder))
+    return ManifestRow(
+        place=place,
+        path=_resolved(record["path"], folder),
+        slide_id=record.get("slide_id") or None,
+        mpp=_pixel_size(_optional(record, "mpp")),
+        stains=stains,
+        regions=_resolved(regions, folder) if regions else None,
+        metadata={
+            name: value
+            for name, value in record.items()
+            if name == "patient_id" or (name and name not in COLUMNS)
+        },
+    )

@@ -1,0 +1,144 @@
+"""The rows of patients.csv and patient_classes.csv: slides pooled nucleus by nucleus."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wsi_pipeline.cohort.columns import Row
+from wsi_pipeline.cohort.slide_rows import (
+    analysis_cells,
+    area_cells,
+    nuclear_cells,
+    rounded,
+    vector_columns,
+)
+from wsi_pipeline.store.statistics_tally import Tally
+from wsi_pipeline.store.summary import Summary
+
+SPLIT = "This patient's slides were analysed in different ways, and each way has its own row."
+
+
+class Member(NamedTuple):
+    """One of a patient's slides."""
+
+    summary: Summary
+    statistics: dict[str, Any]
+    row: Row
+
+    @property
+    def has_numbers(self) -> bool:
+        return self.summary.run_status == "ok" and bool(self.statistics)
+
+
+def patient_rows(slides: Sequence[Member]) -> tuple[list[Row], list[Row]]:
+    """A row for each patient and way of analysis, and one for each of its classes of region."""
+    patients = defaultdict(list)
+    for slide in slides:
+        if patient := slide.summary.metadata.get("patient_id"):
+            patients[patient].append(slide)
+    of_slides = _columns_of_slides(list(patients.values()))
+
+    rows, class_rows = [], []
+    for _, members in sorted(patients.items()):
+        known = {
+            name: values.pop() if len(values) == 1 else None
+            for name, values in _metadata_values(members).items()
+            if name not in of_slides
+        }
+        pools = _pools(members)
+        outcome = _outcome(members, split=len(pools) > 1)
+        for pool in pools:
+            shared = known | outcome | analysis_cells(pool[0].summary)
+            rows.append(shared | _whole_slide_cells(pool))
+            class_rows += [shared | cells for cells in _class_cells(pool)]
+        if not pools:
+            rows.append(known | outcome | {"slides_pooled": 0})
+    return rows, class_rows
+
+
+def _metadata_values(members: Sequence[Member]) -> dict[str, set[str]]:
+    """Each column's values. An empty cell contradicts none: outcomes are often typed just once."""
+    values = defaultdict(set)
+    for member in members:
+        for name, value in member.summary.metadata.items():
+            values[name].update([value] if value else [])
+    return values
+
+
+def _columns_of_slides(patients: Sequence[Sequence[Member]]) -> set[str]:
+    """The columns that vary in every patient who has several slides to show it."""
+    varying, constant = set(), set()
+    for members in patients:
+        for name, values in _metadata_values(members).items():
+            if len(values) > 1:
+                varying.add(name)
+            elif values and len(members) > 1:
+                constant.add(name)
+    return varying - constant
+
+
+def _pools(members: Sequence[Member]) -> list[list[Member]]:
+    pools = defaultdict(list)
+    for member in members:
+        if member.has_numbers:
+            measures = member.statistics["measures"]
+            pools[*analysis_cells(member.summary).values(), *measures].append(member)
+    return list(pools.values())
+
+
+def _outcome(members: Sequence[Member], *, split: bool) -> Row:
+    lacking = [member.row for member in members if not member.has_numbers]
+    lost = any(row["run_status"] != "no_tissue" for row in lacking)
+    if len(lacking) == len(members):
+        status = "failed" if lost else "no_tissue"
+    else:
+        status = "partial" if lost else "ok"
+    reasons = [f"{row['slide_id']}: {row['reason'] or row['run_status']}" for row in lacking]
+    warnings = [SPLIT] if split else []
+    for member in members:
+        warnings += [f"{member.row['slide_id']}: {text}" for text in member.summary.warnings]
+    return {
+        "run_status": status,
+        "reason": " | ".join(reasons) or None,
+        "warnings": " | ".join(warnings) or None,
+        "slides_listed": len(members),
+    }
+
+
+def _pooled(stored: Sequence[dict[str, Any]], area_mm2: float, first: Member) -> Row:
+    described = stored[0]
+    if len(stored) > 1:
+        described = reduce(Tally.plus, map(Tally.from_json, stored)).describe()
+    return nuclear_cells(described, area_mm2, first.statistics) | {
+        "slides_pooled": len(stored),
+        "positive_threshold_od": first.row.get("positive_threshold_od"),
+    }
+
+
+def _whole_slide_cells(pool: Sequence[Member]) -> Row:
+    area = sum(member.summary.analysed_mm2 or 0.0 for member in pool)
+    row = _pooled([member.statistics["slide"] for member in pool], area, pool[0])
+    row |= area_cells([member.summary for member in pool])
+    worst = {"stain_spread_deg": max, "stain_residual": max, "stain_separation_deg": min}
+    for name, pick in worst.items():
+        values = [member.row[name] for member in pool if member.row.get(name) is not None]
+        row[name] = pick(values, default=None)
+    for stain in pool[0].summary.stains:
+        names = vector_columns(stain.name)
+        total = np.zeros(3)
+        for member in pool:
+            total += np.multiply([member.row.get(n, 0) for n in names], member.row["analysed_mm2"])
+        if total.any():
+            row.update(zip(names, map(rounded, total / np.linalg.norm(total)), strict=True))
+    return row
+
+
+def _class_cells(pool: Sequence[Member]) -> Iterator[Row]:
+    for name in sorted({name for member in pool for name in member.statistics["classes"]}):
+        having = [member for member in pool if name in member.statistics["classes"]]
+        area = sum((member.summary.region_areas_mm2 or {})["classes"][name] for member in having)
+        stored = [member.statistics["classes"][name] for member in having]
+        yield {"region_class": name} | _pooled(stored, area, pool[0])

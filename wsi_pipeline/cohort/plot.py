@@ -1,0 +1,42 @@
+"""A first look at a cohort's table, in Matplotlib."""
+
+import difflib
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from wsi_pipeline.errors import UsageError, import_extra
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_GOLDEN = 0.618034
+
+
+def plot_feature(
+    table: pd.DataFrame, feature: str, *, by: str | None = None, ax: "Axes | None" = None
+) -> "Axes":
+    """Draw a dot for each row that has ``feature``, and a bar at each group's median."""
+    _require(feature, list(table.select_dtypes("number").columns))
+    if by is not None:
+        _require(by, list(table.columns))
+    axes = ax or import_extra("matplotlib.pyplot", extra="plot").subplots(layout="constrained")[1]
+    table = table.dropna(subset=feature)
+    labels = pd.Series("all", table.index) if by is None else table[by].fillna("(empty)")
+    groups = dict(list(table[feature].groupby(labels.astype(str))))
+    for place, values in enumerate(groups.values()):
+        spread = 0.5 * ((np.arange(len(values)) * _GOLDEN + 0.5) % 1 - 0.5)
+        axes.scatter(place + spread, values, s=20, alpha=0.8)
+        axes.hlines(values.median(), place - 0.35, place + 0.35, color="black")
+    ticks = [f"{name}\nn = {len(values)}" for name, values in groups.items()]
+    axes.set_xticks(range(len(groups)), ticks, parse_math=False)
+    axes.set_xlabel(by or "", parse_math=False)
+    axes.set_ylabel(feature)
+    return axes
+
+
+def _require(column: str, columns: list[str]) -> None:
+    if column not in columns:
+        nearest = difflib.get_close_matches(column, columns, cutoff=0)
+        raise UsageError(f"Cannot plot a column {column!r}. The nearest are {', '.join(nearest)}.")

@@ -1,0 +1,75 @@
+"""Writing the cohort's tables and report beside the slides' results."""
+
+import logging
+from contextlib import AbstractContextManager, nullcontext
+
+import filelock
+
+from wsi_pipeline.cohort.columns import COHORT_FILES, COUNTS, REPORT
+from wsi_pipeline.cohort.listing import list_slides, read_each
+from wsi_pipeline.cohort.results import Results, no_results
+from wsi_pipeline.cohort.spreadsheet import format_csv
+from wsi_pipeline.cohort.tables import build_tables
+from wsi_pipeline.errors import UsageError
+from wsi_pipeline.report.cohort_report import MARK, render_cohort_report, small_thumbnail
+from wsi_pipeline.store.folder import Folder
+from wsi_pipeline.store.summary import read_summary
+
+logger = logging.getLogger(__name__)
+
+LOCK = ".summarize.lock"
+_HEAD_BYTES = 65536
+
+
+def check_results_folder(folder: Folder) -> None:
+    """Refuse a folder in which the cohort's files would replace someone else's."""
+    if read_summary(folder) is not None:
+        raise UsageError(f"{folder} is one slide's result. Give the folder above it.")
+    for name in sorted(set(folder.names()).intersection(COHORT_FILES)):
+        try:
+            with (folder / name).open() as file:
+                head = file.read(_HEAD_BYTES)
+        except FileNotFoundError:
+            continue  # Another process has just removed a stale table.
+        except OSError:
+            head = b""
+        if (MARK if name == REPORT else ",".join(COUNTS)).encode() not in head:
+            raise UsageError(
+                f"{folder / name} is in the way: it is not as wsi-pipeline writes it. "
+                "Move it, or choose another results folder."
+            )
+
+
+def write_cohort_files(folder: Folder) -> Results:
+    """Write the tables that apply and the report, each whole, and remove the other tables."""
+    check_results_folder(folder)
+    with _turn(folder):
+        # Listed in turn, so that the last of many runs to finish sees all of their slides.
+        listing = list_slides(folder)
+        if not listing.finished and not listing.unfinished:
+            raise no_results(folder)
+        cohort = build_tables(folder, listing)
+        results = listing.finished
+        thumbnails = read_each(folder, small_thumbnail, results.values())
+        report = render_cohort_report(
+            slides=cohort.tables["slides"].rows,
+            metadata=cohort.metadata,
+            summaries={name: result.summary for name, result in results.items()},
+            thumbnails=dict(zip(results, thumbnails, strict=True)),
+            files=[f"{name}.csv" for name, table in cohort.tables.items() if table.rows],
+            warnings=cohort.warnings,
+        )
+        for name, table in cohort.tables.items():
+            if table.rows:
+                (folder / f"{name}.csv").write_bytes(format_csv(table.columns, table.rows))
+            else:
+                (folder / f"{name}.csv").remove()
+        (folder / REPORT).write_bytes(report.encode())
+    for warning in cohort.warnings:
+        logger.warning("%s", warning)
+    return Results(folder, listing=listing)
+
+
+def _turn(folder: Folder) -> AbstractContextManager[object]:
+    """Object stores have no locks: there, each file is whole, and the last one written stays."""
+    return filelock.FileLock((folder / LOCK).path) if folder.is_local else nullcontext()

@@ -1,0 +1,173 @@
+"""A results folder in Python. pandas, Dask and Matplotlib are imported when first needed."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from wsi_pipeline.cohort.columns import POOL, REPORT
+from wsi_pipeline.cohort.listing import Listing, list_slides
+from wsi_pipeline.cohort.tables import Cohort, build_tables
+from wsi_pipeline.errors import UsageError
+from wsi_pipeline.store.folder import Folder
+from wsi_pipeline.store.result import SlideResult
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+_WHOLE_NUMBERS = ("nuclei", "positive_nuclei", "format_version", *POOL)
+
+
+class Results(Mapping[str, SlideResult]):
+    """The finished slides of a results folder, by id, and the cohort's tables.
+
+    The folder is read once, on first use. ``ids`` limits everything to those slides.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str] | Folder,
+        ids: Iterable[str] | None = None,
+        *,
+        listing: Listing | None = None,
+    ) -> None:
+        self.folder = Folder(folder)
+        self._ids = None if ids is None else set(ids)
+        if listing is not None:
+            self._listing = listing
+
+    @cached_property
+    def _listing(self) -> Listing:
+        return list_slides(self.folder, self._ids)
+
+    @cached_property
+    def _cohort(self) -> Cohort:
+        return build_tables(self.folder, self._listing)
+
+    def __getitem__(self, slide_id: str) -> SlideResult:
+        return self._listing.finished[slide_id]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._listing.finished)
+
+    def __len__(self) -> int:
+        return len(self._listing.finished)
+
+    def __repr__(self) -> str:
+        return f"<Results {self.folder}: {self.describe()}>"
+
+    def describe(self) -> str:
+        """One line on the slides, the patients and the nuclei."""
+        summaries = [result.summary for result in self.values()]
+        statuses = Counter(
+            [s.run_status for s in summaries] + ["unfinished"] * len(self.unfinished)
+        )
+        slides = _counted(statuses.total(), "slide")
+        if set(statuses) - {"ok"}:
+            slides += f" ({', '.join(f'{n} {status}' for status, n in statuses.most_common())})"
+        if patients := {s.metadata.get("patient_id") for s in summaries} - {None, ""}:
+            slides += f" of {_counted(len(patients), 'patient')}"
+        nuclei = sum(summary.nuclei or 0 for summary in summaries)
+        area = sum(summary.analysed_mm2 or 0 for summary in summaries)
+        return f"{slides}, {nuclei:,} nuclei in {area:,.2f} mm²"
+
+    @property
+    def failed(self) -> dict[str, str | None]:
+        """The reason for each slide that failed."""
+        summaries = {name: result.summary for name, result in self.items()}
+        return {name: s.reason for name, s in summaries.items() if s.run_status == "failed"}
+
+    @property
+    def unfinished(self) -> tuple[str, ...]:
+        """The slides whose run is in progress or was interrupted."""
+        return self._listing.unfinished
+
+    @property
+    def warnings(self) -> list[str]:
+        """What to know before comparing slides or patients."""
+        return self._cohort.warnings
+
+    @property
+    def report(self) -> str:
+        """Where `summarize` writes the cohort report."""
+        return str(self.folder / REPORT)
+
+    @property
+    def slides(self) -> pd.DataFrame:
+        """slides.csv. In all four tables, ids and the manifest's columns are text, as typed."""
+        return self._frame("slides")
+
+    @property
+    def regions(self) -> pd.DataFrame:
+        """regions.csv; no rows if no slide was run with regions."""
+        return self._frame("regions")
+
+    @property
+    def patients(self) -> pd.DataFrame:
+        """patients.csv; no rows if no slide has a ``patient_id``."""
+        return self._frame("patients")
+
+    @property
+    def patient_classes(self) -> pd.DataFrame:
+        """patient_classes.csv; no rows without both patients and regions."""
+        return self._frame("patient_classes")
+
+    def _frame(self, name: str) -> pd.DataFrame:
+        import pandas as pd
+
+        table = self._cohort.tables[name]
+
+        def series(column: str) -> pd.Series:
+            values = [row.get(column) for row in table.rows]
+            if column in table.text_columns or column == "patient_id":
+                return pd.Series([value or None for value in values])
+            whole = column in _WHOLE_NUMBERS and None not in values
+            return pd.Series(values, dtype="int64" if whole else "float64")
+
+        return pd.DataFrame({column: series(column) for column in table.columns})
+
+    def nuclei(
+        self,
+        columns: Sequence[str] | None = None,
+        *,
+        slides: str | Iterable[str] | None = None,
+        box: Sequence[float] | None = None,
+    ) -> dd.DataFrame:
+        """All nuclei as one lazy Dask table, with their ``slide_id`` first.
+
+        ``box`` is (xmin, ymin, xmax, ymax) in level-0 pixels, and selects by centroid on each
+        slide. A column that a slide lacks, such as another stain's, is missing in its rows.
+        """
+        from wsi_pipeline.cohort.nuclei_table import lazy_nuclei
+
+        ids = [slides] if isinstance(slides, str) else list(self if slides is None else slides)
+        for name in ids:
+            if name not in self:
+                raise UsageError(
+                    f"{self.folder} has no finished slide {name!r}. See list(results)."
+                )
+        chosen = {name: self[name] for name in ids if self[name].summary.run_status != "failed"}
+        if not chosen:
+            raise UsageError(f"{self.folder}: no chosen slide has a result. See results.failed.")
+        return lazy_nuclei(self.folder, chosen, columns, box)
+
+    def plot(
+        self, feature: str = "area_um2_median", *, by: str | None = None, ax: Axes | None = None
+    ) -> Axes:
+        """Plot a column of `slides`: a dot for each slide, grouped ``by`` another column."""
+        from wsi_pipeline.cohort.plot import plot_feature
+
+        return plot_feature(self.slides, feature, by=by, ax=ax)
+
+
+def no_results(folder: Folder) -> UsageError:
+    return UsageError(f"{folder} holds no results. Give the folder that was given to run's -o.")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,183 @@
+"""Tables as spreadsheets save and open them: CSV, TSV and xlsx in, safe CSV out."""
+
+import csv
+import datetime
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from wsi_pipeline.errors import UsageError
+
+MAX_BYTES = 50_000_000
+"""The largest table that is read; for a workbook, once unpacked."""
+MAX_CELLS = 2_000_000
+
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+
+# What a spreadsheet would run. Apostrophes are included so that escaping can be undone.
+_FORMULA = re.compile(r"'*\s*[-+=@]")
+_GRADE = re.compile(r"[-+/]+")
+
+
+class Row(NamedTuple):
+    number: int
+    """The line of a text file, or the row of a sheet, from 1."""
+    cells: list[str]
+
+
+class Sheet(NamedTuple):
+    """A header and the rows below it, as stripped text, without the empty ones."""
+
+    header: Row
+    rows: list[Row]
+    delimiter: str | None = None
+
+
+def read_sheet(path: Path, *, is_header: Callable[[list[str]], bool]) -> Sheet | None:
+    """Read a table from the first row that ``is_header`` accepts; None if there is no such row."""
+    try:
+        _check_size(path, path.stat().st_size)
+        if path.suffix.lower() in WORKBOOK_SUFFIXES:
+            return _read_workbook(path, is_header)
+        return _read_delimited(path, is_header)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}. Check the path and its rights.") from error
+
+
+def format_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> bytes:
+    """A UTF-8 CSV file in which no text can run as a formula. None and absent cells are empty.
+
+    Text that starts like a formula gets a leading apostrophe, which `read_sheet` takes off.
+    """
+    file = io.StringIO()
+    writer = csv.writer(file)
+    writer.writerow(map(_escaped, columns))
+    writer.writerows([_escaped(row.get(name)) for name in columns] for row in rows)
+    return file.getvalue().encode(errors="backslashreplace")
+
+
+def _escaped(value: object) -> object:
+    if isinstance(value, str) and _FORMULA.match(value):
+        return value if NUMBER.fullmatch(value) or _GRADE.fullmatch(value) else f"'{value}"
+    return value
+
+
+def _unescaped(text: str) -> str:
+    text = text.strip()
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise UsageError(
+            f"{path}: the table is over the limit of {MAX_BYTES // 10**6} MB. "
+            "Keep only the slides and the columns that the study needs."
+        )
+
+
+def _from_header(rows: Iterable[Row], is_header: Callable[[list[str]], bool]) -> Iterator[Row]:
+    found = False
+    for number, typed in rows:
+        cells = [_unescaped(cell) for cell in typed]
+        found = found or is_header(cells)
+        if found and any(cells):
+            yield Row(number, cells)
+
+
+def _read_delimited(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | None:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UsageError(
+            f'{path}: the file is not UTF-8 text. Save it as "CSV UTF-8" or as .xlsx.'
+        ) from error
+
+    def rows(delimiter: str, *, strict: bool) -> Iterator[Row]:
+        lines = io.StringIO(text)
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+        start = 1
+        try:
+            for cells in reader:
+                yield Row(start, cells)
+                start = reader.line_num + 1
+        except csv.Error as error:
+            raise UsageError(
+                f"{path}, line {start}: cannot be read as CSV ({error}). Check its quotation marks."
+            ) from error
+
+    # The delimiter is the one that splits the header into most columns.
+    widths = {}
+    for delimiter in ",;\t|" if path.suffix.lower() == ".csv" else "\t,;|":
+        if header := next(_from_header(rows(delimiter, strict=False), is_header), None):
+            widths[delimiter] = len(header.cells)
+    if not widths:
+        return None
+    delimiter = max(widths, key=widths.__getitem__)
+    header, *body = _from_header(rows(delimiter, strict=True), is_header)
+    return Sheet(header, body, delimiter)
+
+
+def _read_workbook(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | None:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_size(path, sum(member.file_size for member in archive.infolist()))
+        with warnings.catch_warnings(action="ignore"):  # They are about styles and extensions.
+            values, typed = (openpyxl.load_workbook(path, data_only=only) for only in (True, False))
+    except (zipfile.BadZipFile, KeyError, SyntaxError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"{path}: not a readable Excel workbook. Save it again as .xlsx, with no password."
+        ) from error
+    sheets = {
+        sheet.title: rows
+        for sheet in values.worksheets
+        if sheet.sheet_state == "visible"
+        and (rows := list(_from_header(_sheet_rows(path, sheet, typed[sheet.title]), is_header)))
+    }
+    if len(sheets) > 1:
+        raise UsageError(
+            f"{path}: several sheets could be the table ({', '.join(sheets)}). "
+            "Hide or remove all but one."
+        )
+    return next((Sheet(rows[0], rows[1:]) for rows in sheets.values()), None)
+
+
+def _sheet_rows(path: Path, values: Any, typed: Any) -> list[Row]:
+    if values.max_row * values.max_column > MAX_CELLS:
+        raise UsageError(
+            f"{path}: sheet {values.title!r} spans {values.dimensions}, over the limit of "
+            f"{MAX_CELLS:,} cells. Copy the table to a new workbook."
+        )
+    rows = [
+        Row(number, [_shown(cell, typed.cell(number, cell.column)) for cell in cells])
+        for number, cells in enumerate(values.iter_rows(), start=1)
+    ]
+    # One patient's cell is often merged down over the rows of their slides.
+    for merged in values.merged_cells.ranges:
+        column = merged.min_col - 1
+        for row in rows[merged.min_row : merged.max_row]:
+            row.cells[column] = rows[merged.min_row - 1].cells[column]
+    return rows
+
+
+def _shown(cell: Any, typed: Any) -> str:
+    """A cell as its author sees it, but with numbers in full and dates in ISO form."""
+    value = cell.value
+    if value is None:
+        # A formula that was never calculated has only its text; one that gave "" is a "str".
+        return str(typed.value) if typed.data_type == "f" and cell.data_type != "str" else ""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    if isinstance(value, int | float):
+        if value == int(value) and re.fullmatch("0+", cell.number_format):
+            return str(int(value)).zfill(len(cell.number_format))
+        return str(value) if isinstance(value, int) else f"{value:.15g}"
+    return str(value)

@@ -1,0 +1,112 @@
+"""The cohort's tables, built from the slides' summaries and statistics alone."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from wsi_pipeline.cohort import columns as names
+from wsi_pipeline.cohort.columns import Row, Table
+from wsi_pipeline.cohort.listing import Listing, read_each
+from wsi_pipeline.cohort.patient_rows import Member, patient_rows
+from wsi_pipeline.cohort.slide_rows import (
+    measure_columns,
+    region_rows,
+    slide_row,
+    unfinished_row,
+    vector_columns,
+)
+from wsi_pipeline.store.folder import Folder
+
+_TEXT = (
+    *("slide_id", "slide_format", "pipeline_version"),
+    *(*names.OUTCOME, *names.ANALYSIS, *names.REGION),
+)
+
+
+class Cohort(NamedTuple):
+    tables: dict[str, Table]
+    """By name. A table that does not apply to this cohort has no rows."""
+    metadata: list[str]
+    """The manifest's columns."""
+    warnings: list[str]
+
+
+def build_tables(folder: Folder, listing: Listing) -> Cohort:
+    results = listing.finished
+    statistics = read_each(folder, lambda result: result.statistics, results.values())
+    members = [
+        Member(result.summary, numbers, slide_row(slide_id, result.summary, numbers))
+        for (slide_id, result), numbers in zip(results.items(), statistics, strict=True)
+    ]
+    slides = [member.row for member in members] + list(map(unfinished_row, listing.unfinished))
+    slides.sort(key=lambda row: row["slide_id"])
+    regions = [
+        row
+        for member in members
+        for row in region_rows(member.row["slide_id"], member.summary, member.statistics)
+    ]
+    patients, classes = patient_rows(members)
+
+    metadata = _in_order(member.summary.metadata for member in members)
+    metadata.sort(key=lambda name: name != "patient_id")
+    kept = [name for name in metadata if any(name in row for row in patients)]
+    positive = names.POSITIVE if any(each.get("has_positive") for each in statistics) else ()
+    measures = _in_order(map(measure_columns, statistics))
+    stains = _in_order([stain.name for stain in member.summary.stains] for member in members)
+    whole = [*names.AREAS, *_in_order(map(vector_columns, stains)), *names.FIT]
+    outcome = [*names.OUTCOME, *names.COUNTS, *positive]
+    text = frozenset([*_TEXT, *metadata])
+
+    def table(rows: list[Row], *parts: Sequence[str]) -> Table:
+        return Table(_in_order(parts), rows, text)
+
+    of_region = ["run_status", *names.COUNTS, *positive[:2]]
+    tables = {
+        "slides": table(
+            slides, ["slide_id"], metadata, outcome, measures, whole, names.ANALYSIS, names.FILE
+        ),
+        "regions": table(
+            regions, ["slide_id"], names.REGION, metadata, of_region, measures, names.ANALYSIS
+        ),
+        "patients": table(
+            patients, ["patient_id"], kept, names.POOL, outcome, measures, whole, names.ANALYSIS
+        ),
+        "patient_classes": table(
+            classes,
+            *(["patient_id", "region_class"], kept, names.POOL, outcome, measures, names.ANALYSIS),
+        ),
+    }
+    return Cohort(tables, metadata, _warnings(members, listing, has_patients=bool(patients)))
+
+
+def _in_order(groups: Iterable[Iterable[str]]) -> list[str]:
+    return list(dict.fromkeys(name for group in groups for name in group))
+
+
+def _named(ids: Sequence[str]) -> str:
+    return ", ".join(ids[:3]) + (f" and {len(ids) - 3} more" if len(ids) > 3 else "")
+
+
+def _warnings(members: Sequence[Member], listing: Listing, *, has_patients: bool) -> list[str]:
+    warnings = []
+    differences = {
+        "settings_digest": "Slides were run with different analysis settings",
+        "analysed_within": "Some slides were run within regions and some whole",
+    }
+    for column, difference in differences.items():
+        kinds = Counter(member.row[column] for member in members if member.has_numbers)
+        if len(kinds) > 1:
+            counts = ", ".join(f"{count} with {kind}" for kind, count in kinds.most_common(5))
+            warnings.append(
+                f"{difference}, so they are not pooled. Compare only rows with the same "
+                f"'{column}' ({counts}), or run them alike with --overwrite."
+            )
+    if listing.unfinished:
+        warnings.append(
+            f"Unfinished, and so in no patient's row: {_named(listing.unfinished)}. "
+            "Finish the run, then summarize again."
+        )
+    orphans = [member.row["slide_id"] for member in members if not member.row.get("patient_id")]
+    if has_patients and orphans:
+        warnings.append(f"Without a patient_id, and so in no patient's row: {_named(orphans)}.")
+    return warnings

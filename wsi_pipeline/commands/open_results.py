@@ -1,0 +1,23 @@
+"""Open stored results."""
+
+import os
+
+from wsi_pipeline.cohort.results import Results, no_results
+from wsi_pipeline.store import layout
+from wsi_pipeline.store.folder import Folder
+from wsi_pipeline.store.result import SlideResult
+
+
+def open_results(path: str | os.PathLike[str] | Folder) -> Results | SlideResult:
+    """Open a results folder as `Results`, or one slide's folder in it as a `SlideResult`.
+
+    ``path`` can be an fsspec URL. Only the slides' summaries are read.
+    """
+    folder = Folder(path)
+    names = folder.names()
+    if layout.SUMMARY in names or layout.PRIVATE in names:
+        return SlideResult(folder)
+    results = Results(folder)
+    if not results and not results.unfinished:
+        raise no_results(folder)
+    return results

@@ -1,0 +1,130 @@
+"""Distributions of nuclear measures that can be added up without going back to the nuclei.
+
+Everything is counted in integers, so a tally depends neither on the order of the nuclei nor on
+how they were batched, and a patient's tally is exactly the sum of the slides' tallies.
+"""
+
+import base64
+import zlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+PERCENTILES = {"p10": 10, "p25": 25, "median": 50, "p75": 75, "p90": 90}
+STATISTICS = ("mean", "sd", *PERCENTILES)
+
+# A bin for each thousandth below 1, then one for each value of three significant digits.
+_STEPS = np.array([0.001, 0.01, 0.1, 1.0, 10.0])
+BIN_VALUES = np.concatenate(
+    [np.arange(100) * _STEPS[0], *(np.arange(100, 1000) * step for step in _STEPS)]
+).round(3)
+_BINS = len(BIN_VALUES)
+_SUM_SCALE = 1_000_000
+_NOT_MEASURED = -1
+
+
+class Binned(NamedTuple):
+    """A batch of nuclei, ready for any subset of them to be tallied."""
+
+    keys: np.ndarray
+    """(measure, nucleus): the bin, numbered through all measures; -1 where not measured."""
+    amounts: np.ndarray
+    """(measure, nucleus): the value in millionths; 0 where not measured."""
+    positive: np.ndarray
+
+    @classmethod
+    def of(cls, measures: Sequence[np.ndarray], positive: np.ndarray) -> Self:
+        """Bin one float64 array for each measure. NaN stands for "not measured"."""
+        keys = np.empty((len(measures), len(positive)), np.int32)
+        amounts = np.empty(keys.shape, np.int64)
+        for index, values in enumerate(measures):
+            missing = np.isnan(values)
+            values = np.where(missing, 0.0, values).clip(0, BIN_VALUES[-1])
+            decade = sum((values >= limit).view(np.uint8) for limit in (1, 10, 100, 1000))
+            decade = np.asarray(decade, np.intp)
+            keys[index] = np.rint(values / _STEPS[decade]) + (900 * decade + index * _BINS)
+            keys[index, missing] = _NOT_MEASURED
+            amounts[index] = np.rint(values * _SUM_SCALE)
+        return cls(keys, amounts, positive)
+
+    def rows(self, rows: np.ndarray) -> "Binned":
+        return Binned(self.keys.take(rows, 1), self.amounts.take(rows, 1), self.positive[rows])
+
+
+class Tally(NamedTuple):
+    """The sparse histograms and the sums of each measure over some nuclei."""
+
+    nuclei: int
+    positive: int
+    sums: np.ndarray
+    keys: np.ndarray
+    """The occupied bins, ascending, numbered through all measures."""
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, binned: Binned) -> Self:
+        keys, counts = np.unique(binned.keys, return_counts=True)
+        measured = keys != _NOT_MEASURED
+        positive = int(binned.positive.sum())
+        sums = binned.amounts.sum(axis=1)
+        return cls(len(binned.positive), positive, sums, keys[measured], counts[measured])
+
+    @classmethod
+    def empty(cls, measures: int) -> Self:
+        return cls(0, 0, np.zeros(measures, np.int64), np.zeros(0, np.int32), np.zeros(0, np.int64))
+
+    def plus(self, other: "Tally") -> "Tally":
+        """The tally of both sets of nuclei, which have the same measures."""
+        keys = np.concatenate([self.keys, other.keys])
+        dense = np.bincount(keys, np.concatenate([self.counts, other.counts]))
+        keys = np.flatnonzero(dense > 0)
+        return Tally(
+            self.nuclei + other.nuclei,
+            self.positive + other.positive,
+            self.sums + other.sums,
+            keys,
+            dense[keys].astype(np.int64),
+        )
+
+    def describe(self) -> dict[str, Any]:
+        """The counts, and under ``values`` the `STATISTICS` of each measure, as JSON.
+
+        A percentile is that of the binned values, interpolated as NumPy's is. What too few
+        nuclei leave undefined is None.
+        """
+        measure, bins = np.divmod(self.keys, _BINS)
+        values = BIN_VALUES[bins]
+        size = len(self.sums)
+        number = np.bincount(measure, self.counts, size)
+        table = np.full((size, len(STATISTICS)), np.nan)
+        if len(values):
+            with np.errstate(invalid="ignore", divide="ignore"):
+                table[:, 0] = self.sums / _SUM_SCALE / number
+                centre = np.bincount(measure, self.counts * values, size) / number
+                squares = np.bincount(measure, self.counts * (values - centre[measure]) ** 2, size)
+                table[:, 1] = np.where(number > 1, np.sqrt(squares / (number - 1)), np.nan)
+            rank = np.outer(number - 1, list(PERCENTILES.values())) / 100
+            first = (np.cumsum(number) - number)[:, None]
+            ends = np.cumsum(self.counts)
+            below, above = (
+                values.take(ends.searchsorted(first + side(rank), "right"), mode="clip")
+                for side in (np.floor, np.ceil)
+            )
+            table[:, 2:] = below + (above - below) * (rank % 1)
+            table[number == 0] = np.nan
+        rounded = np.where(np.isnan(table), None, table.round(5))  # type: ignore[call-overload]
+        return {"nuclei": self.nuclei, "positive": self.positive, "values": rounded.tolist()}
+
+    def to_json(self) -> dict[str, Any]:
+        """`describe`, with what `from_json` needs to give this tally back."""
+        packed = np.concatenate([np.diff(self.keys, prepend=0), self.counts]).astype("<u4")
+        histograms = base64.b64encode(zlib.compress(packed.tobytes(), 3)).decode()
+        return {**self.describe(), "sums": self.sums.tolist(), "histograms": histograms}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        packed = np.frombuffer(zlib.decompress(base64.b64decode(stored["histograms"])), "<u4")
+        steps, counts = packed.astype(np.int64).reshape(2, -1)
+        sums = np.array(stored["sums"], np.int64)
+        return cls(stored["nuclei"], stored["positive"], sums, steps.cumsum(), counts)
