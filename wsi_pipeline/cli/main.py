@@ -37,10 +37,9 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     arguments = build_parser().parse_args(argv)
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("wsi_pipeline").setLevel(
-        logging.DEBUG if arguments.verbose else logging.WARNING
-    )
+    logger = logging.getLogger("wsi_pipeline")
+    logger.handlers = [logging.StreamHandler()]
+    logger.setLevel(logging.DEBUG if arguments.verbose else logging.WARNING)
     try:
         return arguments.execute(arguments)
     except PipelineError as error:

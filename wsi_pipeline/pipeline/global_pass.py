@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-import numpy as np
-
 from wsi_pipeline.nuclei.detector import FittedDetector, Tile
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.tasks import Held, Tasks
@@ -71,6 +69,11 @@ def start_model(job: Held, survey: Held, sample: Held, tasks: Tasks) -> Held:
     return tasks.start(_fit_detector, job, survey, sample)
 
 
+def expected_stains(job: Job) -> StainModel:
+    """Stands in for the fit on a slide without tissue, whose empty table still needs columns."""
+    return fit_stains([], job.settings.stain)
+
+
 def _survey(job: Job) -> Survey:
     return survey_slide(job.view, job.settings.tissue)
 
@@ -92,7 +95,7 @@ def _fit_stains(job: Job, survey: Survey, *batches: list[Patch]) -> Sample:
     patches = list(chain(*batches))[: settings.tissue.sample_patches]
     tissue = fit_tissue(patches, survey, job.view.grid, settings.tissue, settings.stain.priors)
     patches = clean_patches(patches, tissue)
-    pixels = np.concatenate([patch.rgb.reshape(-1, 3) for patch in patches])
+    pixels = [patch.rgb for patch in patches]
     background = tissue.glass if tissue.glass_seen else None
     return Sample(patches, tissue, fit_stains(pixels, settings.stain, background=background))
 

@@ -10,7 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.errors import SlideError
-from wsi_pipeline.pipeline.global_pass import start_model, start_sample, start_survey
+from wsi_pipeline.pipeline.global_pass import (
+    expected_stains,
+    start_model,
+    start_sample,
+    start_survey,
+)
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.settings import PathLike, Settings
 from wsi_pipeline.pipeline.tasks import InlineTasks
@@ -78,7 +83,8 @@ def analyse_image(
         labels = np.zeros(grid.shape, np.uint32)
         survey = start_survey(job, tasks)
         sample = start_sample(job, survey, tasks, patches=job.settings.tissue.sample_patches)
-        tables = [table_schema(job).empty_table()]
+        stains = expected_stains(job) if sample is None else sample.stains
+        tables = [table_schema(job, stains).empty_table()]
         if sample is None:
             return Analysis(labels, tables[0], grid, None)
         model = start_model(job, survey, sample, tasks)

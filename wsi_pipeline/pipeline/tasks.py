@@ -38,6 +38,10 @@ class InlineTasks:
         return held
 
 
+def count_threads(client: Client) -> int:
+    return sum(client.nthreads().values())
+
+
 class ClusterTasks:
     """One slide's tasks on a cluster. Those of a higher ``priority`` run first.
 
@@ -89,7 +93,7 @@ class ClusterTasks:
     def _window(self) -> int:
         """Twice the cluster's threads, which change as jobs start and end."""
         if time.monotonic() > self._threads[1]:
-            self._threads = sum(self._client.nthreads().values()), time.monotonic() + 2
+            self._threads = count_threads(self._client), time.monotonic() + 2
         return 2 * max(self._threads[0], 2)
 
     def _next(self, finished: queue.SimpleQueue[Future]) -> Future:

@@ -5,7 +5,7 @@ the shards above it in the first ``OWNED_LEVELS`` levels, and each shard of a hi
 written by one task from the finished level below.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,17 +17,16 @@ from zarr.storage import FsspecStore, LocalStore
 from wsi_pipeline.errors import UsageError
 from wsi_pipeline.slide.grid import Box, Grid
 from wsi_pipeline.store.folder import Folder
+from wsi_pipeline.store.layout import DEPTH_STEP_OD
 from wsi_pipeline.store.ngff import image_attributes, label_attributes
 from wsi_pipeline.store.reduce import halve_by_mean
-
-DEPTH_STEP_OD = 0.01
-"""Optical density of one step of the stored 8-bit depths."""
 
 OWNED_LEVELS = 3
 CHUNK_PX = 512
 UPPER_SHARD_PX = 2048
 
 LABEL_TYPES = {"nuclei": np.uint32, "tissue": np.uint8, "artefacts": np.uint8}
+LAYERS = {"depths": np.uint8, **LABEL_TYPES}
 
 
 def count_levels(grid: Grid) -> int:
@@ -74,7 +73,7 @@ def create_images(
         shard = shard_px >> level if level < OWNED_LEVELS else UPPER_SHARD_PX
         chunk = min(CHUNK_PX, shard)
         shards = tuple(min(shard, -(-side // chunk) * chunk) for side in shape)
-        for layer, dtype in {"depths": np.uint8, **LABEL_TYPES}.items():
+        for layer, dtype in LAYERS.items():
             channels = (len(stains),) if layer == "depths" else ()
             zarr.create_array(
                 documents,
@@ -113,7 +112,7 @@ def write_shard(folder: Folder, grid: Grid, layer: str, box: Box, pixels: NDArra
         open_level(folder, layer, level, write=True)[..., *box.slices] = pixels
 
 
-def upper_shards(grid: Grid, level: int, written: Sequence[Box]) -> list[Box]:
+def upper_shards(grid: Grid, level: int, written: Iterable[Box]) -> list[Box]:
     """The shards of an upper level that lie over any of the level-0 boxes ``written``."""
     whole = grid.box.coarser(1 << level)
     return sorted(

@@ -1,4 +1,4 @@
-"""Names inside a slide's folder."""
+"""Names and units inside a slide's folder."""
 
 SUMMARY = "summary.json"
 TABLE = "nuclei.parquet"
@@ -14,3 +14,6 @@ RESULT_FILES = (IMAGES, TABLE, CELLS, REGIONS, STATISTICS, THUMBNAIL, REPORT, SU
 
 PRIVATE = ".wsi-pipeline"
 """Holds the lock and unfinished work, and marks the folder as this program's."""
+
+DEPTH_STEP_OD = 0.01
+"""Optical density of one step of the stored 8-bit depths."""

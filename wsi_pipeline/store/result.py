@@ -104,9 +104,7 @@ class SlideResult:
 
     def depths(self, level: int = 0) -> da.Array:
         """Stain depths in optical density: float32, (stains, rows, columns)."""
-        from wsi_pipeline.store.images import DEPTH_STEP_OD
-
-        return self._lazy("depths", level).astype(np.float32) * np.float32(DEPTH_STEP_OD)
+        return self._lazy("depths", level).astype(np.float32) * np.float32(layout.DEPTH_STEP_OD)
 
     def labels(self, level: int = 0) -> da.Array:
         """Each pixel's ``nucleus_id``, or 0: uint32, (rows, columns)."""
@@ -118,9 +116,7 @@ class SlideResult:
 
     def read_depths(self, box: Sequence[int]) -> NDArray[np.float32]:
         """``depths()`` within (top, left, bottom, right) of the analysis grid."""
-        from wsi_pipeline.store.images import DEPTH_STEP_OD
-
-        return self._read("depths", box) * np.float32(DEPTH_STEP_OD)
+        return self._read("depths", box) * np.float32(layout.DEPTH_STEP_OD)
 
     def read_labels(self, box: Sequence[int]) -> tuple[NDArray[np.int32], NDArray[np.uint32]]:
         """Labels within (top, left, bottom, right), renumbered from 1 to suit ``regionprops``.

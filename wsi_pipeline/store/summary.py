@@ -29,6 +29,7 @@ class Origin(Record):
     """Sampled hash of the slide's content."""
     mpp: float | None = None
     """The pixel size that the user gave, if any."""
+    mpp_forced: bool = False
     regions_digest: str | None = None
     """Hash of the regions file, if one was used."""
 

@@ -12,14 +12,15 @@ from dataclasses import dataclass
 
 import filelock
 
-from wsi_pipeline.errors import UsageError
+from wsi_pipeline.errors import SlideError, UsageError
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.folder import PARTIAL_SUFFIX, Folder
-from wsi_pipeline.store.summary import read_summary
+from wsi_pipeline.store.summary import Summary, read_summary, write_summary
 
 logger = logging.getLogger(__name__)
 
 LOCK = "lock"
+OPEN = "open"
 OWN_LABELS = ("zarr.json", "nuclei", "tissue", "artefacts")
 
 
@@ -83,15 +84,27 @@ class Workspace:
         return self.folder / layout.PRIVATE / self.key / "result"
 
     @property
-    def _cleared(self) -> Folder:
+    def cleared(self) -> Folder:
         """Exists once the old result is gone, after which the folder's files are the new one's."""
         return self.folder / layout.PRIVATE / self.key / "cleared"
 
-    def discard_others(self) -> None:
-        """Delete unfinished work that was done on other inputs."""
+    def begin(self) -> None:
+        """Open the workspace to tasks, and delete unfinished work on other inputs."""
         for other in _workspaces(self.folder):
             if other != self:
                 other.discard()
+        (self.parts / OPEN).write_bytes(b"")
+
+    def is_open(self) -> bool:
+        """False on a node that does not share the folder, and once the work is discarded."""
+        return (self.parts / OPEN).exists()
+
+    def complete(self, summary: Summary) -> None:
+        """Mark the staged result as whole, and publish it."""
+        if not self.is_open():
+            raise SlideError(f"{self.folder}: another run took over this folder. Let it finish.")
+        write_summary(self.staged, summary)
+        self.publish()
 
     def discard(self) -> None:
         # Completion records go first, so that none outlives the shards it vouches for.
@@ -100,14 +113,14 @@ class Workspace:
 
     def publish(self) -> None:
         """Replace the folder's result with the staged one. Safe to repeat after an interruption."""
-        if not self._cleared.exists():
+        if not self.cleared.exists():
             for file in self.staged.files():
                 if file.name.endswith(PARTIAL_SUFFIX):
                     file.remove()
             for name in reversed(layout.RESULT_FILES):
                 for entry in _own_entries(self.folder, name):
                     entry.remove()
-            self._cleared.write_bytes(b"")
+            self.cleared.write_bytes(b"")
         for name in layout.RESULT_FILES:
             _merge(self.staged / name, self.folder / name)
         self.discard()
@@ -139,10 +152,18 @@ def _workspaces(folder: Folder) -> list[Workspace]:
     return [Workspace(folder, key) for key in (folder / layout.PRIVATE).names() if key != LOCK]
 
 
+def is_publishing(folder: Folder) -> bool:
+    """Whether a run stopped, or is still busy, between completing a result and tidying up."""
+    return any(
+        (one.staged / layout.SUMMARY).exists() or one.cleared.exists()
+        for one in _workspaces(folder)
+    )
+
+
 def complete_publishing(folder: Folder) -> None:
     """Publish a result that was whole when its run was stopped."""
     for workspace in _workspaces(folder):
         if read_summary(workspace.staged) is not None:
             workspace.publish()
-        elif workspace._cleared.exists():
+        elif workspace.cleared.exists():
             workspace.discard()

@@ -1,0 +1,46 @@
+"""Find the stains and nuclei of slides, and write images, tables and reports."""
+
+import argparse
+
+from wsi_pipeline.cli.options import add_cluster_options, add_settings_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUT", help="a slide, a folder of slides or a manifest")
+    add("-o", "--output", required=True, metavar="RESULTS", help="a folder or a URL (s3://...)")
+    add("--mpp", type=float, metavar="UM", help="pixel size of slides that lack a plausible one")
+    add("--regions", metavar="FILE|FOLDER", help="search drawn regions only; a folder goes by id")
+    add("--tile-size", type=int, metavar="PX", help="sets a worker's memory, never the result")
+    add("--overwrite", action="store_true", help="analyse finished slides again, replacing them")
+    add("--no-summarize", action="store_true", help="leave the cohort tables to `summarize`")
+    add("--allow-failed", action="store_true", help="exit with 0 even if slides failed")
+    add_settings_options(parser)
+    add_cluster_options(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from wsi_pipeline.cli.progress import ConsoleProgress
+    from wsi_pipeline.commands.run import run
+
+    with ConsoleProgress() as progress:
+        run(
+            arguments.inputs,
+            arguments.output,
+            config=arguments.config,
+            settings=arguments.set,
+            mpp=arguments.mpp,
+            stains=arguments.stains,
+            regions=arguments.regions,
+            tile_size=arguments.tile_size,
+            workers=arguments.workers,
+            scheduler=arguments.scheduler,
+            cluster=arguments.cluster,
+            overwrite=arguments.overwrite,
+            summarize=not arguments.no_summarize,
+            allow_failed=True,
+            progress=progress,
+        )
+    if line := progress.closing_line(arguments.output, summarized=not arguments.no_summarize):
+        print(line)
+    return int(progress.failed > 0 and not arguments.allow_failed)

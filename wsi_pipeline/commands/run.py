@@ -1,0 +1,148 @@
+"""``run``: the main job."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wsi_pipeline.cohort.inputs import SlideEntry, collect_slides
+from wsi_pipeline.cohort.publish import check_results_folder
+from wsi_pipeline.cohort.results import Results
+from wsi_pipeline.commands.summarize import summarize as write_cohort_files
+from wsi_pipeline.errors import SlideError, UsageError
+from wsi_pipeline.pipeline.cluster import check_cluster_options, connect
+from wsi_pipeline.pipeline.request import Request
+from wsi_pipeline.pipeline.runner import Progress, run_requests
+from wsi_pipeline.pipeline.settings import Overrides, PathLike, Settings, load_settings
+from wsi_pipeline.store.folder import Folder
+
+if TYPE_CHECKING:
+    from wsi_pipeline.nuclei.detector import Detector
+    from wsi_pipeline.slide.view import View
+    from wsi_pipeline.store.result import SlideResult
+
+SMALL_JOB_BYTES = 200_000_000
+"""Slide files smaller than this in all are done before worker processes would have started."""
+
+
+def run(
+    inputs: PathLike | Iterable[PathLike],
+    output: PathLike,
+    *,
+    config: PathLike | Settings | None = None,
+    settings: Overrides | None = None,
+    mpp: float | None = None,
+    stains: PathLike | None = None,
+    regions: PathLike | None = None,
+    tile_size: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    cluster: PathLike | None = None,
+    overwrite: bool = False,
+    summarize: bool = True,
+    allow_failed: bool = False,
+    detector: Detector | None = None,
+    progress: Progress | None = None,
+) -> Results:
+    """Find the stains and nuclei of slides, and write them to the folder or URL ``output``.
+
+    An input is a slide, a folder of slides or a manifest. Finished slides are skipped and
+    interrupted ones go on where they stopped. The caller's Dask client is used if there is one.
+
+    Args:
+        config: A TOML file like conf/defaults.toml.
+        settings: Single settings by dotted key, such as ``{"slide.analysis_mpp": 0.25}``.
+        mpp: Pixel size, in µm, of slides whose own is missing or implausible.
+        stains: A preset's name, or a file of hues or fixed vectors.
+        regions: A file of drawn regions, or a folder of them named by slide id.
+        tile_size: Side of a tile in analysed pixels. It changes memory, never the result.
+        workers, scheduler, cluster: Cores of this machine to use, the address of a running
+            scheduler, or a file like conf/slurm.toml. Give at most one.
+        overwrite: Analyse slides again, and replace their results once the new ones are whole.
+        summarize: Rebuild the cohort's tables and report at the end.
+        allow_failed: Return normally even if slides failed.
+        detector: Takes the place of the built-in nucleus detector.
+        progress: Is told how the run goes.
+
+    Raises:
+        UsageError: before any work, if the call is wrong or other results are in the way.
+        SlideError: after all other slides are done, if one failed.
+    """
+
+    @cache
+    def settings_for(stains: str | None, force_mpp: bool) -> Settings:
+        extra: dict[str, object] = {"slide.force_mpp": True} if force_mpp else {}
+        extra |= {} if tile_size is None else {"execution.tile_px": tile_size}
+        return load_settings(load_settings(config, settings, stains=stains), extra)
+
+    mode = settings_for(None if stains is None else str(stains), False).execution.mode
+    check_cluster_options(workers=workers, scheduler=scheduler, cluster=cluster)
+    entries = collect_slides(inputs, mpp=mpp, stains=stains, regions=regions)
+    results = Folder(output)
+    _check_writable(results)
+    if summarize:
+        check_results_folder(results)
+    requests = [
+        Request(
+            entry.slide_id,
+            entry.path,
+            results / entry.slide_id,
+            settings_for(entry.stains, entry.mpp_forced),
+            entry.mpp,
+            entry.regions,
+            detector,
+            entry.metadata,
+            entry.problem,
+        )
+        for entry in entries
+    ]
+    if mode == "auto" and sum(_sizes(entries)) < SMALL_JOB_BYTES:
+        mode = "threads"
+    outcomes = run_requests(
+        requests,
+        results,
+        connect=partial(connect, workers=workers, scheduler=scheduler, cluster=cluster, mode=mode),
+        render=_render_report,
+        overwrite=overwrite,
+        progress=progress or Progress(),
+    )
+    cohort = write_cohort_files(results) if summarize else Results(results)
+    errors = [outcome.error for outcome in outcomes if outcome.error]
+    if errors and not allow_failed:
+        counted = f"{len(errors)} of {len(outcomes)} slides failed. " * (len(outcomes) > 1)
+        raise SlideError(counted + errors[0])
+    return cohort
+
+
+def _render_report(result: SlideResult, view: View | None) -> str:
+    from wsi_pipeline.report.slide_report import render_slide_report  # Skipped slides need none.
+
+    return render_slide_report(result, view)
+
+
+def _check_writable(results: Folder) -> None:
+    probe = results / f".probe-{uuid.uuid4().hex}"
+    try:
+        probe.write_bytes(b"")
+        probe.remove()
+    except UsageError:
+        raise
+    except Exception as error:  # Each remote file system has errors of its own.
+        cause = "It is a file" if isinstance(error, FileExistsError) else None
+        raise UsageError(
+            f"{results} cannot be written: {cause or getattr(error, 'strerror', None) or error}. "
+            "Choose another results folder, or give access to this one."
+        ) from error
+
+
+def _sizes(entries: Sequence[SlideEntry]) -> Iterator[int]:
+    """The sizes of the slides' files. Slides made of many files count as large."""
+    for entry in entries:
+        path = Path(entry.path)
+        if path.is_dir() or path.suffix.lower() in (".mrxs", ".dcm", ".vms", ".vmu"):
+            yield SMALL_JOB_BYTES
+        elif path.exists():
+            yield path.stat().st_size

@@ -1,0 +1,149 @@
+"""The finish: from the parts of the tile pass to a whole result, short of its summary."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import imagecodecs
+import numpy as np
+import pyarrow.dataset as ds
+from numpy.typing import NDArray
+
+from wsi_pipeline.errors import SlideError
+from wsi_pipeline.pipeline.job import Job
+from wsi_pipeline.pipeline.tasks import ClusterTasks, Held
+from wsi_pipeline.pipeline.tile_rows import table_schema
+from wsi_pipeline.slide.grid import CELL_PX, Box, Grid
+from wsi_pipeline.slide.survey import Survey
+from wsi_pipeline.slide.tissue import Cell, cell_areas_mm2, close_tissue
+from wsi_pipeline.slide.view import View
+from wsi_pipeline.stain.model import StainModel
+from wsi_pipeline.store import images, layout
+from wsi_pipeline.store.folder import Folder
+from wsi_pipeline.store.parts import Part
+from wsi_pipeline.store.result import SlideResult
+from wsi_pipeline.store.statistics import describe_nuclei
+from wsi_pipeline.store.summary import Summary
+from wsi_pipeline.store.table import write_table
+
+Renderer = Callable[[SlideResult, View | None], str]
+"""Makes a slide's report."""
+
+
+def finish(
+    job: Job,
+    held_job: Held,
+    survey: Held,
+    stains: StainModel,
+    parts: Sequence[Part],
+    staged: Folder,
+    summary: Summary,
+    *,
+    render: Renderer,
+    tasks: ClusterTasks,
+) -> Summary:
+    """Write all but the summary to ``staged``, and return the summary with its areas."""
+    table = tasks.start(_write_table, held_job, stains, parts, staged)
+    cells = tasks.start(_map_tissue, held_job, survey, parts, staged)
+    statistics = tasks.start(_write_statistics, held_job, stains, parts, staged)
+    areas, shards = tasks.get(tasks.start(_measure_areas, held_job, cells))
+    summary = _with_areas(summary, areas, job)
+    report = tasks.start(_write_report, held_job, summary, staged, render, table)
+    if job.settings.output.images:
+        grid = job.view.grid
+        for _ in tasks.map(_write_masks, shards, grid, cells, staged):
+            pass
+        written = {*shards, *(part.shard for part in parts)}
+        for level in range(images.OWNED_LEVELS, images.count_levels(grid)):
+            boxes = images.upper_shards(grid, level, written)
+            pairs = [(layer, box) for layer in images.LAYERS for box in boxes]
+            for _ in tasks.map(_write_upper_shard, pairs, level, staged):
+                pass
+    tasks.get(statistics)
+    tasks.get(report)
+    return summary
+
+
+def _write_table(job: Job, stains: StainModel, parts: Sequence[Part], staged: Folder) -> None:
+    write_table(staged / layout.TABLE, [part.table for part in parts], table_schema(job, stains))
+
+
+def _write_statistics(job: Job, stains: StainModel, parts: Sequence[Part], staged: Folder) -> None:
+    dataset = ds.dataset(
+        [part.table.path for part in parts],
+        schema=table_schema(job, stains),
+        format="ipc",
+        filesystem=None if staged.is_local else staged.fs,
+    )
+    assert job.view.slide.pixel_um is not None
+    statistics = describe_nuclei(
+        dataset, stain_names=stains.names, pixel_um=job.view.slide.pixel_um, regions=job.regions
+    )
+    (staged / layout.STATISTICS).write_bytes(json.dumps(statistics, separators=(",", ":")).encode())
+
+
+def _map_tissue(
+    job: Job, survey: Survey, parts: Sequence[Part], staged: Folder
+) -> NDArray[np.uint8]:
+    """Join and close the shards' cells, and store them with the other maps of the slide."""
+    grid = job.view.grid
+    cells = np.zeros(grid.cells.shape, np.uint8)
+    for part in parts:
+        cells[part.shard.coarser(CELL_PX).slices] = part.read_cells()
+    cells = close_tissue(cells, grid, job.settings.tissue)
+    (staged / layout.CELLS).write_bytes(imagecodecs.png_encode(cells, level=1, filter=0))
+    (staged / layout.THUMBNAIL).write_bytes(imagecodecs.jpeg8_encode(survey.thumbnail, level=85))
+    if job.regions is not None:
+        (staged / layout.REGIONS).write_bytes(job.regions.to_json().encode())
+    return cells
+
+
+def _measure_areas(job: Job, cells: NDArray[np.uint8]) -> tuple[dict[str, Any], list[Box]]:
+    """The summary's areas, and the shards that hold anything but glass."""
+    grid = job.view.grid
+    by_class = cell_areas_mm2(cells, grid)
+    areas: dict[str, Any] = {"areas_mm2": by_class, "analysed_mm2": by_class["tissue"]}
+    if job.regions is not None:
+        inside = job.regions.areas_mm2(cells == Cell.TISSUE, grid)
+        areas["analysed_mm2"] = inside.pop("total")
+        areas["region_areas_mm2"] = inside
+    shards = grid.box.tiles(job.settings.execution.shard_px)
+    return areas, [shard for shard in shards if cells[shard.coarser(CELL_PX).slices].any()]
+
+
+def _with_areas(summary: Summary, areas: dict[str, Any], job: Job) -> Summary:
+    by_class, warnings = areas["areas_mm2"], summary.warnings
+    if damaged := by_class["damaged"]:
+        share = damaged / (sum(by_class.values()) - by_class["glass"])
+        found = f"{damaged:.3g} mm² ({share:.1%} of the tissue) cannot be decoded"
+        if share > job.settings.output.max_damaged_share:
+            raise SlideError(
+                f"{job.source}: {found}. Copy or scan the slide again, "
+                "or raise output.max_damaged_share to analyse the rest."
+            )
+        warnings += (f"{found}, and is left out of counts and densities.",)
+    update = {**areas, "warnings": warnings}
+    if not areas["analysed_mm2"]:
+        where = "on the slide" if job.regions is None else "in the regions"
+        clean = " free of artefacts" * (
+            sum(by_class.values()) > by_class["glass"] + by_class["tissue"]
+        )
+        update |= {"run_status": "no_tissue", "reason": f"There is no tissue{clean} {where}."}
+    return summary.model_copy(update=update)
+
+
+def _write_report(job: Job, summary: Summary, staged: Folder, render: Renderer, _: None) -> None:
+    (staged / layout.REPORT).write_bytes(render(SlideResult(staged, summary), job.view).encode())
+
+
+def _write_masks(shard: Box, grid: Grid, cells: NDArray[np.uint8], staged: Folder) -> None:
+    own = cells[shard.coarser(CELL_PX).slices]
+    masks = {"tissue": (own == Cell.TISSUE).view(np.uint8), "artefacts": own * (own > Cell.TISSUE)}
+    for layer, mask in masks.items():
+        if mask.any():
+            pixels = mask.repeat(CELL_PX, axis=1)[:, : shard.shape[1]].repeat(CELL_PX, axis=0)
+            images.write_shard(staged / layout.IMAGES, grid, layer, shard, pixels[: shard.shape[0]])
+
+
+def _write_upper_shard(pair: tuple[str, Box], level: int, staged: Folder) -> None:
+    images.write_upper_shard(staged / layout.IMAGES, pair[0], level, pair[1])

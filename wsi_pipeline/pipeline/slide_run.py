@@ -1,0 +1,160 @@
+"""One slide's way through the passes, from its file to a published result."""
+
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any
+
+from wsi_pipeline.errors import SlideError
+from wsi_pipeline.pipeline import global_pass
+from wsi_pipeline.pipeline.finish import Renderer, finish
+from wsi_pipeline.pipeline.global_pass import SlideModel
+from wsi_pipeline.pipeline.job import Job
+from wsi_pipeline.pipeline.request import Request
+from wsi_pipeline.pipeline.settings import digest_of
+from wsi_pipeline.pipeline.tasks import ClusterTasks, Held
+from wsi_pipeline.pipeline.tile_pass import analyse_shard, halo_px, plan_shards
+from wsi_pipeline.slide.grid import Box
+from wsi_pipeline.slide.tissue import Cell
+from wsi_pipeline.stain.model import StainModel
+from wsi_pipeline.store import images, layout
+from wsi_pipeline.store.parts import Part
+from wsi_pipeline.store.summary import Summary
+from wsi_pipeline.store.workspace import Workspace
+
+LIBRARIES = ("numpy", "numba", "openslide-bin", "imagecodecs", "dask", "zarr", "pyarrow")
+
+# Typical shares of a slide's time that have passed when the tile pass begins and ends.
+_BEFORE_TILES, _AFTER_TILES = 0.08, 0.92
+
+
+def run_slide(
+    request: Request, tasks: ClusterTasks, *, render: Renderer, advance: Callable[[float], None]
+) -> Summary:
+    """Analyse a slide whose folder is claimed, going on from any work that still applies.
+
+    ``advance`` is told the share of the work that is done.
+    """
+    started = time.monotonic()
+    job = _open_job(request)
+    with job.view.slide as slide:
+        held_job = tasks.start(_on_worker, job)
+        survey = global_pass.start_survey(held_job, tasks)
+        patches = job.settings.tissue.sample_patches
+        sample = global_pass.start_sample(held_job, survey, tasks, patches=patches)
+        if sample is None:
+            model, shards, fitted = None, [], {}
+            stains = global_pass.expected_stains(job)
+        else:
+            model = global_pass.start_model(held_job, survey, sample, tasks)
+            shards, fitted = tasks.get(tasks.start(_plan, held_job, model))
+            stains = fitted["stain_model"]
+        workspace = _open_workspace(request, job, stains, fitted)
+        parts = [Part(workspace.parts, shard) for shard in sorted(shards)]
+        nuclei = _run_tile_pass(shards, held_job, model, workspace, tasks, advance)
+        warnings = slide.info.warnings + (() if job.regions is None else job.regions.warnings)
+        warnings += stains.warnings if fitted else ()
+        summary = request.summary(
+            run_status="ok",
+            warnings=warnings,
+            nuclei=nuclei,
+            stains=stains.named_vectors() if fitted else (),
+            libraries={name: version(name) for name in LIBRARIES},
+            origin=request.origin,
+            slide=slide.info.model_dump(mode="json"),
+            grid=job.view.grid,
+            **fitted,
+        )
+        staged = workspace.staged
+        summary = finish(
+            job, held_job, survey, stains, parts, staged, summary, render=render, tasks=tasks
+        )
+    summary = summary.model_copy(update={"seconds": round(time.monotonic() - started, 2)})
+    workspace.complete(summary)
+    return summary
+
+
+def _open_job(request: Request) -> Job:
+    """Open the slide here first, so that a bad file or bad regions fail before any task."""
+    options: dict[str, Any] = {"mpp": request.mpp, "fingerprint": request.origin.fingerprint}
+    if request.regions is not None:
+        from wsi_pipeline.slide.region_files import read_regions
+
+        with Job(request.path, request.settings, **options).view.slide as slide:
+            options["regions"] = read_regions(request.regions, slide)
+    return Job(request.path.absolute(), request.settings, detector=request.detector, **options)
+
+
+def _on_worker(job: Job) -> Job:
+    """Tasks that share this value share its open slide, which closes when it is released."""
+    return job
+
+
+def _plan(job: Job, model: SlideModel) -> tuple[list[Box], dict[str, Any]]:
+    """The shards to analyse, and the model as the summary records it."""
+    name = "sgms" if job.detector is None else job.detector.name
+    return plan_shards(job, model), {
+        "stain_model": model.stains,
+        "tissue_model": model.tissue.model_dump(mode="json", exclude={"settings"}),
+        "detector": {"name": name, "halo_px": halo_px(job, model), **model.detector.describe()},
+    }
+
+
+def _open_workspace(
+    request: Request, job: Job, stains: StainModel, fitted: dict[str, Any]
+) -> Workspace:
+    settings = request.settings
+    key = digest_of(
+        job.release,
+        request.settings_digest,
+        request.origin.model_dump(),
+        fitted | {"stain_model": stains.model_dump()},
+        settings.execution.shard_px,
+        settings.output.images,
+    )
+    workspace = Workspace(request.folder, key)
+    workspace.begin()
+    if settings.output.images:
+        images.create_images(
+            workspace.staged / layout.IMAGES,
+            job.view.grid,
+            list(zip(stains.names, stains.vectors, strict=True)),
+            {int(cell): cell.name.lower() for cell in Cell if cell > Cell.TISSUE},
+            shard_px=settings.execution.shard_px,
+        )
+    return workspace
+
+
+def _run_tile_pass(
+    shards: list[Box],
+    job: Held,
+    model: Held,
+    workspace: Workspace,
+    tasks: ClusterTasks,
+    advance: Callable[[float], None],
+) -> int:
+    """Analyse the shards that are not done yet, and count the nuclei of all."""
+    nuclei = 0
+    advance(_BEFORE_TILES)
+    for done, (_, count) in enumerate(tasks.map(_store_shard, shards, job, model, workspace), 1):
+        nuclei += count
+        advance(_BEFORE_TILES + (_AFTER_TILES - _BEFORE_TILES) * done / len(shards))
+    return nuclei
+
+
+def _store_shard(shard: Box, job: Job, model: SlideModel, workspace: Workspace) -> int:
+    """Writes the same bytes each time, since Dask may run a task more than once."""
+    if not workspace.is_open():
+        raise SlideError(
+            f"{workspace.folder}: a worker cannot see this folder. "
+            "Put the results where every node can reach them."
+        )
+    part = Part(workspace.parts, shard)
+    if (count := part.completed_nuclei()) is not None:
+        return count
+    result = analyse_shard(shard, job, model)
+    if job.settings.output.images:
+        store, grid = workspace.staged / layout.IMAGES, job.view.grid
+        images.write_shard(store, grid, "depths", shard, result.depths)
+        images.write_shard(store, grid, "nuclei", shard, result.labels)
+    return part.write(result.nuclei, result.cells)
