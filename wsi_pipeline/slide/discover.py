@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 
 from wsi_pipeline.errors import SlideError
@@ -14,7 +16,9 @@ SUFFIXES = (
     *(".isyntax", ".vsi"),  # Unreadable, but reported rather than passed over.
 )
 
-_SAMPLES, _SAMPLE_BYTES = 64, 4096
+_RESULT_MARKS = {"nuclei.parquet", "stains.ome.zarr", "summary.json"}
+_SAMPLES, _SAMPLE_BYTES = 128, 4096
+_WHOLE_SLIDE_CLASS = "1.2.840.10008.5.1.4.1.1.77.1.6"
 
 
 def _suffix(path: str | Path) -> str:
@@ -34,27 +38,123 @@ def slide_id_of(path: str | Path) -> str:
 
 
 def find_slides(folder: str | Path) -> list[Path]:
-    """The slides in a folder and below it, sorted."""
-    found = []
-    for parent, folders, names in os.walk(folder):
-        if "summary.json" in names:
+    """The slides in a folder and below it, sorted. A slide of several files appears once.
+
+    Hidden files, results and the contents of Zarr stores are passed over. Links are followed.
+    """
+    found, seen = [], set()
+    for parent, folders, names in os.walk(folder, onerror=_refuse_folder, followlinks=True):
+        real = Path(parent).resolve()
+        if real in seen or "Slidedat.ini" in names or _is_result({*folders, *names}):
             folders.clear()
             continue
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [Path(parent, n) for n in names if is_slide_name(n) and not n.startswith(".")]
+        seen.add(real)
+        folders[:] = sorted(n for n in folders if not (_is_hidden(n) or n.endswith(".zarr")))
+        files = [Path(parent, name) for name in sorted(names) if not _is_hidden(name)]
+        series = _dicom_series(files)
+        parts = {part for file in files for part in _named_parts(file, files)}
+        parts.update(*series)
+        found += [file for file in files if is_slide_name(file) and file not in parts]
+        found += [members[0] for members in series]
     return sorted(found)
 
 
+def _refuse_folder(error: OSError) -> None:
+    raise SlideError(f"{error.filename}: cannot be listed ({error.strerror}). Check the folder.")
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+
+
+def _is_result(names: set[str]) -> bool:
+    return len(names & _RESULT_MARKS) > 1 or names >= {"summary.json", "thumbnail.jpg"}
+
+
+def _named_parts(path: Path, siblings: list[Path] | None = None) -> list[Path]:
+    """The other files of a MIRAX slide, or of a Hamamatsu VMS or VMU one."""
+    suffix = path.suffix.lower()
+    with suppress(OSError):  # The slide fails later, with its cause.
+        if suffix == ".mrxs":
+            return sorted(path.with_suffix("").glob("*.[dDiI][aAnN][tTiI]"))
+        if suffix in (".vms", ".vmu"):
+            with path.open(errors="replace") as file:
+                names = re.findall(r"^\w*(?:File|Image)[^=\n]*=(.+)$", file.read(2**20), re.M)
+            named = {name.strip() for name in names}
+            return [one for one in siblings or sorted(path.parent.iterdir()) if one.name in named]
+    return []
+
+
+def _dicom_series(files: list[Path]) -> list[list[Path]]:
+    """The whole-slide DICOM files among these, by series, each with its largest file first."""
+    series: dict[str, list[Path]] = {}
+    for file in files:
+        if uid := _series_uid(file):
+            series.setdefault(uid, []).append(file)
+    return [sorted(one, key=lambda file: -file.stat().st_size) for one in series.values()]
+
+
+def _series_uid(path: Path) -> str | None:
+    # Archives often name DICOM files without a suffix, or by a dotted number.
+    if not re.fullmatch(r"(\.dcm|\.\d+)?", path.suffix.lower()) or not path.is_file():
+        return None
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(132)[128:] == b"DICM":
+            import pydicom
+
+            file.seek(0)
+            with suppress(Exception), pydicom.config.disable_value_validation():
+                tags = ["SOPClassUID", "SeriesInstanceUID"]
+                header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=tags)
+                if header.SOPClassUID == _WHOLE_SLIDE_CLASS:
+                    return str(header.SeriesInstanceUID)
+    return None
+
+
+def main_file(path: Path) -> Path:
+    """The file to open for a path, which may be the folder of one DICOM series."""
+    if path.is_dir():
+        series = _dicom_series(sorted(path.iterdir()))
+        if len(series) != 1:
+            raise SlideError(f"{path}: this is a folder, not a slide. Name a slide's file.")
+        return series[0][0]
+    if path.exists() and not path.is_file():
+        raise SlideError(f"{path}: this is a pipe or device, not a file. Save the slide first.")
+    return path
+
+
+def files_of(path: Path) -> list[Path]:
+    """All the files that a slide's pixels come from."""
+    path = main_file(path)
+    if _series_uid(path):
+        return next(one for one in _dicom_series(sorted(path.parent.iterdir())) if path in one)
+    return [path, *_named_parts(path)]
+
+
+def unreadable(path: str | Path, error: OSError) -> SlideError:
+    if isinstance(error, FileNotFoundError):
+        return SlideError(f"{path}: no such file. Check the path.")
+    return SlideError(f"{path}: cannot be read ({error.strerror}). Check the file and its disk.")
+
+
 def fingerprint(path: str | Path) -> str:
-    """A hash of the sizes of a slide's files, and of samples spread over each."""
+    """A hash of the sizes of a slide's files, and of samples spread over each.
+
+    Names and dates play no part, so a copy has the same fingerprint.
+    """
     digest = hashlib.sha256()
     try:
-        with Path(path).open("rb", buffering=0) as file:
-            size = os.fstat(file.fileno()).st_size
-            digest.update(size.to_bytes(8))
-            for i in range(_SAMPLES):
-                file.seek(max(size - _SAMPLE_BYTES, 0) * i // (_SAMPLES - 1))
-                digest.update(file.read(_SAMPLE_BYTES))
+        for part in files_of(Path(path)):
+            with part.open("rb", buffering=0) as file:
+                size = os.fstat(file.fileno()).st_size
+                digest.update(size.to_bytes(8))
+                # Small files are hashed whole: a few pixels are much of such an image.
+                if size <= 32 * _SAMPLES * _SAMPLE_BYTES:
+                    digest.update(hashlib.file_digest(file, "sha256").digest())
+                    continue
+                for i in range(_SAMPLES):
+                    file.seek((size - _SAMPLE_BYTES) * i // (_SAMPLES - 1))
+                    digest.update(file.read(_SAMPLE_BYTES))
     except OSError as error:
-        raise SlideError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+        raise unreadable(path, error) from error
     return digest.hexdigest()[:32]

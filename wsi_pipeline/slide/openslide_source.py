@@ -1,6 +1,7 @@
 """Reading through OpenSlide, which defines the pixels of every format that it reads rightly."""
 
 import ctypes
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -52,7 +53,8 @@ class OpenSlideSource(Source):
             return None
 
         self.format = lowlevel.get_property_value(handle, "openslide.vendor")
-        _refuse_fluorescence(path, handle)
+        if self.format == "mirax":
+            _check_mirax(path, handle)
         self.objective_power = number("objective-power")
         mpp_y, mpp_x = number("mpp-y"), number("mpp-x")
         if mpp_y and mpp_x:
@@ -151,11 +153,16 @@ def split(box: Box, tile: tuple[int, int]) -> Iterator[Box]:
 
 
 def _whole_tiles(side: int) -> int:
-    return side * max(_BLOCK_PX // side, 1)
+    """Small tiles are read a few at a time, unless that could split a 2 x 2 mean on damage."""
+    return side if side % 2 else side * max(_BLOCK_PX // side, 1)
 
 
-def _refuse_fluorescence(path: Path, handle: Any) -> None:
-    """OpenSlide hands out these formats' fluorescence scans as ordinary RGB."""
-    kind = lowlevel.get_property_value(handle, "mirax.GENERAL.SLIDE_TYPE") or ""
-    if "FLUORESCEN" in kind:
+def _check_mirax(path: Path, handle: Any) -> None:
+    """OpenSlide hands out fluorescence as ordinary RGB, and opens a slide that lacks files."""
+    if "FLUORESCEN" in (lowlevel.get_property_value(handle, "mirax.GENERAL.SLIDE_TYPE") or ""):
         raise not_brightfield(path, "a fluorescence scan")
+    for key in lowlevel.get_property_names(handle):
+        if re.fullmatch(r"mirax\.DATAFILE\.FILE_\d+", key):
+            name = lowlevel.get_property_value(handle, key)
+            if not (path.with_suffix("") / name).exists():
+                raise SlideError(f"{path}: its folder lacks {name}. Copy the whole folder again.")

@@ -1,17 +1,15 @@
 """Assembling a reduced picture from a file's blocks, and mapping what they lack."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.slide.colour import Table, convert
 from wsi_pipeline.slide.grid import Box
 from wsi_pipeline.slide.resample import Reducer, Scale
-from wsi_pipeline.slide.source import Piece
-
-if TYPE_CHECKING:
-    from wsi_pipeline.slide.slide import Slide
+from wsi_pipeline.slide.source import Piece, Source
 
 Colour = tuple[int, int, int]
 WHITE = (255, 255, 255)
@@ -28,11 +26,12 @@ class Pixels(NamedTuple):
 
 
 def read_reduced(
-    slide: "Slide",
+    source: Source,
     level: int,
     scale: Scale,
     box: Box,
     cell_px: int,
+    table: Table | None,
     *,
     wanted: NDArray[np.bool_] | None = None,
     fill: Colour = WHITE,
@@ -46,11 +45,11 @@ def read_reduced(
     wanted = np.ones(cells.shape, bool) if wanted is None else wanted
     if wanted.shape != cells.shape:
         raise ValueError(f"wanted has the shape {wanted.shape}, but the cells have {cells.shape}")
-    block = slide.source.levels[level].block
+    block = source.levels[level].block
     gaps = _Gaps(Scale(scale.rows * cell_px, scale.columns * cell_px, scale.extent), cells)
     reducer = Reducer(scale, box, block)
     band = -1
-    for piece in slide.source.read(level, _blocks(scale.to_source(box), block, gaps, wanted)):
+    for piece in source.read(level, _blocks(scale.to_source(box), block, gaps, wanted)):
         if piece.box.top // block[0] != band:
             band = piece.box.top // block[0]
             reducer.start_band(band * block[0])
@@ -61,7 +60,8 @@ def read_reduced(
         if piece.rgb is None or piece.transparent is not None:
             gaps.add(piece)
     rgb = reducer.finish()
-    slide.convert_colours(rgb)
+    if table is not None:
+        convert(rgb, table)
     missing, damaged = gaps.missing(missing_over) & wanted, gaps.damaged & wanted
     _paint(rgb, ~wanted | missing | damaged, cell_px, fill)
     return Pixels(rgb, missing, damaged)

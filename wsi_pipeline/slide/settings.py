@@ -41,3 +41,6 @@ class SlideSettings(Record):
         "bounds",
         description="Where GeoJSON counts from on a slide with bounds; QuPath crops to the bounds.",
     )
+
+
+DEFAULTS = SlideSettings()

@@ -3,19 +3,20 @@
 import hashlib
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.errors import UsageError
 from wsi_pipeline.records import Record
-from wsi_pipeline.slide.discover import fingerprint
+from wsi_pipeline.slide.colour import Choice, Table, table_to_srgb
+from wsi_pipeline.slide.discover import fingerprint, unreadable
 from wsi_pipeline.slide.grid import Box
 from wsi_pipeline.slide.image_source import ArraySource
-from wsi_pipeline.slide.pixels import read_reduced
+from wsi_pipeline.slide.pixels import Pixels, read_reduced
 from wsi_pipeline.slide.resample import Scale
-from wsi_pipeline.slide.settings import SlideSettings
+from wsi_pipeline.slide.settings import DEFAULTS, SlideSettings
 from wsi_pipeline.slide.source import Source, check_size
 
 if TYPE_CHECKING:
@@ -41,13 +42,13 @@ class SlideInfo(Record):
     pixel_um: tuple[float, float] | None
     """Height and width of a level-0 pixel; None if unknown."""
     pixel_um_source: str | None
-    """Where that came from: "scanner", "OME-XML", "TIFF resolution", "ImageJ" or "given"."""
+    """Where that came from: "scanner", "OME-XML", "TIFF resolution" or "given"."""
     stated_um: tuple[float, float] | None = None
     """What the file states, used or not."""
     objective_power: float | None = None
     bounds: Box | None = None
     """The scanned part of level 0, if the file names one. QuPath's origin is its corner."""
-    icc: Literal["none", "already sRGB", "converted to sRGB", "ignored", "unusable"] = "none"
+    icc: Choice = "none"
     warnings: tuple[str, ...] = ()
 
 
@@ -67,6 +68,9 @@ class Slide:
         check_size(Path(self.name), self.shape)
         pixel_um, origin, doubts = _choose_pixel_size(source, mpp, force=settings.force_mpp)
         self.pixel_um = pixel_um
+        icc, self._table = _choose_colours(source.icc_profile(), settings)
+        if icc == "unusable":
+            doubts.append("Its ICC profile is damaged or not for RGB; colours are used as stored.")
         self.info = SlideInfo(
             format=source.format,
             width_px=self.shape[1],
@@ -77,6 +81,7 @@ class Slide:
             stated_um=source.stated_um,
             objective_power=source.objective_power,
             bounds=source.bounds,
+            icc=icc,
             warnings=(*source.warnings, *doubts),
         )
 
@@ -89,12 +94,21 @@ class Slide:
                 f"An image must be uint8 with the shape (rows, columns, 3), not {rgb.dtype} with "
                 f"the shape {rgb.shape}. Convert it to 8-bit RGB."
             )
-        return cls(ArraySource(rgb), None, mpp, SlideSettings())
+        return cls(ArraySource(rgb), None, mpp, DEFAULTS)
 
     def read(self, box: Box | tuple[int, int, int, int]) -> NDArray[np.uint8]:
         """Level-0 RGB of (top, left, bottom, right). What the file lacks is white."""
         scale = Scale(Fraction(1), Fraction(1), self.shape)
-        return read_reduced(self, 0, scale, Box(*box).clipped(Box.of_shape(self.shape)), 1).rgb
+        return self.read_level(0, scale, Box(*box).clipped(Box.of_shape(self.shape)), 1).rgb
+
+    def read_level(
+        self, level: int, scale: Scale, box: Box, cell_px: int, **options: Any
+    ) -> Pixels:
+        """``read_reduced`` of this slide, under its ICC policy."""
+        try:
+            return read_reduced(self.source, level, scale, box, cell_px, self._table, **options)
+        except OSError as error:
+            raise unreadable(self.name, error) from error
 
     def to_dask(self) -> "dask.array.Array":
         """Level 0 as a lazy (rows, columns, 3) array of uint8, as ``read`` gives it."""
@@ -110,9 +124,6 @@ class Slide:
             dtype=np.uint8,
             name=f"slide-{self.__dask_tokenize__()}",
         )
-
-    def convert_colours(self, rgb: NDArray[np.uint8]) -> None:
-        """Apply the ICC policy, in place, to pixels of the file."""
 
     def fingerprint(self) -> str:
         """A hash of samples from all over the slide's content."""
@@ -153,6 +164,12 @@ def _reopen(path: Path, mpp: float | None, settings: SlideSettings) -> Slide:
 def _read_chunk(slide: Slide, block_info: dict[Any, Any]) -> NDArray[np.uint8]:
     (top, bottom), (left, right), _ = block_info[None]["array-location"]
     return slide.read((top, left, bottom, right))
+
+
+def _choose_colours(profile: bytes | None, settings: SlideSettings) -> tuple[Choice, Table | None]:
+    if profile is None:
+        return "none", None
+    return ("ignored", None) if settings.icc == "ignore" else table_to_srgb(profile)
 
 
 def _choose_pixel_size(

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.errors import SlideError
 from wsi_pipeline.slide.grid import CELL_PX, Box, Grid
-from wsi_pipeline.slide.pixels import WHITE, Colour, Pixels, read_reduced
+from wsi_pipeline.slide.pixels import WHITE, Colour, Pixels
 from wsi_pipeline.slide.resample import Scale
-from wsi_pipeline.slide.settings import SlideSettings
+from wsi_pipeline.slide.settings import DEFAULTS, SlideSettings
 from wsi_pipeline.slide.slide import Slide
 
 __all__ = ["Pixels", "View", "analysis_grid"]
@@ -21,7 +21,7 @@ _TOLERANCE = 1.25
 
 
 def analysis_grid(
-    slide: Slide, settings: SlideSettings = SlideSettings(), *, need_mpp: bool = True
+    slide: Slide, settings: SlideSettings = DEFAULTS, *, need_mpp: bool = True
 ) -> Grid:
     """The grid on which a slide is analysed. Level-0 pixels short of a whole step are left over.
 
@@ -91,7 +91,7 @@ class View(NamedTuple):
         whole = box.coarser(CELL_PX).finer(CELL_PX).clipped(self.grid.box)
         rows, columns = (Fraction(step).limit_denominator(64) for step in self.grid.step)
         scale = Scale(rows, columns, self.slide.shape)
-        pixels = read_reduced(self.slide, 0, scale, whole, CELL_PX, wanted=wanted, fill=fill)
+        pixels = self.slide.read_level(0, scale, whole, CELL_PX, wanted=wanted, fill=fill)
         return pixels._replace(rgb=np.ascontiguousarray(pixels.rgb[box.relative_to(whole).slices]))
 
     def overview(self, cell_box: Box, cells_per_px: int = 1, *, fill: Colour = WHITE) -> Pixels:
@@ -114,7 +114,7 @@ class View(NamedTuple):
             for size, downsample in zip(span, level.downsample, strict=True)
         )
         scale = Scale(rows, columns, level.shape)
-        pixels = read_reduced(self.slide, usable[-1], scale, box, 1, fill=fill, missing_over=0.5)
+        pixels = self.slide.read_level(usable[-1], scale, box, 1, fill=fill, missing_over=0.5)
         if len(usable) > 1 and pixels.damaged.any():
             # Damage in the pyramid must not hide tissue that a finer level still holds.
             down, across = (np.flatnonzero(pixels.damaged.any(axis)) for axis in (1, 0))
