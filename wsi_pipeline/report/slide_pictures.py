@@ -1,0 +1,141 @@
+"""The pictures of a slide's report: tissue and density over its thumbnail, and sample fields."""
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from PIL import Image
+
+from wsi_pipeline.report.page import hex_colour
+from wsi_pipeline.report.plots import round_step
+from wsi_pipeline.slide.grid import CELL_PX, Box
+from wsi_pipeline.slide.tissue import Cell
+from wsi_pipeline.store import layout
+from wsi_pipeline.store.maps import SlideMap, nucleus_map
+from wsi_pipeline.store.result import SlideResult
+from wsi_pipeline.store.table import centroid_filter
+
+CELL_KINDS = {
+    Cell.TISSUE: ("Tissue", (0, 150, 80)),
+    Cell.INK: ("Pen ink", (0, 190, 255)),
+    Cell.FOLD: ("Folds", (255, 140, 0)),
+    Cell.BLUR: ("Out of focus", (245, 225, 0)),
+    Cell.EDGE: ("Cover-slip edge", (70, 70, 90)),
+    Cell.DAMAGED: ("Unreadable", (230, 20, 20)),
+}
+DENSITY_RAMP = np.array(
+    [(68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37)], np.uint8
+)
+"""Five stops of the viridis colour map."""
+
+FIELD_PX = 256
+_FIELD_QUANTILES = (0.98, 0.8, 0.6, 0.4, 0.2, 0.05)
+_MASK_PX = 800
+_MAP_SQUARES = 300
+
+
+class Frame(NamedTuple):
+    """A rectangle of level-0 pixels, in the order of an SVG ``viewBox``."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+
+    @classmethod
+    def of(cls, box: Box, step: tuple[float, float]) -> "Frame":
+        rows, columns = box.shape
+        return cls(box.left * step[1], box.top * step[0], columns * step[1], rows * step[0])
+
+
+def read_thumbnail(result: SlideResult) -> NDArray[np.uint8]:
+    """The stored picture of the whole grid."""
+    return np.asarray(Image.open(io.BytesIO((result.folder / layout.THUMBNAIL).read_bytes())))
+
+
+def scanned_cells(result: SlideResult) -> Box:
+    """The cells that the scanner covered. On some slides that is a speck of the canvas."""
+    grid, bounds = result.grid, result.summary.slide.get("bounds")
+    if not bounds:
+        return grid.cells
+    box = Box(*(int(edge / step) for edge, step in zip(bounds, grid.step * 2, strict=True)))
+    return box.coarser(CELL_PX).clipped(grid.cells)
+
+
+def paint_cells(cells: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """An RGBA overlay in which tissue is outlined and artefacts are filled."""
+    size = [max(round(side * _MASK_PX / max(cells.shape)), 1) for side in cells.shape[::-1]]
+    classes = np.array(Image.fromarray(cells).resize(size, Image.Resampling.NEAREST))
+    tissue = np.pad(classes == Cell.TISSUE.value, 2, mode="edge")
+    interior = tissue[4:, 2:-2] & tissue[:-4, 2:-2] & tissue[2:-2, 4:] & tissue[2:-2, :-4]
+    classes[interior & tissue[2:-2, 2:-2]] = 255
+    palette = np.zeros((256, 4), np.uint8)
+    for cell, (_, colour) in CELL_KINDS.items():
+        palette[cell] = (*colour, 255 if cell is Cell.TISSUE else 170)
+    palette[255] = (*CELL_KINDS[Cell.TISSUE][1], 22)
+    return palette.take(classes, axis=0)
+
+
+def overview_map(result: SlideResult, column: str | None = None) -> SlideMap:
+    """A smoothed map with about as much detail as fits on a page."""
+    side_um = max(scanned_cells(result).shape) * CELL_PX * result.grid.mpp
+    square_um = max(side_um / _MAP_SQUARES, 8)
+    return nucleus_map(result, column, square_um=square_um, smooth_um=max(1.5 * square_um, 30))
+
+
+def paint_density(density: SlideMap) -> tuple[NDArray[np.uint8], float]:
+    """An RGBA picture of a map with nuclei, and the round value at the top of its scale."""
+    high = float(np.nanpercentile(density.values[density.nuclei > 0], 98))
+    top = np.ceil(high / round_step(high / 10)) * round_step(high / 10)
+    stops, values = np.linspace(0, top, len(DENSITY_RAMP)), np.nan_to_num(density.values)
+    channels = [np.interp(values, stops, ramp) for ramp in DENSITY_RAMP.T]
+    return np.dstack([*channels, 255 * np.isfinite(density.values)]).astype(np.uint8), top
+
+
+def density_gradient() -> str:
+    return f"linear-gradient(to right, {', '.join(map(hex_colour, DENSITY_RAMP))})"
+
+
+def choose_fields(result: SlideResult, density: SlideMap) -> list[Box]:
+    """Fields around typical nuclei of crowded to sparse tissue, apart from each other."""
+    grid, (rows, columns) = result.grid, np.nonzero(density.nuclei)
+    order = np.argsort(np.nan_to_num(density.values[rows, columns]), kind="stable")
+    rows, columns = rows[order], columns[order]
+    ranks = np.cumsum(density.nuclei[rows, columns]) / density.nuclei.sum()
+    top, left = (
+        ((at + 0.5) * side / step - FIELD_PX / 2).clip(0, max(extent - FIELD_PX, 0)).astype(int)
+        for at, side, step, extent in zip(
+            (rows, columns), density.square_px, grid.step, grid.shape, strict=True
+        )
+    )
+    fields, free = [], np.ones(len(ranks), bool)
+    for quantile in _FIELD_QUANTILES:
+        if free.any():
+            best = np.argmin(np.where(free, np.abs(ranks - quantile), np.inf))
+            y, x = int(top[best]), int(left[best])
+            fields.append(Box(y, x, y + FIELD_PX, x + FIELD_PX).clipped(grid.box))
+            free &= (np.abs(top - y) >= FIELD_PX) | (np.abs(left - x) >= FIELD_PX)
+    return fields
+
+
+def outlines_in(result: SlideResult, frame: Frame) -> tuple[NDArray[np.object_], NDArray[np.bool_]]:
+    """The outlines that may reach into a frame, and which of them are positive."""
+    margin = result.summary.settings["measure"]["max_radius_um"] * max(
+        np.divide(result.grid.step, result.grid.pixel_um)
+    )
+    x, y, width, height = frame
+    near = centroid_filter((x - margin, y - margin, x + width + margin, y + height + margin))
+    dataset = result.dataset()
+    columns = [name for name in ("geometry", "positive") if name in dataset.schema.names]
+    rows = dataset.to_table(columns=columns, filter=near, use_threads=False).to_pydict()
+    outlines = shapely.from_wkb(rows["geometry"])
+    return outlines, np.array(rows.get("positive", np.zeros(len(outlines))), bool)
+
+
+def svg_path(polygons: NDArray[np.object_]) -> str:
+    """Path data for the rings of some polygons."""
+    rings = shapely.get_rings(shapely.get_parts(polygons))
+    text = "".join(shapely.to_wkt(rings, rounding_precision=1))
+    return text.replace("LINEARRING (", "M").replace(")", "z").replace(", ", " ")
