@@ -1,4 +1,8 @@
-"""The ICC policy: a slide's colours are converted to sRGB if it has a profile.
+"""The ICC policy: colour spaces are converted to sRGB; scanners' own profiles are not applied.
+
+A colour space such as Adobe RGB is only another way to write the same colours. A scanner's
+profile is made for display: it pushes eosin past white in the red channel, where haematoxylin
+is measured, and takes the stains further from those of other scanners (docs/slides.md).
 
 Little CMS is asked only for a coarse table. Pixels go through that table in integer arithmetic,
 which is several times as fast and the same on every processor.
@@ -13,8 +17,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageCms
 
 from wsi_pipeline.compiled import kernel
+from wsi_pipeline.slide.settings import IccPolicy
 
-Choice = Literal["none", "already sRGB", "converted to sRGB", "ignored", "unusable"]
+Choice = Literal["none", "already sRGB", "converted to sRGB", "not applied", "unusable"]
 Table = NDArray[np.uint64]
 """sRGB at every fifth value of R, G and B, flat, with 16 bits a channel."""
 
@@ -23,21 +28,27 @@ _NODES = 255 // _STEP + 2  # One beyond 255, which gets no weight.
 
 
 @lru_cache(maxsize=4)
-def table_to_srgb(profile: bytes) -> tuple[Choice, Table | None]:
+def choose_colours(profile: bytes | None, policy: IccPolicy) -> tuple[Choice, Table | None]:
     """What becomes of a slide with this profile, and the table for it if one is needed."""
-    values = (np.arange(_NODES) * _STEP).clip(0, 255).astype(np.uint8)
-    nodes = np.stack(np.meshgrid(values, values, values, indexing="ij"), axis=-1).reshape(1, -1, 3)
+    if profile is None:
+        return "none", None
     try:
+        parsed = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        is_colour_space = parsed.profile.is_matrix_shaper and parsed.profile.device_class != "scnr"
+        if policy == "none" or not (is_colour_space or policy == "all"):
+            return "not applied", None
         transform = ImageCms.buildTransform(
-            ImageCms.ImageCmsProfile(io.BytesIO(profile)),
+            parsed,
             ImageCms.createProfile("sRGB"),
             "RGB",
             "RGB",
             # Keeps white white and colours as they were measured, where sRGB can show them.
             ImageCms.Intent.RELATIVE_COLORIMETRIC,
         )
-    except (ImageCms.PyCMSError, OSError):
+    except (ImageCms.PyCMSError, OSError, ValueError):
         return "unusable", None
+    values = (np.arange(_NODES) * _STEP).clip(0, 255).astype(np.uint8)
+    nodes = np.stack(np.meshgrid(values, values, values, indexing="ij"), axis=-1).reshape(1, -1, 3)
     srgb = np.asarray(transform.apply(Image.fromarray(nodes)))[0]
     if np.abs(srgb.astype(np.int16) - nodes[0]).max() <= 2:
         return "already sRGB", None

@@ -6,6 +6,8 @@ from pydantic import Field
 
 from wsi_pipeline.records import Record
 
+IccPolicy = Literal["colour-spaces", "all", "none"]
+
 
 class SlideSettings(Record):
     """How a slide's pixels are read, and at what resolution they are analysed."""
@@ -25,9 +27,9 @@ class SlideSettings(Record):
     force_mpp: bool = Field(
         False, description="Use --mpp even for slides that state a plausible pixel size."
     )
-    icc: Literal["srgb", "ignore"] = Field(
-        "srgb",
-        description="Convert colours to sRGB through the slide's ICC profile, or ignore it.",
+    icc: IccPolicy = Field(
+        "colour-spaces",
+        description="Which ICC profiles to convert to sRGB: colour-spaces, all or none.",
     )
     fast_decode: bool = Field(
         True,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.errors import UsageError
 from wsi_pipeline.records import Record
-from wsi_pipeline.slide.colour import Choice, Table, table_to_srgb
+from wsi_pipeline.slide.colour import Choice, choose_colours
 from wsi_pipeline.slide.discover import fingerprint, unreadable
 from wsi_pipeline.slide.grid import Box
 from wsi_pipeline.slide.image_source import ArraySource
@@ -68,7 +68,7 @@ class Slide:
         check_size(Path(self.name), self.shape)
         pixel_um, origin, doubts = _choose_pixel_size(source, mpp, force=settings.force_mpp)
         self.pixel_um = pixel_um
-        icc, self._table = _choose_colours(source.icc_profile(), settings)
+        icc, self._table = choose_colours(source.icc_profile(), settings.icc)
         if icc == "unusable":
             doubts.append("Its ICC profile is damaged or not for RGB; colours are used as stored.")
         self.info = SlideInfo(
@@ -164,12 +164,6 @@ def _reopen(path: Path, mpp: float | None, settings: SlideSettings) -> Slide:
 def _read_chunk(slide: Slide, block_info: dict[Any, Any]) -> NDArray[np.uint8]:
     (top, bottom), (left, right), _ = block_info[None]["array-location"]
     return slide.read((top, left, bottom, right))
-
-
-def _choose_colours(profile: bytes | None, settings: SlideSettings) -> tuple[Choice, Table | None]:
-    if profile is None:
-        return "none", None
-    return ("ignored", None) if settings.icc == "ignore" else table_to_srgb(profile)
 
 
 def _choose_pixel_size(

@@ -27,6 +27,13 @@ class Level(NamedTuple):
     """The unit of reading: the file's tile, or a few small ones."""
     downsample: tuple[float, float] = (1.0, 1.0)
 
+    def shows(self, full: tuple[int, int]) -> bool:
+        """Whether it has the slide's proportions. OpenSlide can take a label for a level."""
+        return all(
+            abs(size - extent / downsample) <= 1 + size / 50
+            for size, extent, downsample in zip(self.shape, full, self.downsample, strict=True)
+        )
+
 
 class Piece(NamedTuple):
     """A part of one block. Its arrays are valid until the next piece is asked for."""

@@ -121,7 +121,7 @@ def _check_rgb(path: Path, main: TiffPage, planes: list[TiffPage]) -> None:
         raise SlideError(f"{path}: its colours are not stored as RGB. Export it as RGB.")
     if main.dtype is None or main.dtype.char not in "BH" or main.bitspersample < 8:
         raise SlideError(
-            f"{path}: its samples are not unsigned integers of 8 to 16 bits. Export it as 8-bit RGB."
+            f"{path}: its samples are not unsigned 8- to 16-bit integers. Export it as 8-bit RGB."
         )
     if (count := sum(page.imagedepth for page in planes if _is_rgb(page))) > 1:
         raise SlideError(

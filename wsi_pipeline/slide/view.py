@@ -102,7 +102,8 @@ class View(NamedTuple):
         span = tuple(step * CELL_PX * cells_per_px for step in self.grid.step)
         levels = self.slide.source.levels
         # A downsample of 32.003 is meant as 32.
-        usable = [i for i, one in enumerate(levels) if max(one.downsample) <= 1.02 * min(span)]
+        fine = [i for i, one in enumerate(levels) if max(one.downsample) <= 1.02 * min(span)]
+        usable = [i for i in fine if levels[i].shows(self.slide.shape)]
         return self._overview(cell_box.coarser(cells_per_px), span, usable, fill)
 
     def _overview(
