@@ -88,7 +88,7 @@ class ConsoleProgress(Progress):
         skipped = sum(outcome.skipped for outcome in outcomes)
         notes = [f"{skipped} already done"] * bool(skipped)
         notes += [f"{self.failed} failed"] * bool(self.failed)
-        slides = f"{len(outcomes)} slide{'s' * (len(outcomes) > 1)}"
+        slides = f"{len(outcomes)} slide{'s' * (len(outcomes) != 1)}"
         slides += f" ({', '.join(notes)})" if notes else ""
         place = results.rstrip("/")
         if len(outcomes) == 1:

@@ -12,6 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--mpp", type=float, metavar="UM", help="pixel size of slides that lack a plausible one")
     add("--regions", metavar="FILE|FOLDER", help="search drawn regions only; a folder goes by id")
     add("--tile-size", type=int, metavar="PX", help="sets a worker's memory, never the result")
+    add("--only", action="append", metavar="ID", help="run just this slide; may be repeated")
+    add("--part", metavar="K/N", help="run every Nth slide from the Kth, for job arrays")
     add("--overwrite", action="store_true", help="analyse finished slides again, replacing them")
     add("--no-summarize", action="store_true", help="leave the cohort tables to `summarize`")
     add("--allow-failed", action="store_true", help="exit with 0 even if slides failed")
@@ -36,6 +38,8 @@ def execute(arguments: argparse.Namespace) -> int:
             workers=arguments.workers,
             scheduler=arguments.scheduler,
             cluster=arguments.cluster,
+            only=arguments.only,
+            part=arguments.part,
             overwrite=arguments.overwrite,
             summarize=not arguments.no_summarize,
             allow_failed=True,

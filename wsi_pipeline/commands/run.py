@@ -8,7 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wsi_pipeline.cohort.inputs import SlideEntry, collect_slides
+from wsi_pipeline.cohort.inputs import SlideEntry, collect_slides, select_slides
 from wsi_pipeline.cohort.publish import check_results_folder
 from wsi_pipeline.cohort.results import Results
 from wsi_pipeline.commands.summarize import summarize as write_cohort_files
@@ -41,6 +41,8 @@ def run(
     workers: int | None = None,
     scheduler: str | None = None,
     cluster: PathLike | None = None,
+    only: Iterable[str] | None = None,
+    part: str | None = None,
     overwrite: bool = False,
     summarize: bool = True,
     allow_failed: bool = False,
@@ -61,6 +63,8 @@ def run(
         tile_size: Side of a tile in analysed pixels. It changes memory, never the result.
         workers, scheduler, cluster: Cores of this machine to use, the address of a running
             scheduler, or a file like conf/slurm.toml. Give at most one.
+        only: Run just the slides with these ids.
+        part: "K/N" runs every Nth slide from the Kth, as one job of an array.
         overwrite: Analyse slides again, and replace their results once the new ones are whole.
         summarize: Rebuild the cohort's tables and report at the end.
         allow_failed: Return normally even if slides failed.
@@ -81,6 +85,7 @@ def run(
     mode = settings_for(None if stains is None else str(stains), False).execution.mode
     check_cluster_options(workers=workers, scheduler=scheduler, cluster=cluster)
     entries = collect_slides(inputs, mpp=mpp, stains=stains, regions=regions)
+    entries = select_slides(entries, only=only, part=part)
     results = Folder(output)
     _check_writable(results)
     if summarize:
@@ -109,7 +114,8 @@ def run(
         overwrite=overwrite,
         progress=progress or Progress(),
     )
-    cohort = write_cohort_files(results) if summarize else Results(results)
+    ids = [entry.slide_id for entry in entries]
+    cohort = write_cohort_files(results) if summarize and ids else Results(results, ids)
     errors = [outcome.error for outcome in outcomes if outcome.error]
     if errors and not allow_failed:
         counted = f"{len(errors)} of {len(outcomes)} slides failed. " * (len(outcomes) > 1)

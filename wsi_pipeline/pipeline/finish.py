@@ -48,7 +48,7 @@ def finish(
     statistics = tasks.start(_write_statistics, held_job, stains, parts, staged)
     areas, shards = tasks.get(tasks.start(_measure_areas, held_job, cells))
     summary = _with_areas(summary, areas, job)
-    report = tasks.start(_write_report, held_job, summary, staged, render, table)
+    report = tasks.start(_write_report, held_job, summary, staged, render, table, statistics)
     if job.settings.output.images:
         grid = job.view.grid
         for _ in tasks.map(_write_masks, shards, grid, cells, staged):
@@ -59,7 +59,6 @@ def finish(
             pairs = [(layer, box) for layer in images.LAYERS for box in boxes]
             for _ in tasks.map(_write_upper_shard, pairs, level, staged):
                 pass
-    tasks.get(statistics)
     tasks.get(report)
     return summary
 
@@ -132,7 +131,9 @@ def _with_areas(summary: Summary, areas: dict[str, Any], job: Job) -> Summary:
     return summary.model_copy(update=update)
 
 
-def _write_report(job: Job, summary: Summary, staged: Folder, render: Renderer, _: None) -> None:
+def _write_report(
+    job: Job, summary: Summary, staged: Folder, render: Renderer, *_after: None
+) -> None:
     (staged / layout.REPORT).write_bytes(render(SlideResult(staged, summary), job.view).encode())
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from importlib.metadata import version
+from itertools import pairwise
 from typing import Any
 
 from wsi_pipeline.errors import SlideError
@@ -35,7 +36,7 @@ def run_slide(
 
     ``advance`` is told the share of the work that is done.
     """
-    started = time.monotonic()
+    clock = [time.monotonic()]
     job = _open_job(request)
     with job.view.slide as slide:
         held_job = tasks.start(_on_worker, job)
@@ -51,7 +52,9 @@ def run_slide(
             stains = fitted["stain_model"]
         workspace = _open_workspace(request, job, stains, fitted)
         parts = [Part(workspace.parts, shard) for shard in sorted(shards)]
+        clock.append(time.monotonic())
         nuclei = _run_tile_pass(shards, held_job, model, workspace, tasks, advance)
+        clock.append(time.monotonic())
         warnings = slide.info.warnings + (() if job.regions is None else job.regions.warnings)
         warnings += stains.warnings if fitted else ()
         summary = request.summary(
@@ -69,7 +72,9 @@ def run_slide(
         summary = finish(
             job, held_job, survey, stains, parts, staged, summary, render=render, tasks=tasks
         )
-    summary = summary.model_copy(update={"seconds": round(time.monotonic() - started, 2)})
+    spans = (round(end - start, 2) for start, end in pairwise([*clock, time.monotonic()]))
+    seconds = dict(zip(("global_pass", "tile_pass", "finish"), spans, strict=True))
+    summary = summary.model_copy(update={"seconds": seconds})
     workspace.complete(summary)
     return summary
 

@@ -56,7 +56,8 @@ class Summary(Record):
     """The manifest's other columns, as typed."""
     version: str = __version__
     libraries: dict[str, str] = {}
-    seconds: float | None = None
+    seconds: dict[str, float] = {}
+    """Wall time of each pass, in the run that completed the slide."""
     origin: Origin | None = None
     settings_digest: str | None = None
     """Equal for slides that were analysed alike: same algorithm, detector and settings."""

@@ -1,0 +1,232 @@
+"""Time whole runs, each beside its baseline, against the targets in docs/speed.md.
+
+    python scripts/benchmark_run.py [NAME...] [--folder DIR] [--peers DIR] [--repeats N]
+
+Slides are built once from ../shared/data and kept in the folder. Exits with 1 if a target is missed.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import openslide
+import psutil
+from dask.system import CPU_COUNT
+from mosaic_slides import FIELDS, SQUARE_PX, Mosaic
+
+from wsi_pipeline.slide.grid import Box
+
+CMU = FIELDS.parents[1] / "slides" / "CMU-1-Small-Region.svs"
+TISSUE_200_MPX = Mosaic(48, (20480, 20480))
+TISSUE_400_MPX = Mosaic(96, (26624, 28672))
+TISSUE_1_GPX = Mosaic(240, (40960, 45056))
+TISSUE_1_GPX_20X = Mosaic(240, (40960, 45056), mpp=0.5)
+SPARSE = Mosaic(48, (100_000, 200_000))
+TISSUE_300_MPX = Mosaic(72, (24576, 24576))
+TISSUE_3_GPX = Mosaic(720, (75_000, 134_000), sections=2)
+
+
+class Timing(NamedTuple):
+    seconds: float
+    peak_mb: float
+    """Of all its processes together."""
+
+
+class Bench:
+    """Runs commands, and keeps score."""
+
+    def __init__(self, folder: Path, peers: Path, repeats: int) -> None:
+        self.folder, self.peers, self.repeats = folder, peers, repeats
+        self.results = folder / "results"
+        self.missed = 0
+
+    def command(self, *words: object, cores: int = CPU_COUNT, **environment: str) -> Timing:
+        allowed = sorted(os.sched_getaffinity(0))[:cores]
+        with tempfile.TemporaryFile("w+") as log:
+            start, peak = time.perf_counter(), 0
+            process = psutil.Popen(
+                list(map(str, words)),
+                stdout=log,
+                stderr=log,
+                env=os.environ | environment,
+                preexec_fn=lambda: os.sched_setaffinity(0, allowed),
+            )
+            while process.poll() is None:
+                with suppress(psutil.Error):
+                    family = [process, *process.children(recursive=True)]
+                    peak = max(peak, sum(member.memory_info().rss for member in family))
+                time.sleep(0.05)
+            seconds = time.perf_counter() - start
+            if process.returncode:
+                log.seek(0)
+                sys.exit(f"{words} failed:\n{log.read()}")
+        return Timing(seconds, peak / 1e6)
+
+    def cli(self, *words: object, **options: object) -> Timing:
+        return self.command(sys.executable, "-m", "wsi_pipeline", *words, **options)
+
+    def run(self, slide: Path, *words: object, **options: object) -> Timing:
+        shutil.rmtree(self.results, ignore_errors=True)
+        return self.cli("run", slide, "-o", self.results, *words, **options)
+
+    def medians(self, *measures: Callable[[], Sequence[float]]) -> list[list[float]]:
+        """Take turns, so that a noisy spell falls on all alike."""
+        rounds = [[measure() for measure in measures] for _ in range(self.repeats)]
+        return [
+            [statistics.median(values) for values in zip(*samples, strict=True)]
+            for samples in zip(*rounds, strict=True)
+        ]
+
+    def check(self, what: str, value: float, *, most: float = 1e99, least: float = 0) -> None:
+        met = least <= value <= most
+        self.missed += not met
+        target = f"at least {least:g}" if least else f"at most {most:g}"
+        print(f"  {what}: {value:,.2f} ({target}: {'met' if met else 'MISSED'})", flush=True)
+
+
+def _read_squares(path: Path, boxes: Sequence[Box]) -> None:
+    with openslide.OpenSlide(path) as slide:
+        for box in boxes:
+            slide.read_region((box.left, box.top), 0, (SQUARE_PX, SQUARE_PX))
+
+
+def the_read(path: Path, mosaic: Mosaic) -> tuple[float]:
+    """Fetch the tissue once with OpenSlide, on all cores, and throw it away."""
+    boxes = mosaic.tissue()
+    with ProcessPoolExecutor(CPU_COUNT) as pool:
+        list(pool.map(time.sleep, [0.1] * CPU_COUNT))
+        start = time.perf_counter()
+        shares = [boxes[core::CPU_COUNT] for core in range(CPU_COUNT)]
+        list(pool.map(partial(_read_squares, path), shares))
+        return (time.perf_counter() - start,)
+
+
+def against_read(bench: Bench, mosaic: Mosaic, most: float) -> None:
+    path = mosaic.build(bench.folder)
+    (read,), (seconds, peak) = bench.medians(
+        partial(the_read, path, mosaic), partial(bench.run, path)
+    )
+    nuclei = json.loads(next(bench.results.glob("*/summary.json")).read_text())["nuclei"]
+    print(f"  {nuclei:,} nuclei in {seconds:.1f} s; the read takes {read:.1f} s")
+    bench.check("run / read", seconds / read, most=most)
+    bench.check("MB a worker", peak / CPU_COUNT, most=1000)
+    command = [sys.executable, "-m", "wsi_pipeline", "inspect", path, "--json"]
+    inspected = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)[0]
+    disk = sum(file.stat().st_size for file in bench.results.rglob("*") if file.is_file())
+    bench.check("error of the time forecast", abs(inspected["seconds"] / seconds - 1), most=0.3)
+    bench.check("error of the disk forecast", abs(inspected["disk_bytes"] / disk - 1), most=0.3)
+
+
+def peer(bench: Bench) -> None:
+    path = TISSUE_400_MPX.build(bench.folder)
+    script = next(bench.peers.glob("lib/*/site-packages/histomicstk/cli/*/NucleiDetection.py"))
+    # Its own cluster would listen on every interface; a pool of processes listens on none.
+    options = ["--scheduler", "multiprocessing", "--num_workers", CPU_COUNT]
+    output = bench.folder / "histomicstk.json"
+    theirs = bench.command(bench.peers / "bin/python", script, path, output, *options)
+    ours = bench.run(path)
+    found = len(json.loads(output.read_text())["elements"])
+    print(f"  HistomicsTK: {found:,} nuclei in {theirs.seconds:.0f} s, {theirs.peak_mb:,.0f} MB")
+    print(f"  wsi-pipeline: {ours.seconds:.1f} s, {ours.peak_mb:,.0f} MB")
+    bench.check("throughput / HistomicsTK's", theirs.seconds / ours.seconds, least=10)
+
+
+def scaling(bench: Bench) -> None:
+    path = TISSUE_1_GPX.build(bench.folder)
+
+    def passes(cores: int) -> tuple[float, ...]:
+        whole = bench.run(path, "--workers", cores, cores=cores).seconds
+        spent = json.loads(next(bench.results.glob("*/summary.json")).read_text())["seconds"]
+        return whole, spent["global_pass"], spent["tile_pass"], spent["finish"]
+
+    one, two = bench.medians(partial(passes, 1), partial(passes, 2))
+    for cores, row in enumerate((one, two), 1):
+        print(
+            "  {} core: whole {:.1f} s, global {:.1f}, tiles {:.1f}, finish {:.1f}".format(
+                cores, *row
+            )
+        )
+    bench.check("tile pass, two workers / one", one[2] / two[2], least=1.8)
+    print(f"  the scheduler takes {_task_cost_ms():.1f} ms a task")
+
+
+def _task_cost_ms() -> float:
+    import threading
+
+    from wsi_pipeline.pipeline.cluster import connect
+    from wsi_pipeline.pipeline.tasks import ClusterTasks
+
+    with connect(workers=2) as client:
+        tasks, start = ClusterTasks(client, priority=0, stop=threading.Event()), time.perf_counter()
+        count = sum(1 for _ in tasks.map(abs, range(1000)))
+        return 1000 * (time.perf_counter() - start) / count
+
+
+def growth(bench: Bench) -> None:
+    small, large = (bench.run(m.build(bench.folder)) for m in (TISSUE_300_MPX, TISSUE_3_GPX))
+    for name, timing in (("0.3 Gpx of tissue", small), ("3 Gpx on a 10 Gpx slide", large)):
+        print(f"  {name}: {timing.seconds:.1f} s, {timing.peak_mb:,.0f} MB")
+    bench.check("time, ten times the tissue", large.seconds / small.seconds, most=11)
+    bench.check("memory, ten times the tissue", large.peak_mb / small.peak_mb, most=1.2)
+    bench.check("MB a worker", large.peak_mb / CPU_COUNT, most=1000)
+    bench.check("files", sum(file.is_file() for file in bench.results.rglob("*")), most=2000)
+
+
+def sparse(bench: Bench) -> None:
+    paths = [mosaic.build(bench.folder) for mosaic in (TISSUE_200_MPX, SPARSE)]
+    (alone, _), (amid_glass, _) = bench.medians(*(partial(bench.run, path) for path in paths))
+    print(f"  200 Mpx of tissue: {alone:.1f} s; on 200,000 x 100,000 px: {amid_glass:.1f} s")
+    bench.check("with the glass / without", amid_glass / alone, most=1.5)
+
+
+def start(bench: Bench) -> None:
+    with tempfile.TemporaryDirectory() as cache:
+        bench.check("first run ever, s", bench.run(CMU, NUMBA_CACHE_DIR=cache).seconds, most=30)
+    again = partial(bench.cli, "run", CMU, "-o", bench.results)
+    warm, skip, help_ = bench.medians(partial(bench.run, CMU), again, partial(bench.cli, "--help"))
+    bench.check("warm run, s", warm[0], most=5)
+    bench.check("skipping a finished slide, s", skip[0], most=1)
+    bench.check("--help, s", help_[0], most=0.3)
+
+
+BENCHMARKS: dict[str, Callable[[Bench], None]] = {
+    "start": start,
+    "400mpx": partial(against_read, mosaic=TISSUE_400_MPX, most=4),
+    "40x": partial(against_read, mosaic=TISSUE_1_GPX, most=2.5),
+    "20x": partial(against_read, mosaic=TISSUE_1_GPX_20X, most=6),
+    "scaling": scaling,
+    "growth": growth,
+    "sparse": sparse,
+    "peer": peer,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir(), "wsi-benchmark"))
+    parser.add_argument("--peers", type=Path, default=Path(__file__).parents[1] / ".venv-peers")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    bench = Bench(arguments.folder, arguments.peers, arguments.repeats)
+    bench.run(TISSUE_200_MPX.build(bench.folder))  # Compiles whatever is not cached yet.
+    for name in arguments.names or BENCHMARKS:
+        print(f"{name}, on {CPU_COUNT} cores", flush=True)
+        BENCHMARKS[name](bench)
+    return int(bench.missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

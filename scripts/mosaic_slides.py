@@ -1,0 +1,67 @@
+"""Large JPEG slides of real tissue for the benchmarks, pieced together from MoNuSeg's fields."""
+
+import csv
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from wsi_pipeline.slide.grid import Box
+from wsi_pipeline.slide.tiff_writer import write_pyramid
+
+FIELDS = Path(__file__).resolve().parents[2] / "shared" / "data" / "nuclei" / "monuseg_train"
+SQUARE_PX = 2048
+GLASS = (243, 243, 243)
+
+
+class Mosaic(NamedTuple):
+    """Round sections of tissue on glass, in squares of ``SQUARE_PX``."""
+
+    squares: int
+    shape: tuple[int, int]
+    mpp: float = 0.25
+    sections: int = 1
+
+    @property
+    def tissue_px(self) -> int:
+        return self.squares * SQUARE_PX**2
+
+    def tissue(self) -> list[Box]:
+        """The squares nearest to the centres of the sections, row by row."""
+        boxes = [b for b in Box.of_shape(self.shape).tiles(SQUARE_PX) if b.area == SQUARE_PX**2]
+        middles = np.array(boxes)[:, None, :2] + SQUARE_PX / 2
+        across = (np.arange(self.sections) + 0.5) / self.sections * self.shape[1]
+        centres = np.stack([np.full(self.sections, self.shape[0] / 2), across], axis=1)
+        distances = np.linalg.norm(middles - centres, axis=2).min(axis=1)
+        return sorted(boxes[i] for i in np.argsort(distances, kind="stable")[: self.squares])
+
+    def build(self, folder: Path) -> Path:
+        """The slide's file, which is written unless it is there already."""
+        name = f"{self.shape[1]}x{self.shape[0]}-{self.squares}-{self.sections}-{self.mpp}"
+        path = folder / f"{name.replace('.', '_')}.tiff"
+        if not path.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            partial = path.with_suffix(".partial")
+            options = {"pixel_um": (self.mpp, self.mpp), "jpeg_quality": 80, "fill": GLASS}
+            write_pyramid(partial, self._blocks(), shape=self.shape, **options)
+            partial.replace(path)
+        return path
+
+    def _blocks(self) -> Iterator[tuple[Box, NDArray[np.uint8]]]:
+        fields, rng = _fields(round(self.mpp / 0.25)), np.random.default_rng(0)
+        for box in self.tissue():
+            field = np.rot90(fields[rng.integers(len(fields))], rng.integers(4))
+            padding = (0, SQUARE_PX - len(field))
+            yield box, np.pad(field, (padding, padding, (0, 0)), mode="symmetric")
+
+
+@cache
+def _fields(reduction: int) -> list[NDArray[np.uint8]]:
+    with (FIELDS / "index.csv").open() as index:
+        names = [row["name"] for row in csv.DictReader(index) if float(row["mpp"]) == 0.25]
+    images = (Image.open(FIELDS / f"{name}.png").convert("RGB") for name in names)
+    return [np.asarray(image.reduce(reduction)) for image in images]

@@ -1,0 +1,51 @@
+from pathlib import Path
+
+import pytest
+
+from scripts.write_defaults import defaults_toml
+from wsi_pipeline import Settings, UsageError, load_settings
+
+CONF = Path(__file__).parents[2] / "conf"
+
+
+def test_defaults_file_is_current_and_changes_nothing():
+    assert (CONF / "defaults.toml").read_text().strip() == defaults_toml()
+    assert load_settings(CONF / "defaults.toml").model_dump() == Settings().model_dump()
+
+
+def test_later_sources_win(tmp_path):
+    file = tmp_path / "mine.toml"
+    file.write_text("[measure]\r\nring_um = 3\r\nmax_radius_um = 30\r\n", encoding="utf-8-sig")
+    settings = load_settings(file, ["measure.ring_um = 4", "execution.mode=threads"], stains="pas")
+    assert (settings.measure.ring_um, settings.measure.max_radius_um) == (4, 30)
+    assert (settings.execution.mode, settings.stain.preset) == ("threads", "pas")
+
+
+@pytest.mark.parametrize(
+    ("override", "expected"),
+    [
+        ("ring_um=3", r"did you mean measure\.ring_um"),
+        ("Slide.Analysis_mpp=1", r"did you mean slide\.analysis_mpp"),
+        ("measure.ring_um=-1", r"measure\.ring_um = -1: .*greater than 0"),
+        ("measure.ring_um=nan", "finite"),
+        ("measure.ring_um=2,5", "valid number"),
+        ("measure.ring_um", "has no value"),
+    ],
+)
+def test_mistakes_are_named(override, expected):
+    with pytest.raises(UsageError, match=expected):
+        load_settings(overrides=[override])
+
+
+@pytest.mark.parametrize("text", ["[measure\n", "[mesure]\nring_um = 3\n", "measure = 3\n"])
+def test_mistakes_in_a_file_name_the_file(tmp_path, text):
+    (tmp_path / "mine.toml").write_text(text)
+    with pytest.raises(UsageError, match=r"mine\.toml"):
+        load_settings(tmp_path / "mine.toml")
+
+
+def test_digest_follows_only_what_shapes_results():
+    neutral = ["execution.tile_px=512", "output.images=false", "slide.fast_decode=false"]
+    assert load_settings(overrides=[*neutral, "measure.ring_um=2"]).digest() == Settings().digest()
+    assert load_settings(overrides=["measure.ring_um=3"]).digest() != Settings().digest()
+    assert Settings().digest("mine") != Settings().digest()
