@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wsi_pipeline.cohort import spreadsheet
-from wsi_pipeline.cohort.inputs import SlideEntry, collect_slides
+from wsi_pipeline.cohort.inputs import SlideEntry, collect_slides, select_slides
 from wsi_pipeline.cohort.spreadsheet import format_csv, read_sheet
 from wsi_pipeline.errors import UsageError
 
@@ -145,6 +145,7 @@ def test_ids_that_cannot_name_a_folder_are_refused(tmp_path, slide_id):
         ("m.csv", b"file,site\na.svs,x\n", "no row has a column named 'path'"),
         ("m.csv", b"path,site\n", "no slides are listed"),
         ("m.csv", b"path,site\na.svs,x\na.svs,x\n", "row 3: slide id 'a' is also"),
+        ("m.csv", b"path,age\na.svs,61\nTotal,61\n", "row 3: 'Total' is not a slide's file"),
         ("m.csv", b"path,area_um2_median\na.svs,1\n", "column in the results"),
         ("m.csv", b'path,note\na.svs,"open\nb.svs,x\n', "line 2: .* quotation marks"),
         ("m.csv", CLEAN.encode("cp1252"), "CSV UTF-8"),
@@ -188,6 +189,29 @@ def test_a_manifests_values_override_the_options(tmp_path):
     assert (b.mpp, b.mpp_forced, b.stains, b.regions.name) == (0.5, False, "h-e", "b.geojson")
     assert a.problem is b.problem is None
     assert "no region file for slide 'c'" in c.problem
+
+
+def test_decimal_commas_are_rewritten_only_where_they_are_certain(tmp_path):
+    def values(delimiter):
+        lines = ["path|days|dose|blocks", "a.svs|1,250|1.070,25|1,2", "b.svs|900|0,5|1,2,3"]
+        entries = collect(tmp_path, "\n".join(lines).replace("|", delimiter))
+        return list(entries[0].metadata.values())
+
+    assert values(";") == ["1.250", "1070.25", "1,2"]
+    assert values("\t") == ["1,250", "1070.25", "1,2"]
+
+
+def test_the_parts_of_a_job_array_hold_each_slide_once(tmp_path):
+    entries = collect(tmp_path, "path\n" + "".join(f"{name}.svs\n" for name in "abcde"))
+
+    def ids(only=None, part=None):
+        return "".join(entry.slide_id for entry in select_slides(entries, only=only, part=part))
+
+    assert [ids(part=f"{k}/3") for k in (1, 2, 3)] == ["ad", "be", "c"]
+    assert (ids(part="9/9"), ids(only="c"), ids(only=["e", "a"])) == ("", "c", "ae")
+    for wrong in ({"only": "z"}, {"part": "0/3"}, {"part": "4/3"}, {"part": "2"}):
+        with pytest.raises(UsageError, match=f"--{next(iter(wrong))}"):
+            ids(**wrong)
 
 
 def test_formulas_are_written_as_text_and_numbers_as_numbers():

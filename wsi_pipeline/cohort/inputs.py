@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -80,12 +80,33 @@ def collect_slides(
             problems.append(f"{row.place}: {error}")
             continue
         # A slide that is named twice, say alone and through its folder, is run once.
-        placed.setdefault((os.path.abspath(row.place), entry.slide_id), (row.place, entry))  # noqa: PTH100
+        placed.setdefault((os.path.realpath(row.place), entry.slide_id), (row.place, entry))
     problems += _id_problems(placed.values())
     problems += _patient_problems(placed.values())
     if problems:
         raise UsageError(_listed(problems))
     return [entry for _, entry in placed.values()]
+
+
+def select_slides(
+    entries: Sequence[SlideEntry], *, only: str | Iterable[str] | None, part: str | None
+) -> list[SlideEntry]:
+    """One job's share of a cohort: the ids in ``only``, or with ``part`` "K/N" every Nth slide.
+
+    A part is empty if there are fewer than K slides.
+    """
+    chosen = list(entries)
+    if only is not None:
+        wanted = {only} if isinstance(only, str) else set(only)
+        if unknown := sorted(wanted - {entry.slide_id for entry in entries}):
+            raise UsageError(f"No input has the slide id {unknown[0]!r}. Check --only.")
+        chosen = [entry for entry in chosen if entry.slide_id in wanted]
+    if part is not None:
+        match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", part)
+        if not match or not 1 <= int(match[1]) <= int(match[2]):
+            raise UsageError(f"--part is {part!r}. Write K/N with K from 1 to N, such as 3/20.")
+        chosen = chosen[int(match[1]) - 1 :: int(match[2])]
+    return chosen
 
 
 def _listed(problems: list[str]) -> str:

@@ -1,6 +1,7 @@
 """A manifest: the table that lists a cohort's slides, and what is known about each."""
 
 import logging
+import os
 import re
 from collections import Counter
 from pathlib import Path
@@ -17,7 +18,7 @@ COLUMNS = ("path", "slide_id", "patient_id", "mpp", "stains", "regions")
 NOT_AVAILABLE = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "none", "null"})
 """Ways to write an empty cell, in lower case."""
 
-_DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?", re.ASCII)
+_DECIMAL_COMMA = re.compile(r"[-+]?(\d+(,\d+)?([eE][-+]?\d+)?|\d{1,3}([.\s]\d{3})+,\d+)")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}", re.ASCII)
 _MICRONS = re.compile(r"\s*[uµμ]m(/(px|pixel))?$")
 _FORMULA_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!)")
@@ -61,7 +62,12 @@ def read_manifest(path: Path) -> tuple[list[ManifestRow], list[str]]:
         place = f"{path}, row {row.number}"
         problems += [f"{place}: {problem}" for problem in _row_problems(row, record, names)]
         if record["path"]:
-            rows.append(_parse(place, record, path.parent))
+            rows.append(parsed := _parse(place, record, path.parent))
+            if not parsed.path.suffix and not os.path.lexists(parsed.path):
+                problems.append(
+                    f"{place}: {record['path']!r} is not a slide's file. Give the name with its "
+                    "suffix, or remove the row if it is a note or a total."
+                )
     patients = Counter(record.get("patient_id", "") for record in records)
     for patient, slides in patients.items():
         if patient and patient.lower() in NOT_AVAILABLE and slides > 1:
@@ -111,7 +117,7 @@ def _use_decimal_points(records: list[dict[str, str]], names: list[str], sheet: 
         )
         if certain and all(map(_DECIMAL_COMMA.fullmatch, values)):
             for record in records:
-                record[name] = record[name].replace(",", ".")
+                record[name] = re.sub(r"[.\s]", "", record[name]).replace(",", ".")
 
 
 def _optional(record: dict[str, str], name: str) -> str | None:

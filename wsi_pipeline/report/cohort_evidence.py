@@ -72,6 +72,7 @@ def find_features(slides: Sequence[Row], stains: Sequence[str]) -> list[Feature]
             feature(vector, f"Colour of {stain}", [f"{vector}_{c}" for c in "rgb"], of_stain=True),
             feature(depth, f"Median {stain} in nuclei (OD)", [depth], of_stain=True),
         ]
+    found.sort(key=lambda each: (each.of_stain, not each.is_vector))
     return [each for each in found if not np.isnan(each.values).all()]
 
 
