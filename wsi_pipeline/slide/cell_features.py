@@ -2,7 +2,7 @@
 
 import math
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from wsi_pipeline.compiled import kernel
 from wsi_pipeline.slide.grid import CELL_PX
 from wsi_pipeline.slide.pixels import Colour
+from wsi_pipeline.slide.windows import over_window
 
 _BLOCK_PX = 4
 
@@ -24,6 +25,8 @@ class CellFeatures(NamedTuple):
     mean: NDArray[np.uint8]
     lightest: NDArray[np.uint8]
     darkest: NDArray[np.uint8]
+    detail: NDArray[np.uint16]
+    """Shape (2, ...): how much green changes along rows, at a fine and at a coarse scale."""
 
     @property
     def contrast(self) -> NDArray[np.uint8]:
@@ -44,14 +47,27 @@ def _sum_band(rows: NDArray[np.uint8], top: int, band: NDArray[np.uint16]) -> No
 
 
 @kernel
-def _measure_colours(
-    rows: NDArray[np.uint8], band: NDArray[np.uint16], out: NDArray[np.uint16]
-) -> None:
-    """Fill ``out`` (sum, max, min; cell rows; 3 × cell columns) from the blocks' sums."""
+def _add_detail(band: NDArray[np.uint16], out: NDArray[np.uint16]) -> None:
+    """Add up green's second differences over 2 px and first differences over 6 px, per cell."""
+    for cell in range(out.size // 3):
+        fine = coarse = 0
+        for x in range(3, 13, 2):
+            at = 48 * cell + 3 * x + 1
+            sides = np.int32(band[np.uint64(at - 6)]) + np.int32(band[np.uint64(at + 6)])
+            fine += abs(sides - 2 * np.int32(band[np.uint64(at)]))
+            coarse += abs(np.int32(band[np.uint64(at + 9)]) - np.int32(band[np.uint64(at - 9)]))
+        out[3 * cell] += fine
+        out[3 * cell + 1] += coarse
+
+
+@kernel
+def _measure(rows: NDArray[np.uint8], band: NDArray[np.uint16], out: NDArray[np.uint16]) -> None:
+    """Fill ``out``: (sum, max and min of the blocks' sums, detail; cell rows; 3 × cell columns)."""
     for row in range(out.shape[1]):
         total, high, low = out[0, row], out[1, row], out[2, row]
         for part in range(4):
             _sum_band(rows, 16 * row + 4 * part, band)
+            _add_detail(band, out[3, row])
             for i in range(band.size - 9):
                 band[i] = band[i] + band[i + 3] + band[i + 6] + band[i + 9]
             for cell in range(total.size // 3):
@@ -68,12 +84,13 @@ def measure_cells(rgb: NDArray[np.uint8]) -> CellFeatures:
     """Features of the cells of an image (rows, columns, 3) that starts at a cell's corner."""
     rows = np.require(rgb, requirements=("C", "W")).reshape(rgb.shape[0], -1)
     height, width = -(-rgb.shape[0] // CELL_PX), -(-rgb.shape[1] // CELL_PX)
-    sums = np.zeros((3, height, 3 * width), np.uint16)
+    sums = np.zeros((4, height, 3 * width), np.uint16)
     sums[2] = np.iinfo(np.uint16).max
-    _measure_colours(rows, np.empty(3 * CELL_PX * width, np.uint16), sums)
+    _measure(rows, np.empty(3 * CELL_PX * width, np.uint16), sums)
     sums[0] //= (CELL_PX // _BLOCK_PX) ** 2
-    colours = ((sums + _BLOCK_PX**2 // 2) // _BLOCK_PX**2).reshape(3, height, width, 3)
-    return CellFeatures(*np.ascontiguousarray(colours.transpose(0, 3, 1, 2), np.uint8))
+    planes = np.ascontiguousarray(sums.reshape(4, height, width, 3).transpose(0, 3, 1, 2))
+    mean, lightest, darkest = ((planes[:3] + _BLOCK_PX**2 // 2) // _BLOCK_PX**2).astype(np.uint8)
+    return CellFeatures(mean, lightest, darkest, planes[3, :2])
 
 
 @cache
@@ -85,3 +102,19 @@ def _density_table(glass: int) -> NDArray[np.int16]:
 def density(colours: NDArray[np.uint8], glass: Colour) -> NDArray[np.int16]:
     """Thousandths of optical density of colours (3, ...). What is lighter than glass has none."""
     return np.stack([_density_table(g).take(c) for c, g in zip(colours, glass, strict=True)])
+
+
+class Densities(NamedTuple):
+    """The colours of CellFeatures as densities, each of shape (3, rows, columns)."""
+
+    mean: NDArray[np.int16]
+    lightest: NDArray[np.int16]
+    darkest: NDArray[np.int16]
+
+    @classmethod
+    def of(cls, cells: CellFeatures, glass: Colour) -> Self:
+        return cls(*(density(part, glass) for part in (cells.mean, cells.lightest, cells.darkest)))
+
+    def floor(self, size: int) -> NDArray[np.int16]:
+        """The density of the lightest spot within windows of ``size`` cells."""
+        return over_window(np.minimum, self.lightest, size)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
-from wsi_pipeline.slide.cell_features import CellFeatures, density
+from wsi_pipeline.slide.cell_features import CellFeatures, Densities
 from wsi_pipeline.slide.pixels import Colour
+from wsi_pipeline.slide.windows import over_window, spread
 
 DEFAULT_GLASS: Colour = (240, 240, 240)
 """Stands in where an image shows no glass."""
@@ -15,8 +15,8 @@ DEFAULT_GLASS: Colour = (240, 240, 240)
 FILLER_LEVEL = 254
 """Scanners fill what they skipped with pure white, which may lie beside darker glass."""
 
-PLAIN_STAIN_FACTOR = 4
-"""How many times the faintest tissue's colour a cell needs if it has no texture."""
+SPECK_FACTOR = 9
+"""The smallest speck of tissue is as dark as this many cells of the faintest, taken together."""
 
 _FLAT_CONTRAST = 10
 _DARKEST_GLASS = 140
@@ -49,19 +49,18 @@ def estimate_glass(cells: CellFeatures) -> Colour | None:
     return red, green, blue
 
 
-def find_stained(cells: CellFeatures, glass: Colour, *, min_stain_od: float) -> NDArray[np.bool_]:
-    """Cells that hold something coloured, with the textured cells next to them. Reach: 2 cells.
+def find_stained(densities: Densities, *, min_stain_od: float) -> NDArray[np.bool_]:
+    """Cells that hold something coloured, with the textured cells next to them. Reach: 3 cells.
 
     Shading, dust and white filler change brightness but not colour, and a drifting tint has no
-    texture. A lone faint cell is not enough: it could not be seen in the slide's overview.
+    texture. A speck fainter than a pale nucleus is not enough: no overview would show it.
     """
     faintest = round(1000 * min_stain_od)
-    depth = density(cells.mean, glass)
-    colour = np.ptp(depth, axis=0)
-    darkest = density(cells.darkest, glass)
-    textured = (darkest - density(cells.lightest, glass)).max(axis=0) >= 2 * faintest
-    coloured = (textured & (colour >= faintest)) | (colour >= PLAIN_STAIN_FACTOR * faintest)
-    together = ndimage.correlate(colour * coloured, np.ones((3, 3)), np.int32, mode="constant")
-    core = coloured & (together >= 4 * faintest)
-    rim = coloured | (textured & (darkest.max(axis=0) >= 3 * faintest))
-    return core | (rim & ndimage.maximum_filter(core, 3, mode="constant"))
+    darkness = densities.mean.max(axis=0)
+    colour = darkness - densities.mean.min(axis=0)
+    textured = (densities.darkest - densities.lightest).max(axis=0) >= 2 * faintest
+    coloured = (textured & (colour >= faintest)) | (colour >= 3 * faintest)
+    amounts = over_window(np.add, np.stack([colour, darkness]).astype(np.int32) * coloured, 5)
+    core = coloured & (amounts[0] >= 3 * faintest) & (amounts[1] >= SPECK_FACTOR * faintest)
+    rim = coloured | (textured & (densities.darkest.max(axis=0) >= 3 * faintest))
+    return spread(core, rim, 1)

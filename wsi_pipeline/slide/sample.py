@@ -6,18 +6,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.slide.cell_features import measure_cells
-from wsi_pipeline.slide.glass import estimate_glass, find_stained, pool
+from wsi_pipeline.slide.artefacts import Norms, learn_norms
+from wsi_pipeline.slide.cell_features import density, measure_cells
+from wsi_pipeline.slide.glass import estimate_glass, pool
 from wsi_pipeline.slide.grid import CELL_PX, Box, Grid
-from wsi_pipeline.slide.survey import WHOLE_IMAGE_PX, Survey, spread_order
-from wsi_pipeline.slide.tissue import Cell, TissueModel, classify_cells
+from wsi_pipeline.slide.shortlist import PATCH_COLOUR_FACTOR, PATCH_PX
+from wsi_pipeline.slide.survey import R2_STEPS, WHOLE_IMAGE_PX, Survey
+from wsi_pipeline.slide.tissue import Cell, TissueModel, classify_features
 from wsi_pipeline.slide.tissue_settings import TissueSettings
-from wsi_pipeline.slide.view import Pixels, View
+from wsi_pipeline.slide.view import View
 from wsi_pipeline.stain.settings import StainPrior
 
-PATCH_PX = 256
 _MAX_CANDIDATES = 8192
-_MIN_TISSUE_CELLS = 4
 
 
 class Patch(NamedTuple):
@@ -31,9 +31,11 @@ def sample_order(survey: Survey, grid: Grid) -> list[Box]:
     """Where to look for patches, best first. A small image is its own single patch."""
     if grid.box.area <= WHOLE_IMAGE_PX:
         return [grid.box]
-    rows, columns = survey.shortlist.squares(PATCH_PX // CELL_PX)
-    order = spread_order(rows, columns)[:_MAX_CANDIDATES]
-    corners = zip(rows[order].tolist(), columns[order].tolist(), strict=True)
+    rows, columns = survey.shortlist.patches.T
+    # The R2 low-discrepancy dither: any first few are evenly spread, and as a patch's rank
+    # follows from its position alone, a longer shortlist does not reorder the others.
+    rank = (rows * R2_STEPS[0] + columns * R2_STEPS[1]) % 2**32
+    corners = survey.shortlist.patches[np.argsort(rank, kind="stable")[:_MAX_CANDIDATES]].tolist()
     return [Box(r, c, r + 1, c + 1).finer(PATCH_PX).clipped(grid.box) for r, c in corners]
 
 
@@ -42,14 +44,17 @@ def read_patches(
     boxes: Sequence[Box],
     survey: Survey,
     settings: TissueSettings,
-    priors: Sequence[StainPrior] = (),
+    priors: Sequence[StainPrior],
 ) -> list[Patch]:
-    """Read the boxes and keep, in order, those whose own pixels hold tissue."""
+    """Read the boxes and keep, in order, those whose own pixels hold tissue free of ink."""
+    model = _first_model(survey, view.grid, settings, priors)
     patches = []
     for box in boxes:
         rgb = view.read(box, fill=survey.glass).rgb
-        stained = find_stained(measure_cells(rgb), survey.glass, min_stain_od=settings.min_stain_od)
-        if np.count_nonzero(stained) >= min(_MIN_TISSUE_CELLS, view.grid.cells.area):
+        features = measure_cells(rgb)
+        tissue = classify_features(features, model) == Cell.TISSUE
+        colour = np.ptp(density(features.mean[:, tissue], survey.glass), axis=0)
+        if colour.sum() >= PATCH_COLOUR_FACTOR * 1000 * settings.min_stain_od:
             patches.append(Patch(box, rgb))
     return patches
 
@@ -62,21 +67,32 @@ def fit_tissue(
     priors: Sequence[StainPrior],
 ) -> TissueModel:
     """Learn what this slide's glass and clean tissue look like."""
+    model = _first_model(survey, grid, settings, priors)
     features = [measure_cells(patch.rgb) for patch in patches]
-    glass = survey.glass if survey.glass_seen else None
-    if glass is None and patches:
-        glass = estimate_glass(
-            pool(features, [(survey.glass != f.mean.T).T.any(0) for f in features])
-        )
-    return TissueModel(settings=settings, glass=glass or survey.glass, glass_seen=glass is not None)
+    if patches and not survey.glass_seen:
+        filled = np.reshape(survey.glass, (3, 1, 1))
+        glass = estimate_glass(pool(features, [(f.mean != filled).any(axis=0) for f in features]))
+        if glass:
+            model = model.model_copy(update={"glass": glass, "glass_seen": True})
+    marked = [(cells, classify_features(cells, model) == Cell.TISSUE) for cells in features]
+    return model.model_copy(update={"norms": learn_norms(marked, model.glass, model.norms)})
+
+
+def _first_model(
+    survey: Survey, grid: Grid, settings: TissueSettings, priors: Sequence[StainPrior]
+) -> TissueModel:
+    """A model that knows nothing of the tissue yet, and so finds only plain ink and edges."""
+    norms = Norms.of_stains(priors, mpp=grid.mpp)
+    return TissueModel(
+        settings=settings, glass=survey.glass, glass_seen=survey.glass_seen, norms=norms
+    )
 
 
 def clean_patches(patches: Sequence[Patch], model: TissueModel) -> list[Patch]:
     """The patches with their artefacts painted as glass."""
     cleaned = []
     for box, rgb in patches:
-        none = np.zeros(box.coarser(CELL_PX).shape, bool)
-        spoilt = classify_cells(Pixels(rgb, none, none), model) > Cell.TISSUE
+        spoilt = classify_features(measure_cells(rgb), model) > Cell.TISSUE
         if spoilt.any():
             rgb = rgb.copy()
             spoilt = spoilt.repeat(CELL_PX, axis=0).repeat(CELL_PX, axis=1)

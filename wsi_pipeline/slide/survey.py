@@ -10,67 +10,33 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from scipy import ndimage
 
 from wsi_pipeline.errors import SlideError
-from wsi_pipeline.slide.cell_features import CellFeatures, density, measure_cells
+from wsi_pipeline.slide.cell_features import CellFeatures, Densities, measure_cells
 from wsi_pipeline.slide.glass import (
     DEFAULT_GLASS,
     FILLER_LEVEL,
-    PLAIN_STAIN_FACTOR,
     estimate_glass,
     find_stained,
     pool,
 )
 from wsi_pipeline.slide.grid import CELL_PX, Box
 from wsi_pipeline.slide.pixels import Colour
+from wsi_pipeline.slide.shortlist import PATCH_PX, Shortlist, find_hints
 from wsi_pipeline.slide.tissue_settings import TissueSettings
 from wsi_pipeline.slide.view import View
 
 WHOLE_IMAGE_PX = 1 << 22
 """Images of up to this many analysed pixels are read whole, and are their own sample."""
 
+R2_STEPS = (0x91E10DA5, 0xC13FA9A9)
+"""Roberts's R2 low-discrepancy sequence, in 32-bit fixed point."""
+
 _MAX_OVERVIEW_PX = 5_000_000
 _THUMBNAIL_PX = 1024
 _MIN_MARGIN_CELLS = 13
 _PROBE_CELLS = 4
 _PROBE_ROUNDS = (16, 32, 64)
-_BLOCK_PX = 256
-
-
-@dataclass(frozen=True)
-class Shortlist:
-    """A coarse map of the cells that are worth reading."""
-
-    bits: NDArray[np.uint8]
-    """The map, packed along its rows."""
-    cells: Box
-    """What the map covers; its corner is a multiple of ``cells_per_px``."""
-    cells_per_px: int
-
-    def wanted(self, cell_box: Box) -> NDArray[np.bool_]:
-        wanted = np.zeros(cell_box.shape, bool)
-        inside = cell_box.clipped(self.cells)
-        if inside.area:
-            part = inside.relative_to(self.cells)
-            rows = np.arange(part.top, part.bottom) // self.cells_per_px
-            columns = np.arange(part.left, part.right) // self.cells_per_px
-            band = np.unpackbits(self.bits[rows[0] : rows[-1] + 1], axis=1)
-            wanted[inside.relative_to(cell_box).slices] = band[:, columns][rows - rows[0]]
-        return wanted
-
-    def squares(self, side: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """Rows and columns of the squares of ``side`` cells that hold a wanted cell."""
-        found = []
-        for top in range(self.cells.top // side * side, self.cells.bottom, 16 * side):
-            band = Box(top, 0, top + 16 * side, -(-self.cells.right // side) * side)
-            first = max(top - self.cells.top, 0) // self.cells_per_px
-            if self.bits[first : first + 16 * side // self.cells_per_px + 2].any():
-                rows = self.wanted(band).reshape(16, side, -1).any(axis=1)
-                found.append(np.argwhere(rows.reshape(16, -1, side).any(axis=2)))
-                found[-1][:, 0] += top // side
-        rows, columns = np.concatenate([np.empty((0, 2), np.intp), *found]).T
-        return rows, columns
 
 
 @dataclass(frozen=True)
@@ -93,42 +59,39 @@ class Survey:
         return self.shortlist.wanted(cell_box)
 
 
-def spread_order(rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[np.intp]:
-    """An order of lattice points, any first few of which are evenly spread.
-
-    A point's rank is the R2 low-discrepancy dither of its position, in 32-bit fixed point, so
-    leaving points out does not reorder the others.
-    """
-    rank = (rows.astype(np.int64) * 0x91E10DA5 + columns.astype(np.int64) * 0xC13FA9A9) % 2**32
-    return np.argsort(rank, kind="stable")
-
-
 def survey_slide(view: View, settings: TissueSettings) -> Survey:
     """Survey a slide. Raises SlideError for fluorescence and grey images."""
     if view.grid.box.area <= WHOLE_IMAGE_PX:
         return _survey_small(view, settings)
     grid, scanned = view.grid, _scanned_cells(view)
-    scale = max(1, math.ceil(math.sqrt(scanned.area / _MAX_OVERVIEW_PX)))
-    scanned = scanned.coarser(scale).finer(scale).clipped(grid.cells)
-    overview = view.overview(scanned, cells_per_px=scale)
-    rgb, absent = overview.rgb, overview.missing | overview.damaged
-    _refuse_fluorescence(view, rgb, absent)
-    seen = _probe_glass(view, _scanned_cells(view))
+    patch = PATCH_PX // CELL_PX
+    scale = next((s for s in (1, 2, 4, 8) if scanned.area <= _MAX_OVERVIEW_PX * s**2), patch)
+    covered = scanned.coarser(patch).finer(patch).clipped(grid.cells)
+    rgb, missing, damaged = view.overview(covered, scale)
+    _refuse_fluorescence(view, rgb, missing | damaged)
+    seen = _probe_glass(view, scanned)
     glass = seen or DEFAULT_GLASS
-    rgb[absent] = glass
+    rgb[missing | damaged] = glass
     _refuse_grey(view, rgb)
-    hints, tissue = _read_overview(rgb, glass, settings.min_stain_od)
+    hints = find_hints(rgb, glass, cells_per_px=scale, min_stain_od=settings.min_stain_od)
+    # What the overview cannot show is tried at full size.
+    hints.anything[damaged], hints.amount[damaged] = True, 255
     margin = math.ceil(settings.margin_um / (min(grid.pixel_um) * CELL_PX))
-    margin = -(-max(margin, _MIN_MARGIN_CELLS) // scale)
-    wanted = _grow(hints | overview.damaged, margin)
+    shortlist = Shortlist.of_hints(
+        hints,
+        covered,
+        cells_per_px=scale,
+        margin_cells=max(margin, _MIN_MARGIN_CELLS),
+        min_stain_od=settings.min_stain_od,
+    )
+    part, whole = covered.coarser(scale), grid.cells.coarser(scale)
     return Survey(
-        Shortlist(np.packbits(wanted, axis=1), scanned, scale),
+        shortlist,
         glass,
         seen is not None,
-        np.count_nonzero(tissue) * (scale * CELL_PX * grid.mpp / 1000) ** 2,
-        _thumbnail(rgb, scanned.coarser(scale), grid.cells.coarser(scale), glass),
-        _thumbnail(tissue * np.uint8(255), scanned.coarser(scale), grid.cells.coarser(scale), 0)
-        > 63,
+        np.count_nonzero(hints.tissue) * (scale * CELL_PX * grid.mpp / 1000) ** 2,
+        _thumbnail(rgb, part, whole, glass),
+        _thumbnail(hints.tissue * np.uint8(255), part, whole, 0) > 63,
     )
 
 
@@ -141,11 +104,12 @@ def _survey_small(view: View, settings: TissueSettings) -> Survey:
     _refuse_grey(view, pixels.rgb[::4, ::4])
     seen = estimate_glass(pool([features], [~absent]))
     glass = seen or DEFAULT_GLASS
-    tissue = find_stained(features, glass, min_stain_od=settings.min_stain_od) & ~absent
+    densities = Densities.of(features, glass)
+    tissue = find_stained(densities, min_stain_od=settings.min_stain_od) & ~absent
     step = -(-max(grid.shape) // _THUMBNAIL_PX)
     rows, columns = (np.arange(0, size, step) // CELL_PX for size in grid.shape)
     return Survey(
-        Shortlist(np.packbits(np.ones(tissue.shape, bool), axis=1), grid.cells, 1),
+        Shortlist.of_everything(grid.cells),
         glass,
         seen is not None,
         float(tissue.mean()) * grid.box.area * (grid.mpp / 1000) ** 2,
@@ -173,8 +137,10 @@ def _probe_glass(view: View, scanned: Box) -> Colour | None:
     glass = None
     for count in _PROBE_ROUNDS:
         for index in range(len(features), count):
-            row = scanned.top + (index * 0x91E10DA5 + 2**31) % 2**32 * scanned.shape[0] // 2**32
-            column = scanned.left + (index * 0xC13FA9A9 + 2**31) % 2**32 * scanned.shape[1] // 2**32
+            row = scanned.top + (index * R2_STEPS[0] + 2**31) % 2**32 * scanned.shape[0] // 2**32
+            column = (
+                scanned.left + (index * R2_STEPS[1] + 2**31) % 2**32 * scanned.shape[1] // 2**32
+            )
             probe = Box(row, column, row + 1, column + 1).coarser(_PROBE_CELLS)
             pixels = view.read(probe.finer(_PROBE_CELLS * CELL_PX).clipped(view.grid.box))
             features.append(measure_cells(pixels.rgb))
@@ -183,36 +149,6 @@ def _probe_glass(view: View, scanned: Box) -> Colour | None:
         if glass and min(glass) < FILLER_LEVEL and max(glass) - min(glass) <= 8:
             break
     return glass
-
-
-def _read_overview(
-    rgb: NDArray[np.uint8], glass: Colour, min_stain_od: float
-) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Pixels with any hint of something other than glass, and those that look like tissue.
-
-    The thresholds for hints are well under those of ``find_stained``.
-    """
-    faintest = 1000 * min_stain_od
-    hints, tissue = np.zeros((2, *rgb.shape[:2]), bool)
-    whole = Box.of_shape(rgb.shape)
-    for block in whole.tiles(_BLOCK_PX):
-        read = block.grown(1).clipped(whole)
-        depth = density(np.moveaxis(rgb[read.slices], -1, 0), glass)
-        darkness = depth.max(axis=0)
-        colour = darkness - depth.min(axis=0)
-        if colour.max() < 0.6 * faintest and darkness.max() < 100:
-            continue
-        spot = darkness - ndimage.minimum_filter(darkness, 3) >= 0.6 * faintest
-        plain = colour >= 0.6 * PLAIN_STAIN_FACTOR * faintest
-        hint = plain | (spot & ((colour >= 0.6 * faintest) | (darkness >= 100)))
-        core = block.relative_to(read).slices
-        hints[block.slices] = (hint | (darkness >= 300))[core]
-        tissue[block.slices] = (plain | (spot & (colour >= 1.2 * faintest)))[core]
-    return hints, tissue
-
-
-def _grow(mask: NDArray[np.bool_], margin: int) -> NDArray[np.bool_]:
-    return ndimage.maximum_filter(mask, 2 * margin + 1, mode="constant")
 
 
 def _thumbnail(

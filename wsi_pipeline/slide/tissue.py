@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.records import Record
-from wsi_pipeline.slide.cell_features import measure_cells
+from wsi_pipeline.slide import artefacts
+from wsi_pipeline.slide.artefacts import Norms
+from wsi_pipeline.slide.cell_features import CellFeatures, Densities, measure_cells
 from wsi_pipeline.slide.glass import find_stained
 from wsi_pipeline.slide.grid import CELL_PX, Grid
 from wsi_pipeline.slide.pixels import Colour, Pixels
@@ -34,19 +36,35 @@ class TissueModel(Record):
     glass: Colour
     glass_seen: bool
     """If False, ``glass`` is a stand-in that the stain fit should not rely on."""
+    norms: Norms
 
     @property
     def reach_px(self) -> int:
         """How far beyond a cell ``classify_cells`` looks."""
-        return 5 * CELL_PX
+        return artefacts.REACH_UNITS * self.norms.unit * CELL_PX
 
 
 def classify_cells(pixels: Pixels, model: TissueModel) -> NDArray[np.uint8]:
     """The Cell of every cell of a cell-aligned box. Right up to ``reach_px`` from its cut sides."""
-    features = measure_cells(pixels.rgb)
-    stained = find_stained(features, model.glass, min_stain_od=model.settings.min_stain_od)
-    cells = (stained & ~pixels.missing).astype(np.uint8)
+    cells = classify_features(measure_cells(pixels.rgb), model)
+    cells[pixels.missing] = Cell.GLASS
     cells[pixels.damaged] = Cell.DAMAGED
+    return cells
+
+
+def classify_features(features: CellFeatures, model: TissueModel) -> NDArray[np.uint8]:
+    """The Cell of every cell, from its features and its neighbours'."""
+    settings, norms = model.settings, model.norms
+    densities = Densities.of(features, model.glass)
+    stained = find_stained(densities, min_stain_od=settings.min_stain_od)
+    cells = stained.astype(np.uint8)
+    if settings.find_blur:
+        cells[stained & artefacts.find_blur(features, norms)] = Cell.BLUR
+    if settings.find_folds:
+        cells[stained & artefacts.find_folds(densities, norms)] = Cell.FOLD
+    if settings.find_ink:
+        cells[artefacts.find_edges(densities, norms)] = Cell.EDGE
+        cells[artefacts.find_ink(densities, norms)] = Cell.INK
     return cells
 
 

@@ -9,13 +9,13 @@ class TissueSettings(Record):
     """What counts as tissue, and what is kept out of it."""
 
     min_stain_od: float = Field(
-        0.012,
+        0.016,
         ge=0.004,
         le=0.5,
         description="Faintest tissue: its strongest less its weakest channel, in optical density.",
     )
     max_hole_um: float = Field(
-        150.0,
+        200.0,
         ge=0,
         le=1000,
         description="Enclosed gaps up to this wide, such as fat cells, count as tissue area.",
