@@ -49,7 +49,7 @@ def test_jpeg_keeps_colours_up_to_the_edge(tmp_path):
 
 
 def test_channels_keep_their_values_names_and_pixel_size(tmp_path):
-    image = np.random.default_rng(0).integers(0, 60_000, (300, 600, 2), np.uint16)
+    image = np.random.default_rng(0).random((300, 600, 2), np.float32)
     write_channel_pyramid(
         tmp_path / "a.ome.tiff",
         [(Box.of_shape(image.shape), image)],
@@ -62,7 +62,7 @@ def test_channels_keep_their_values_names_and_pixel_size(tmp_path):
         full, reduced = (np.moveaxis(level.asarray(), 0, -1) for level in tiff.series[0].levels)
         pixels = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]["Pixels"]
     assert np.array_equal(full, image)
-    assert np.abs(reduced - downscale_local_mean(image, (4, 4, 1))).max() <= 0.5
+    assert np.abs(reduced - downscale_local_mean(image, (4, 4, 1))).max() < 1e-6
     assert (pixels["PhysicalSizeY"], pixels["PhysicalSizeX"]) == (0.5, 0.46)
     assert [channel["Name"] for channel in pixels["Channel"]] == ["hematoxylin", "eosin"]
 

@@ -68,14 +68,16 @@ def write_channel_pyramid(
     pixel_um: tuple[float, float],
     names: Sequence[str],
     colours: Sequence[Sequence[int]],
+    description: str = "",
 ) -> None:
-    """Write uint16 blocks as a lossless pyramidal OME-TIFF with named, RGB-coloured channels.
+    """Write float32 blocks as a lossless pyramidal OME-TIFF with named, RGB-coloured channels.
 
     What no block covers is 0.
     """
     encoders = [lambda tile, c=c: _deflate(tile[..., c]) for c in range(len(names))]
     metadata = {
         "axes": "CYX",
+        "Description": description,
         "PhysicalSizeY": pixel_um[0],
         "PhysicalSizeX": pixel_um[1],
         "Channel": {
@@ -84,14 +86,14 @@ def write_channel_pyramid(
         },
     }
     with tempfile.TemporaryFile(dir=Path(path).parent) as spool:
-        levels = _Levels(spool, shape, np.zeros(len(names), np.uint16), encoders, TILE_PX, True)
+        levels = _Levels(spool, shape, np.zeros(len(names), np.float32), encoders, TILE_PX, True)
         levels.add_all(blocks)
         with tifffile.TiffWriter(path, bigtiff=True, ome=True) as tiff:
             for level, level_shape in enumerate(levels.shapes):
                 tiff.write(
                     levels.encoded(level),
                     shape=(len(names), *level_shape),
-                    dtype=np.uint16,
+                    dtype=np.float32,
                     photometric="minisblack",
                     compression="adobe_deflate",
                     metadata=None if level else metadata,
@@ -113,10 +115,10 @@ def _level_tags(level: int, tile_px: int, pixel_um: tuple[float, float] | None) 
 
 
 def _reduce(tile: NDArray[Any]) -> NDArray[Any]:
-    """Rounded means of squares of ``FACTOR`` pixels."""
-    rows = tile.reshape(-1, FACTOR, *tile.shape[1:]).sum(axis=1, dtype=np.uint32)
-    sums = sum(rows[:, offset::FACTOR] for offset in range(FACTOR))
-    return (np.add(sums, FACTOR**2 // 2) // FACTOR**2).astype(tile.dtype)
+    """Means of squares of ``FACTOR`` pixels."""
+    rows = tile.reshape(-1, FACTOR, *tile.shape[1:]).sum(axis=1, dtype=np.float32)
+    means = np.divide(sum(rows[:, offset::FACTOR] for offset in range(FACTOR)), FACTOR**2)
+    return means if tile.dtype == np.float32 else np.rint(means).astype(tile.dtype)
 
 
 class _Levels:

@@ -18,6 +18,12 @@ from wsi_pipeline.store.table import centroid_filter
 BATCH_ROWS = 8192
 
 
+def measurement_columns(schema: pa.Schema) -> list[str]:
+    """The columns of size, shape and stain: all real numbers but positions."""
+    real = (field.name for field in schema if pa.types.is_floating(field.type))
+    return [name for name in real if not name.endswith("_px")]
+
+
 def analysed_box(grid: Grid, box: Sequence[float]) -> Box:
     """The analysed pixels that cover (xmin, ymin, xmax, ymax) of level 0."""
     if len(box) != 4 or not np.isfinite(box).all() or box[0] >= box[2] or box[1] >= box[3]:

@@ -1,0 +1,71 @@
+"""Score detection against annotations."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wsi_pipeline.evaluation.dataset import compare, find_examples
+from wsi_pipeline.evaluation.overlay import draw_errors
+from wsi_pipeline.nuclei.detector import Detector
+from wsi_pipeline.nuclei.scoring import Score
+from wsi_pipeline.pipeline.settings import Overrides, PathLike, Settings, load_settings
+from wsi_pipeline.store.new_file import check_free, new_file
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """The scores of a folder of images."""
+
+    images: dict[str, Score]
+
+    @property
+    def pooled(self) -> Score:
+        """The score of all images as one, in which every nucleus weighs the same."""
+        return sum(self.images.values(), Score())
+
+    def to_json(self) -> dict[str, Any]:
+        """Counts and measures, under ``pooled`` and, by name, under ``images``."""
+        images = {name: score.model_dump() | score.rates() for name, score in self.images.items()}
+        return {"pooled": self.pooled.model_dump() | self.pooled.rates(), "images": images}
+
+    def __repr__(self) -> str:
+        rates = self.pooled.rates()
+        shown = [name for name in ("f1", "panoptic_quality") if rates[name] is not None]
+        measures = "".join(f", {name} {rates[name]:.3f}" for name in shown)
+        return f"<Evaluation: {len(self.images)} images, {self.pooled.true:,} nuclei{measures}>"
+
+
+def evaluate(
+    dataset: PathLike,
+    *,
+    mpp: float | None = None,
+    config: PathLike | Settings | None = None,
+    settings: Overrides | None = None,
+    stains: PathLike | None = None,
+    detector: Detector | None = None,
+    overlays: PathLike | None = None,
+    overwrite: bool = False,
+) -> Evaluation:
+    """Analyse each image of a folder as ``run`` would, and score it against its annotations.
+
+    Beside ``NAME.png`` lies ``NAME.labels.png``, ``NAME.points.csv`` or ``NAME.geojson``.
+
+    Args:
+        mpp: Pixel size, in µm, of images that have none and are not in the folder's index.csv.
+        config, settings, stains, detector: As for ``run``.
+        overlays: A folder in which to draw each image's errors, as ``NAME.errors.png``.
+        overwrite: Replace overlays that exist.
+    """
+    chosen = load_settings(config, settings, stains=stains)
+    examples = find_examples(Path(dataset))
+    pictures = {one.name: Path(overlays, f"{one.name}.errors.png") for one in examples if overlays}
+    for path in pictures.values():
+        check_free(path, overwrite=overwrite)
+    scores = {}
+    for example in examples:
+        comparison = compare(example, chosen, mpp=mpp, detector=detector)
+        scores[example.name] = comparison.truth.score(comparison.found)
+        if pictures:
+            with new_file(pictures[example.name], overwrite=overwrite) as file:
+                draw_errors(comparison).save(file, compress_level=1)
+    return Evaluation(scores)

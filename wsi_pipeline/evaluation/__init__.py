@@ -1,0 +1,1 @@
+"""Annotated images, for scoring detection: their files, their truth and error overlays."""

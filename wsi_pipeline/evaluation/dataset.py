@@ -1,0 +1,116 @@
+"""A folder of annotated images."""
+
+import logging
+import math
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from wsi_pipeline.cohort.spreadsheet import NUMBER, read_sheet
+from wsi_pipeline.errors import SlideError, UsageError
+from wsi_pipeline.evaluation.raster import paint_polygons
+from wsi_pipeline.evaluation.truth import TRUTH_SUFFIXES, Truth, read_truth
+from wsi_pipeline.nuclei.detector import Detector
+from wsi_pipeline.pipeline.local import analyse_image
+from wsi_pipeline.pipeline.settings import Settings, load_settings
+from wsi_pipeline.slide.discover import is_slide_name, slide_id_of
+from wsi_pipeline.slide.grid import Box
+from wsi_pipeline.slide.open import open_slide
+from wsi_pipeline.slide.view import analysis_grid
+
+logger = logging.getLogger(__name__)
+
+INDEX = "index.csv"
+MAX_IMAGE_PX = 64_000_000
+
+_LAYOUT = "Put NAME.labels.png, NAME.points.csv or NAME.geojson beside each image NAME.png."
+
+
+class Example(NamedTuple):
+    """An image and the file of its annotations."""
+
+    name: str
+    image: Path
+    annotations: Path
+    mpp: float | None
+    """From the folder's index.csv. It overrides any other pixel size."""
+
+
+class Comparison(NamedTuple):
+    """Detections beside the truth, on the image's own pixels."""
+
+    rgb: NDArray[np.uint8]
+    found: NDArray[np.int32]
+    truth: Truth
+
+
+def find_examples(folder: Path) -> list[Example]:
+    """The annotated images of a folder, by name. Images without annotations are left out."""
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder. Give a folder of images and annotations.")
+    images: dict[str, Path] = {}
+    annotations: dict[str, Path] = {}
+    for path in sorted(folder.glob("[!.]*")):
+        if suffix := next(filter(path.name.lower().endswith, TRUTH_SUFFIXES), None):
+            _add(annotations, path.name[: -len(suffix)], path)
+        elif is_slide_name(path):
+            _add(images, slide_id_of(path), path)
+    if not annotations:
+        raise UsageError(f"{folder} holds no annotations. {_LAYOUT}")
+    if orphans := sorted(annotations.keys() - images.keys()):
+        raise UsageError(f"{annotations[orphans[0]]} has no image. {_LAYOUT}")
+    for name in sorted(images.keys() - annotations.keys()):
+        logger.warning("%s has no annotations and is not scored.", images[name])
+    sizes = _read_index(folder / INDEX, set(images)) if (folder / INDEX).exists() else {}
+    return [
+        Example(name, images[name], path, sizes.get(name)) for name, path in annotations.items()
+    ]
+
+
+def compare(
+    example: Example,
+    settings: Settings,
+    *,
+    mpp: float | None = None,
+    detector: Detector | None = None,
+) -> Comparison:
+    """Analyse an image as ``run`` would, and paint the outlines on its own pixels."""
+    if example.mpp is not None:
+        mpp, settings = example.mpp, load_settings(settings, {"slide.force_mpp": True})
+    with open_slide(example.image, mpp=mpp, settings=settings.slide) as slide:
+        if math.prod(slide.shape) > MAX_IMAGE_PX:
+            raise SlideError(
+                f"{example.image}: over the limit of {MAX_IMAGE_PX // 10**6} megapixels. "
+                "Save each fully annotated field as an image of its own."
+            )
+        grid = analysis_grid(slide, settings.slide)
+        height_um, width_um = np.divide(grid.pixel_um, grid.step)
+        truth = read_truth(example.annotations, slide.shape, (height_um, width_um))
+        rgb = slide.read(Box.of_shape(slide.shape))
+    nuclei = analyse_image(example.image, settings, mpp=mpp, detector=detector).nuclei
+    outlines = shapely.from_wkb(nuclei["geometry"].to_pylist())
+    return Comparison(rgb, paint_polygons(outlines, slide.shape), truth)
+
+
+def _add(files: dict[str, Path], name: str, path: Path) -> None:
+    if files.setdefault(name, path) != path:
+        raise UsageError(f"{files[name]} and {path.name} both stand for {name!r}. Remove one.")
+
+
+def _read_index(path: Path, names: set[str]) -> dict[str, float]:
+    """Pixel sizes by image name. An index without the two columns gives none."""
+    sheet = read_sheet(path, is_header=lambda cells: {"name", "mpp"} <= set(map(str.lower, cells)))
+    if sheet is None:
+        return {}
+    sizes = {}
+    for row in sheet.rows:
+        cells = dict(zip(map(str.lower, sheet.header.cells), row.cells, strict=False))
+        name, text = cells.get("name", ""), cells.get("mpp", "")
+        if text and not (NUMBER.fullmatch(text) and float(text) > 0):
+            raise UsageError(f"{path}, line {row.number}: mpp is {text!r}. Give µm, such as 0.25.")
+        if text:
+            sizes[name if name in names else slide_id_of(name)] = float(text)
+    return sizes

@@ -1,0 +1,80 @@
+"""Nuclei as GeoJSON that QuPath imports as detections.
+
+The text is put together by Arrow, a column at a time, so no nucleus becomes a Python dictionary.
+"""
+
+import json
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import shapely
+from numpy.typing import NDArray
+
+from wsi_pipeline.store.export_selection import Selection, measurement_columns
+
+
+def write_geojson(selection: Selection, file: IO[bytes]) -> None:
+    """Write a FeatureCollection, one feature to a line, in QuPath's coordinates."""
+    summary = selection.result.summary
+    origin = (0, 0)
+    if summary.slide.get("bounds") and summary.settings["slide"]["geojson_origin"] == "bounds":
+        top, left, _, _ = summary.slide["bounds"]
+        origin = (left, top)
+    file.write(b'{"type":"FeatureCollection","features":[')
+    for index, batch in enumerate(selection.batches()):
+        features = _features(batch, origin)
+        file.write(b",\n" if index else b"\n")
+        file.write(_join_lists([0, len(features)], features, ",\n")[0].as_buffer())
+    file.write(b"\n]}\n")
+
+
+def _features(batch: pa.RecordBatch, origin: tuple[int, int]) -> pa.StringArray:
+    ids = batch["nucleus_id"].cast(pa.string())
+    # The id is also the name: QuPath drops properties of ours and rounds measurements to float32.
+    parts = [
+        '{"type":"Feature","geometry":{"type":"Polygon","coordinates":[[',
+        _rings(batch["geometry"], origin),
+        ']]},"properties":{"objectType":"detection","name":"', ids, '","nucleus_id":', ids,
+    ]  # fmt: skip
+    if "positive" in batch.schema.names:
+        name = pc.if_else(batch["positive"], "Positive", "Negative")
+        parts += [',"classification":{"name":"', name, '"}']
+    if "region" in batch.schema.names:
+        parts += [',"metadata":{"region":', _quoted(batch["region"])]
+        parts += [',"region_class":', _quoted(batch["region_class"]), "}"]
+    parts += [',"measurements":{"touches_edge":', _numbers(batch["touches_edge"], 0)]
+    # A null is left out with its name, since QuPath cannot read one.
+    parts += [
+        _concatenate(f",{json.dumps(name)}:", _numbers(batch[name], 4)).fill_null("")
+        for name in measurement_columns(batch.schema)
+    ]
+    return _concatenate(*parts, "}}}")
+
+
+def _rings(wkb: pa.BinaryArray, origin: tuple[int, int]) -> pa.StringArray:
+    polygons = shapely.from_wkb(wkb.to_numpy(zero_copy_only=False))
+    x, y = (_numbers(pa.array(axis), 2) for axis in (shapely.get_coordinates(polygons) - origin).T)
+    offsets = np.append(0, np.cumsum(shapely.get_num_coordinates(polygons)))
+    return _join_lists(offsets, _concatenate("[", x, ",", y, "]"), ",")
+
+
+def _numbers(values: pa.Array, decimals: int) -> pa.StringArray:
+    rounded = values.cast(pa.float64()).to_numpy(zero_copy_only=False).round(decimals)
+    return pa.array(rounded, from_pandas=True).cast(pa.string())
+
+
+def _quoted(words: pa.StringArray) -> pa.StringArray:
+    distinct = words.fill_null("").dictionary_encode()
+    return pa.array(map(json.dumps, distinct.dictionary.to_pylist())).take(distinct.indices)
+
+
+def _concatenate(*parts: pa.StringArray | str) -> pa.StringArray:
+    return pc.binary_join_element_wise(*parts, "")
+
+
+def _join_lists(
+    offsets: list[int] | NDArray, texts: pa.StringArray, separator: str
+) -> pa.StringArray:
+    return pc.binary_join(pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), texts), separator)

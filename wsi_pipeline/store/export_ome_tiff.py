@@ -1,0 +1,44 @@
+"""The stain maps as a pyramidal OME-TIFF, which QuPath reads."""
+
+from pathlib import Path
+
+import numpy as np
+
+from wsi_pipeline.slide.grid import CELL_PX, Box
+from wsi_pipeline.slide.tiff_writer import TILE_PX, Blocks, write_channel_pyramid
+from wsi_pipeline.store.export_selection import Selection
+
+_BLOCK_PX = 2048
+
+
+def write_ome_tiff(selection: Selection, path: Path) -> None:
+    """Write the analysed pixels of the selection's bounding box, in optical density."""
+    grid, stains, pixels = selection.result.grid, selection.result.summary.stains, selection.pixels
+    selection.result.read_depths(Box(0, 0, 1, 1))  # Refuses a result that has no images.
+    write_channel_pyramid(
+        path,
+        _blocks(selection),
+        shape=pixels.shape,
+        pixel_um=grid.pixel_um,
+        names=[stain.name for stain in stains],
+        colours=[[round(255 * 10 ** -max(od, 0)) for od in stain.vector] for stain in stains],
+        description=(
+            "Stain depths in base-10 optical density. The top-left corner is at "
+            f"x = {pixels.left * grid.step[1]:.10g}, y = {pixels.top * grid.step[0]:.10g} "
+            "of the slide's level 0."
+        ),
+    )
+
+
+def _blocks(selection: Selection) -> Blocks:
+    """Tiles with any stain. Blocks of nothing but glass are not even read."""
+    result, pixels = selection.result, selection.pixels
+    cells = result.cells()
+    for block in Box.of_shape(pixels.shape).tiles(_BLOCK_PX):
+        source = block.relative_to(Box(-pixels.top, -pixels.left, 0, 0))
+        if cells[source.coarser(CELL_PX).slices].any():
+            depths = result.read_depths(source)
+            for tile in block.tiles(TILE_PX):
+                planes = depths[:, *tile.relative_to(block).slices]
+                if planes.any():
+                    yield tile, np.stack(list(planes), axis=-1)
