@@ -168,8 +168,9 @@ def _refuse_fluorescence(view: View, rgb: NDArray[np.uint8], absent: NDArray[np.
     colours = np.ascontiguousarray(rgb[::step, ::step][~absent[::step, ::step]].T)
     if not colours.size:
         return
-    black, light = np.mean(colours.max(axis=0) < 50), np.mean(colours.min(axis=0) > 140)
-    if black > 0.2 and light < 0.02:
+    black, weakest = np.mean(colours.max(axis=0) < 50), colours.min(axis=0)
+    unlit = np.mean(weakest > 60) < 0.05 or (black > 0.6 and np.mean(weakest > 140) < 0.02)
+    if black > 0.15 and unlit:
         raise SlideError(
             f"{view.slide.name}: this looks like fluorescence ({black:.0%} of it is black, with no "
             "light glass). Only brightfield slides can be analysed: leave it out."

@@ -4,15 +4,18 @@ from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from wsi_pipeline.records import Record
 from wsi_pipeline.slide import artefacts
-from wsi_pipeline.slide.artefacts import Norms
 from wsi_pipeline.slide.cell_features import CellFeatures, Densities, measure_cells
 from wsi_pipeline.slide.glass import find_stained
-from wsi_pipeline.slide.grid import CELL_PX, Grid
+from wsi_pipeline.slide.grid import CELL_PX, Box, Grid
+from wsi_pipeline.slide.norms import Norms
 from wsi_pipeline.slide.pixels import Colour, Pixels
 from wsi_pipeline.slide.tissue_settings import TissueSettings
+
+_BLOCK_CELLS = 512
 
 
 class Cell(IntEnum):
@@ -41,7 +44,16 @@ class TissueModel(Record):
     @property
     def reach_px(self) -> int:
         """How far beyond a cell ``classify_cells`` looks."""
-        return artefacts.REACH_UNITS * self.norms.unit * CELL_PX
+        return self.norms.reach * CELL_PX
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        if not self.norms.out_of_focus:
+            return ()
+        return (
+            "Most of the tissue looks out of focus, so nuclei will be missed or merged. "
+            "Check the pixel size, or scan the slide again.",
+        )
 
 
 def classify_cells(pixels: Pixels, model: TissueModel) -> NDArray[np.uint8]:
@@ -58,9 +70,9 @@ def classify_features(features: CellFeatures, model: TissueModel) -> NDArray[np.
     densities = Densities.of(features, model.glass)
     stained = find_stained(densities, min_stain_od=settings.min_stain_od)
     cells = stained.astype(np.uint8)
-    if settings.find_blur:
+    if settings.find_blur and norms.shows_gaps:
         cells[stained & artefacts.find_blur(features, norms)] = Cell.BLUR
-    if settings.find_folds:
+    if settings.find_folds and norms.shows_gaps:
         cells[stained & artefacts.find_folds(densities, norms)] = Cell.FOLD
     if settings.find_ink:
         cells[artefacts.find_edges(densities, norms)] = Cell.EDGE
@@ -71,15 +83,46 @@ def classify_features(features: CellFeatures, model: TissueModel) -> NDArray[np.
 def close_tissue(
     cells: NDArray[np.uint8], grid: Grid, settings: TissueSettings
 ) -> NDArray[np.uint8]:
-    """A slide's cell map with fat and small holes turned from GLASS into TISSUE."""
-    import dask.array as da
-    from dask_image import ndfilters
+    """A slide's cell map with fat cells and small holes turned from GLASS into TISSUE.
 
-    size = 2 * round(settings.max_hole_um / (2 * grid.mpp * CELL_PX)) + 1
-    tissue = da.from_array(np.pad(cells == Cell.TISSUE, size), chunks=1024)
-    closed = ndfilters.minimum_filter(ndfilters.maximum_filter(tissue, size), size)
-    filled = closed.compute(scheduler="synchronous")[size:-size, size:-size]
-    return np.where(filled & (cells == Cell.GLASS), np.uint8(Cell.TISSUE), cells)
+    Clefts of up to about 16 µm are closed. Then gaps that tissue encloses are filled, if they
+    measure at most ``max_hole_um`` each way. Bays, and the glass between sections, stay glass.
+    """
+    cell_um = grid.mpp * CELL_PX
+    widest, bridge = int(settings.max_hole_um / cell_um), max(1, round(8 / cell_um))
+    closed, whole = cells.copy(), Box.of_shape(cells.shape)
+    for block in whole.tiles(_BLOCK_CELLS) if widest else ():
+        window = block.grown(widest + 2 * bridge + 1).clipped(whole)
+        tissue = cells[window.slices] == Cell.TISSUE
+        if tissue.any() and not cells[block.slices].all():
+            filled = _fill_holes(_close(tissue, bridge), widest)
+            part = closed[block.slices]
+            part[filled[block.relative_to(window).slices] & (part == Cell.GLASS)] = Cell.TISSUE
+    return closed
+
+
+def _close(mask: NDArray[np.bool_], radius: int) -> NDArray[np.bool_]:
+    # These are slow to import, and fitting stains or inspecting a slide does without them.
+    import dask.array
+    from dask_image import ndmorph
+
+    lazy = dask.array.from_array(np.pad(mask, radius), chunks=-1, name=False)
+    closed = ndmorph.binary_closing(lazy, np.ones((2 * radius + 1,) * 2, bool))
+    return closed.compute(scheduler="synchronous")[radius:-radius, radius:-radius]
+
+
+def _fill_holes(walls: NDArray[np.bool_], widest: int) -> NDArray[np.bool_]:
+    """Add the gaps that span at most ``widest`` rows and columns and touch no border."""
+    gaps, count = ndimage.label(~walls)
+    small = np.bincount(gaps.ravel()) <= widest**2
+    small[0] = False
+    places = np.nonzero(small[gaps])
+    for position, size in zip(places, gaps.shape, strict=True):
+        first, last = np.full(count + 1, size), np.full(count + 1, -1)
+        np.minimum.at(first, gaps[places], position)
+        np.maximum.at(last, gaps[places], position)
+        small &= (last - first < widest) & (first > 0) & (last < size - 1)
+    return walls | small[gaps]
 
 
 def cell_areas_mm2(cells: NDArray[np.uint8], grid: Grid) -> dict[str, float]:
