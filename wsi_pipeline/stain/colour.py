@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from wsi_pipeline.stain.presets import Vector
+
 Floats = NDArray[np.float64]
 
 GAMMA = 2.2
@@ -21,6 +23,11 @@ def unit(vectors: ArrayLike) -> Floats:
     """Vectors (..., 3) scaled to length 1. Zero stays zero."""
     vectors = np.asarray(vectors, float)
     return vectors / np.maximum(np.sqrt((vectors * vectors).sum(-1, keepdims=True)), 1e-12)
+
+
+def as_vectors(rows: ArrayLike) -> tuple[Vector, ...]:
+    """Rows (n, 3) as tuples, rounded so that a processor's last bits cannot reach a result."""
+    return tuple((red, green, blue) for red, green, blue in np.round(rows, 5).tolist())
 
 
 def angle_deg(first: ArrayLike, second: ArrayLike) -> Floats:

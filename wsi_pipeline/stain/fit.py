@@ -1,40 +1,141 @@
-"""Fit a slide's stains to a sample of its pixels."""
+"""Blind stain separation (Li and Plataniotis, 2017): from a sample of pixels to a `StainModel`."""
+
+from collections.abc import Sequence
+from itertools import permutations
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from wsi_pipeline.stain.colour import optical_density, unit
-from wsi_pipeline.stain.model import StainModel
+from wsi_pipeline.stain.clusters import HueClusters, cluster_hues
+from wsi_pipeline.stain.colour import Floats, as_vectors, unit
+from wsi_pipeline.stain.cone import find_corners, widen
+from wsi_pipeline.stain.confidence import (
+    COARSE_PX,
+    find_present,
+    list_warnings,
+    measure_confidence,
+)
+from wsi_pipeline.stain.model import Mixture, StainModel
+from wsi_pipeline.stain.nmf import factorise
+from wsi_pipeline.stain.rays import Rays, bin_rays, weighted_quantile
+from wsi_pipeline.stain.sample import block_densities, certainty, estimate_glass, stained_colours
 from wsi_pipeline.stain.settings import StainSettings
+from wsi_pipeline.stain.unmix import solve_depths
+
+_MIN_COLOURS = 16
+_MIN_COMPONENT = 0.01
+"""No dye is wholly clear in one of a scanner's broad channels."""
+_STRONG_SHARE = 0.9
+_STRENGTH_COLOURS = 20_000
 
 
 def fit_stains(
-    rgb: NDArray[np.uint8],
-    settings: StainSettings = StainSettings(),  # noqa: B008
+    rgb: NDArray[np.uint8] | Sequence[NDArray[np.uint8]],
+    settings: StainSettings | None = None,
     *,
     background: ArrayLike | None = None,
 ) -> StainModel:
-    """Fit the stains of pixels (..., 3)."""
+    """Fit the stains of an RGB image (rows, columns, 3), or of a list of patches.
+
+    ``background`` is the RGB of glass, which is otherwise estimated. Glass in the input does no
+    harm. Loose pixels (n, 3) are accepted too, but cannot be averaged against noise.
+    """
+    settings = settings or StainSettings()
+    images = [rgb] if isinstance(rgb, np.ndarray) else rgb
+    blocks = block_densities(images, settings.block_px)
+    glass = np.round(estimate_glass(blocks) if background is None else background, 2)
+    density = stained_colours(blocks, glass, settings.min_density_od)
     priors = settings.priors
-    pixels = rgb.reshape(-1, 3)
-    pixels = pixels[:: max(1, len(pixels) // 100_000)]
-    glass = np.full(3, 245.0) if background is None else np.asarray(background, float)
-    density = optical_density(pixels, glass)
-    density = density[np.linalg.norm(density, axis=1) > 0.2]
-    vectors = np.array([prior.vector for prior in priors])
-    if len(priors) == 2 and len(density) > 100:
-        plane = np.linalg.eigh(density.T @ density)[1][:, :0:-1]
-        plane = plane * np.sign(plane[:, 0].sum())
-        x, y = (density @ plane).T
-        edges = np.percentile(np.arctan2(y, x), [1, 99])
-        found = unit(np.maximum(np.column_stack([np.cos(edges), np.sin(edges)]) @ plane.T, 0.01))
-        vectors = max(found, found[::-1], key=lambda order: (order * vectors).sum())
     nuclear = tuple(index for index, prior in enumerate(priors) if prior.nuclear)
-    return StainModel(
+    model = StainModel(
         names=tuple(prior.name for prior in priors),
-        vectors=vectors.round(5).tolist(),
-        background=glass.tolist(),
+        vectors=tuple(prior.vector for prior in priors),
+        background=as_vectors([glass])[0],
         nuclear=nuclear,
-        present=(len(density) > 100,) * len(priors),
+        present=(False,) * len(priors),
+        strengths=(0.0,) * len(priors),
+        warnings=("Too little is stained to fit the stains.",),
         positive_threshold_od=settings.positive_threshold_od if len(nuclear) > 1 else None,
     )
+    if density.shape[1] < _MIN_COLOURS:
+        return model
+    coarse = stained_colours(block_densities(images, COARSE_PX), glass, settings.min_density_od)
+    fields, corners = _fit(
+        density, coarse if coarse.shape[1] >= _MIN_COLOURS else density, settings
+    )
+    fitted = model.model_copy(update=fields)
+    return fitted.model_copy(update={"warnings": list_warnings(fitted, corners, model.vectors)})
+
+
+def _fit(density: Floats, coarse: Floats, settings: StainSettings) -> tuple[dict[str, Any], Floats]:
+    """The fitted fields of a `StainModel`, and each stain's purest colour."""
+    priors = settings.priors
+    typical = np.array([prior.vector for prior in priors])
+    clusters, rays = cluster_hues(density, settings), bin_rays(density)
+    # Nuclei are the densest things on a slide. For other stains the median is dense enough,
+    # or else blood would count for too much.
+    usual, dense = certainty(density, (0.5, 0.995))
+    if settings.weigh_by_mixture:
+        familiar = clusters.memberships.sum(0)
+        rarity = (clusters.memberships @ usual + 1e-9) ** -0.5
+        nmf_weights = usual * (rarity @ clusters.memberships)
+    else:
+        familiar, nmf_weights = np.ones(len(usual)), (density * density).sum(0)
+
+    factors = _factorise(rays, nmf_weights, clusters, typical, settings)
+    weights = [rays.resampled(familiar * (dense if prior.nuclear else usual)) for prior in priors]
+    corners = find_corners(rays.directions, weights, factors, priors)
+    present = find_present(corners[0], typical, coarse)
+
+    is_fitted = present[:, None] & (not settings.vectors)
+    samples = np.where(is_fitted, corners, typical)
+    if len(priors) == 2 and is_fitted.all():
+        samples = widen(samples, typical, settings.min_separation_deg)
+    samples = unit(np.maximum(samples, _MIN_COMPONENT))
+    vectors = np.where(is_fitted, samples[0] if settings.tighten_cone else factors, typical)
+    fields = {
+        "vectors": as_vectors(vectors),
+        "present": tuple(present.tolist()),
+        "strengths": _rounded(present * _strengths(density, familiar, vectors)),
+        "hue_histogram": _rounded(clusters.histogram / clusters.histogram.sum()),
+        "mixture": Mixture(
+            weights=_rounded(clusters.mixture.weights),
+            means_deg=_rounded(np.degrees(clusters.mixture.means)),
+            kappas=_rounded(clusters.mixture.kappas),
+        ),
+        "confidence": measure_confidence(vectors, samples, rays.directions, rays.total(usual)),
+    }
+    return fields, corners[0]
+
+
+def _factorise(
+    rays: Rays, weights: Floats, clusters: HueClusters, typical: Floats, settings: StainSettings
+) -> Floats:
+    """NMF from both starts. The better result, each vector matched to one typical colour."""
+    density = rays.directions * np.sqrt(rays.total(weights))
+    results = [
+        factorise(density, start, iterations=settings.iterations, tolerance=settings.tolerance)
+        for start in clusters.starts
+    ]
+    # Rounding leaves a tie to the order here, not to a processor's last bits.
+    factors, _ = min(results, key=lambda result: round(result[1], 10))
+    return np.array(max(permutations(factors), key=lambda order: (typical * order).sum().round(10)))
+
+
+def _strengths(density: Floats, weights: Floats, vectors: Floats) -> Floats:
+    """The depth at which nine tenths of each stain's amount lie at lesser depths.
+
+    Unlike a percentile of pixels, it does not fall when a stain is rare or there is more glass.
+    """
+    step = 1 + len(weights) // _STRENGTH_COLOURS
+    return np.concatenate(
+        [
+            weighted_quantile(depth, (depth * weights[::step])[None], _STRONG_SHARE)
+            for depth in solve_depths(density[:, ::step], vectors)
+        ]
+    )
+
+
+def _rounded(values: Floats) -> tuple[float, ...]:
+    return tuple(values.round(5).tolist())

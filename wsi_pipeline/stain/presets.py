@@ -16,18 +16,21 @@ class Dye(NamedTuple):
 _HEMATOXYLIN = Dye("hematoxylin", (0.65, 0.70, 0.29), nuclear=True)
 
 PRESETS: dict[str, tuple[Dye, ...]] = {
-    "h-e": (_HEMATOXYLIN, Dye("eosin", (0.2, 0.9, 0.39))),
+    "h-e": (_HEMATOXYLIN, Dye("eosin", (0.20, 0.92, 0.34))),
     "h-dab": (_HEMATOXYLIN, Dye("dab", (0.27, 0.57, 0.78), nuclear=True)),
-    "pas": (_HEMATOXYLIN, Dye("pas", (0.18, 0.95, 0.25))),
-    "giemsa": (Dye("azure", (0.55, 0.80, 0.24), nuclear=True), Dye("eosin", (0.3, 0.75, 0.59))),
+    "pas": (_HEMATOXYLIN, Dye("pas", (0.25, 0.92, 0.30))),
+    "giemsa": (Dye("azure", (0.55, 0.80, 0.24), nuclear=True), Dye("eosin", (0.30, 0.80, 0.52))),
     "papanicolaou": (
         _HEMATOXYLIN,
-        Dye("light_green", (0.85, 0.40, 0.34)),
-        Dye("eosin", (0.15, 0.80, 0.58)),
+        Dye("light_green", (0.80, 0.45, 0.40)),
+        Dye("eosin_orange", (0.15, 0.60, 0.79)),
     ),
     "trichrome": (
-        Dye("hematoxylin", (0.55, 0.70, 0.46), nuclear=True),
-        Dye("aniline_blue", (0.80, 0.55, 0.24)),
-        Dye("fuchsin", (0.15, 0.85, 0.50)),
+        Dye("hematoxylin", (0.55, 0.73, 0.41), nuclear=True),
+        Dye("aniline_blue", (0.85, 0.47, 0.24)),
+        Dye("fuchsin", (0.17, 0.85, 0.50)),
     ),
 }
+
+DYES = {dye.name: dye for dyes in reversed(PRESETS.values()) for dye in dyes}
+"""Every known stain by name. Where presets differ, the earlier one's."""

@@ -1,16 +1,20 @@
 """Settings of the stain fit."""
 
-from typing import Any, NamedTuple
+import os
+import re
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
-from wsi_pipeline.errors import UsageError
 from wsi_pipeline.records import Record
-from wsi_pipeline.stain.colour import density_to_hsv, unit
-from wsi_pipeline.stain.presets import PRESETS, Vector
+from wsi_pipeline.stain.colour import as_vectors, density_to_hsv, hsv_to_density, unit
+from wsi_pipeline.stain.files import read_stain_list
+from wsi_pipeline.stain.presets import DYES, PRESETS, Vector
 
 _TYPICAL_DEPTH = 0.5
+_TYPICAL_SATURATION, _TYPICAL_VALUE = 0.7, 0.5
+_MIN_SINGULAR_VALUE = 1e-3
 
 
 class StainPrior(NamedTuple):
@@ -27,25 +31,118 @@ class StainSettings(Record):
     """Which stains to look for, and how."""
 
     preset: str = Field("h-e", description=f"The staining method: {', '.join(PRESETS)}.")
+    names: tuple[str, ...] = Field(
+        (), description="Two or three stains in place of the preset's, the nuclear stain first."
+    )
+    hues_deg: tuple[Annotated[float, Field(ge=0, le=360)], ...] = Field(
+        (), description="Typical hue of each stain (red 0, blue 240), in place of the preset's."
+    )
+    vectors: tuple[Vector, ...] = Field(
+        (), description="Optical density of each stain in R, G, B, to use without fitting."
+    )
     positive_threshold_od: float = Field(
         0.2, gt=0, le=3, description="Mean DAB depth from which a nucleus counts as positive."
     )
+    block_px: int = Field(
+        4, ge=1, le=16, description="The fit sees means of blocks of this side, to calm JPEG noise."
+    )
+    min_density_od: float = Field(
+        0.05, ge=0, le=1, description="Fainter colours are taken for glass and left out of the fit."
+    )
+    hue_bins: int = Field(360, ge=36, le=3600, description="Bins of the hue histogram.")
+    bright_value: float = Field(
+        240,
+        ge=0,
+        le=255,
+        description="Colours brighter than this, with glass at 255, start the achromatic cluster.",
+    )
+    bright_saturation: float = Field(
+        0.1, ge=0, le=1, description="More saturated colours do not, however bright: eosin can be."
+    )
+    achromatic_kappa: float = Field(
+        0, ge=0, le=400, description="Highest concentration of the achromatic cluster's hues."
+    )
+    iterations: int = Field(50, ge=1, le=100_000, description="Most steps of EM, and of NMF.")
+    tolerance: float = Field(1e-6, ge=0, description="EM and NMF stop at a change this small.")
+    weigh_by_mixture: bool = Field(
+        True, description="Discount foreign hues, and give a rare stain more weight in NMF."
+    )
+    tighten_cone: bool = Field(
+        True, description="Move NMF's vectors onto the purest colours that the slide really has."
+    )
+    min_separation_deg: float = Field(
+        15, ge=0, le=45, description="Two tightened vectors are kept at least this far apart."
+    )
+
+    @field_validator("preset")
+    @classmethod
+    def _known_preset(cls, preset: str) -> str:
+        if preset not in PRESETS:
+            raise ValueError(f"choose from {', '.join(PRESETS)}")
+        return preset
+
+    @field_validator("names")
+    @classmethod
+    def _column_names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if len(names) not in (0, 2, 3) or len(set(names)) < len(names):
+            raise ValueError("give two or three different stains")
+        if not all(re.fullmatch(r"[a-z][a-z0-9_]{0,39}(?<!_ring)", name) for name in names):
+            raise ValueError(
+                "names become columns: use up to 40 of a-z, 0-9 and _, "
+                "starting with a letter and not ending in _ring"
+            )
+        return names
+
+    @field_validator("vectors")
+    @classmethod
+    def _separable(cls, vectors: tuple[Vector, ...]) -> tuple[Vector, ...]:
+        if vectors and np.min(vectors) < 0:
+            raise ValueError("optical densities cannot be negative: put 0 in their place")
+        if vectors and np.linalg.svd(unit(vectors), compute_uv=False)[-1] < _MIN_SINGULAR_VALUE:
+            raise ValueError("one vector is zero or a mixture of the others: leave that stain out")
+        return vectors
+
+    @model_validator(mode="after")
+    def _one_of_each(self) -> Self:
+        count = len(self.names or PRESETS[self.preset])
+        if {len(self.hues_deg), len(self.vectors)} - {0, count}:
+            raise ValueError(f"give one of hues_deg or vectors for each of the {count} stains")
+        if self.hues_deg and self.vectors:
+            raise ValueError("give hues_deg to guide a fit or vectors to skip it, not both")
+        if len({hue % 360 for hue in self.hues_deg}) < len(self.hues_deg):
+            raise ValueError("give each stain a different hue")
+        if not (self.hues_deg or self.vectors) and set(self.names) - set(DYES):
+            raise ValueError(f"give hues_deg or vectors for stains other than {', '.join(DYES)}")
+        return self
 
     @property
     def priors(self) -> tuple[StainPrior, ...]:
         """One per stain, the nuclear stain first."""
-        priors = []
-        for dye in PRESETS[self.preset]:
-            red, green, blue = vector = unit(dye.vector)
-            hue = float(np.degrees(density_to_hsv(_TYPICAL_DEPTH * vector)[0]))
-            priors.append(
-                StainPrior(dye.name, hue, (float(red), float(green), float(blue)), dye.nuclear)
+        known = DYES | {dye.name: dye for dye in PRESETS[self.preset]}
+        names = self.names or [dye.name for dye in PRESETS[self.preset]]
+        if self.hues_deg:
+            hues = np.radians(self.hues_deg)
+            vectors = unit(hsv_to_density(hues, _TYPICAL_SATURATION, _TYPICAL_VALUE))
+        else:
+            vectors = unit(self.vectors or [known[name].vector for name in names])
+            hues = density_to_hsv(_TYPICAL_DEPTH * vectors)[0]
+        return tuple(
+            StainPrior(
+                name, hue, vector, name == names[0] or (name in known and known[name].nuclear)
             )
-        return tuple(priors)
+            for name, hue, vector in zip(
+                names, np.degrees(hues).round(3).tolist(), as_vectors(vectors), strict=True
+            )
+        )
 
 
-def stain_options(name_or_file: Any) -> dict[str, Any]:
-    """The fields of `StainSettings` that ``--stains NAME|FILE`` stands for."""
-    if name_or_file not in PRESETS:
-        raise UsageError(f"{name_or_file} is not a preset. Choose from {', '.join(PRESETS)}.")
-    return {"preset": name_or_file}
+def stain_options(name_or_file: str | os.PathLike[str]) -> dict[str, Any]:
+    """The fields of `StainSettings` that ``--stains NAME|FILE`` stands for.
+
+    They replace any stains that a configuration file gave.
+    """
+    cleared: dict[str, Any] = {"preset": "h-e", "names": (), "hues_deg": (), "vectors": ()}
+    name = os.fspath(name_or_file).lower().replace("&", "-")
+    if name in PRESETS:
+        return cleared | {"preset": name}
+    return cleared | read_stain_list(name_or_file, check=StainSettings.model_validate)

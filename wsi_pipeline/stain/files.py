@@ -1,0 +1,91 @@
+"""Files that describe stains: a user's list, the output of ``stains --json``, or summary.json."""
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from wsi_pipeline.errors import UsageError
+from wsi_pipeline.stain.model import StainModel
+from wsi_pipeline.stain.presets import PRESETS, Vector
+
+MAX_FILE_BYTES = 64 << 20
+
+
+class _Entry(BaseModel, extra="forbid"):
+    name: str
+    vector: Vector | None = None
+    hue_deg: float | None = None
+
+
+class _StainFile(BaseModel):
+    stains: list[_Entry]
+    stain_model: StainModel | None = None
+
+
+def read_stain_list(
+    path: str | os.PathLike[str], *, check: Callable[[dict[str, Any]], object]
+) -> dict[str, Any]:
+    """A file's stains as settings, which ``check`` validates. Haematoxylin comes first."""
+    entries = [
+        entry.model_copy(update={"name": re.sub(r"[\s-]+", "_", entry.name.strip().lower())})
+        for entry in _read(Path(path)).stains
+    ]
+    entries.sort(key=lambda entry: entry.name not in ("hematoxylin", "haematoxylin"))
+    options = {
+        "names": tuple(entry.name for entry in entries),
+        "hues_deg": tuple(entry.hue_deg for entry in entries if entry.hue_deg is not None),
+        "vectors": tuple(entry.vector for entry in entries if entry.vector is not None),
+    }
+    with _blame(path):
+        check(options)
+    return options
+
+
+def read_fit(path: str | os.PathLike[str]) -> StainModel:
+    """The whole fit in a file from ``stains --json``, or in a summary.json."""
+    model = _read(Path(path)).stain_model
+    if model is None:
+        raise UsageError(f"{path} holds no fit. Make one with: wsi-pipeline stains SLIDE --json")
+    return model
+
+
+def dump_fit(model: StainModel) -> str:
+    """JSON with the same ``stains`` and ``stain_model`` keys as summary.json."""
+    return json.dumps({"stains": model.named_vectors(), "stain_model": model.model_dump()})
+
+
+def _read(path: Path) -> _StainFile:
+    if not path.is_file():
+        raise UsageError(
+            f"{path} is neither a file nor a stain preset. The presets are {', '.join(PRESETS)}."
+        )
+    with _blame(path):
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"it is over {MAX_FILE_BYTES >> 20} MB")
+        parse = tomllib.loads if path.suffix.lower() == ".toml" else json.loads
+        content = _StainFile.model_validate(parse(path.read_text(encoding="utf-8-sig")))
+        if not content.stains:
+            raise ValueError("it lists no stains")
+    return content
+
+
+@contextmanager
+def _blame(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, RecursionError) as error:
+        reason = str(error)
+        if isinstance(error, ValidationError):
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            reason = f"{place} {first['msg'].removeprefix('Value error, ')}".strip()
+        raise UsageError(
+            f"{path} cannot be used as a stain file: {reason}. docs/stains.md shows the form."
+        ) from error
