@@ -14,8 +14,7 @@ from wsi_pipeline.cohort.spreadsheet import read_sheet
 from wsi_pipeline.errors import UsageError
 from wsi_pipeline.evaluation.raster import paint_polygons
 from wsi_pipeline.nuclei.scoring import Score, label_centres, score_labels, score_points
-from wsi_pipeline.slide.annotations import read_annotations
-from wsi_pipeline.slide.region_files import _geometry
+from wsi_pipeline.slide.annotations import read_annotations, shape_geometry
 
 logger = logging.getLogger(__name__)
 
@@ -101,9 +100,7 @@ def _checked_points(path: Path, points: NDArray[np.float64], shape: tuple[int, i
 
 def _read_geojson(path: Path, shape: tuple[int, int], pixel_um: tuple[float, float]) -> Truth:
     shapes = read_annotations(path).shapes
-    drawn = np.array(
-        [_geometry(one._replace(polygons=one.nucleus or one.polygons)) for one in shapes], object
-    )
+    drawn = np.array([shape_geometry(one.nucleus or one.polygons) for one in shapes], object)
     area_um2 = shapely.area(drawn) * pixel_um[0] * pixel_um[1]
     if regions := np.sum(area_um2 > MAX_NUCLEUS_UM2):
         logger.warning("%s: outlines too large for nuclei are ignored (%d).", path, regions)

@@ -134,6 +134,23 @@ def outlines_in(result: SlideResult, frame: Frame) -> tuple[NDArray[np.object_],
     return outlines, np.array(rows.get("positive", np.zeros(len(outlines))), bool)
 
 
+def artefacts_in(result: SlideResult, box: Box, cells: NDArray[np.uint8]) -> NDArray[np.object_]:
+    """A square for each artefact cell under a box of analysed pixels."""
+    part = box.coarser(CELL_PX)
+    corners = np.argwhere(cells[part.slices] > Cell.TISSUE) + part[:2]
+    (top, left), (bottom, right) = (
+        ((corners + offset) * np.multiply(result.grid.step, CELL_PX)).T for offset in (0, 1)
+    )
+    return shapely.box(left, top, right, bottom)
+
+
+def regions_in(result: SlideResult, frame: Frame) -> NDArray[np.object_]:
+    """The drawn regions, cut off well outside a frame."""
+    drawn = [region.geometry for region in result.regions.regions] if result.regions else []
+    x, y, width, height = frame
+    return shapely.clip_by_rect(drawn, x - width, y - height, x + 2 * width, y + 2 * height)
+
+
 def svg_path(polygons: NDArray[np.object_]) -> str:
     """Path data for the rings of some polygons."""
     rings = shapely.get_rings(shapely.get_parts(polygons))

@@ -30,7 +30,9 @@ def hue_plot(model: StainModel) -> Plot:
     edges, heights = (np.append(shown, shown[-1] + 1) - 0.5) * width, shares[shown % bins] / width
 
     mixture, hues = model.mixture, np.linspace(edges[0], edges[-1], 240)
-    fitted = VonMises(np.array(mixture.weights), np.radians(mixture.means_deg), np.array(mixture.kappas))
+    fitted = VonMises(
+        np.array(mixture.weights), np.radians(mixture.means_deg), np.array(mixture.kappas)
+    )
     components = fitted.densities(np.radians(hues)) * np.pi / 180
     plot = Plot(
         (edges[0], edges[-1]),

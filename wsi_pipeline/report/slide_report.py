@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 
 from wsi_pipeline.report import slide_pictures as pictures
 from wsi_pipeline.report.page import image_url, render_page, stain_colour
@@ -153,15 +154,18 @@ def _density_and_fields(result: SlideResult, model: StainModel, view: View | Non
     }
     if view is None:
         return context
-    boxes = pictures.choose_fields(result, density)
+    boxes, cells = pictures.choose_fields(result, density), result.cells()
     images = [view.read(box).rgb for box in boxes]
     context["fields"] = [
-        _field(result, Frame.of(box, result.grid.step)) | {"image": image_url(rgb, quality=92)}
+        _field(result, box, cells) | {"image": image_url(rgb, quality=92)}
         for box, rgb in zip(boxes, images, strict=True)
     ]
     typical = len(images) // 2
     context["crops"] = [(f"Field {typical + 1}", context["fields"][typical]["image"])] + [
-        (f"{_title(name)} alone", image_url(render([depth], [vector], model.background), quality=92))
+        (
+            f"{_title(name)} alone",
+            image_url(render([depth], [vector], model.background), quality=92),
+        )
         for name, vector, depth in zip(
             model.names, model.vectors, unmix(images[typical], model), strict=True
         )
@@ -169,9 +173,12 @@ def _density_and_fields(result: SlideResult, model: StainModel, view: View | Non
     return context
 
 
-def _field(result: SlideResult, frame: Frame) -> Context:
+def _field(result: SlideResult, box: Box, cells: NDArray[np.uint8]) -> Context:
+    frame = Frame.of(box, result.grid.step)
     outlines, positive = pictures.outlines_in(result, frame)
     return {
+        "artefacts": pictures.svg_path(pictures.artefacts_in(result, box, cells)),
+        "regions": pictures.svg_path(pictures.regions_in(result, frame)),
         "frame": frame,
         "scale": _scale_bar(result, frame),
         "outlines": pictures.svg_path(outlines[~positive]),

@@ -10,7 +10,7 @@ from wsi_pipeline.store.export_selection import Selection
 
 
 def write_csv(selection: Selection, file: IO[bytes], *, escape: Callable[[str], object]) -> None:
-    """Write every column but the outlines. ``escape`` keeps users' text from running as formulas."""
+    """Write all but the outlines. ``escape`` keeps users' text from running as a formula."""
     schema = selection.result.dataset().schema
     schema = schema.remove(schema.get_field_index("geometry"))
     with pyarrow.csv.CSVWriter(file, schema) as writer:

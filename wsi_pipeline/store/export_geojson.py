@@ -14,6 +14,10 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.store.export_selection import Selection, measurement_columns
 
+# QuPath refuses a class that has a name but no colour.
+_POSITIVE = '{"name":"Positive","color":[250,62,62]}'
+_NEGATIVE = '{"name":"Negative","color":[112,112,225]}'
+
 
 def write_geojson(selection: Selection, file: IO[bytes]) -> None:
     """Write a FeatureCollection, one feature to a line, in QuPath's coordinates."""
@@ -39,8 +43,7 @@ def _features(batch: pa.RecordBatch, origin: tuple[int, int]) -> pa.StringArray:
         ']]},"properties":{"objectType":"detection","name":"', ids, '","nucleus_id":', ids,
     ]  # fmt: skip
     if "positive" in batch.schema.names:
-        name = pc.if_else(batch["positive"], "Positive", "Negative")
-        parts += [',"classification":{"name":"', name, '"}']
+        parts += [',"classification":', pc.if_else(batch["positive"], _POSITIVE, _NEGATIVE)]
     if "region" in batch.schema.names:
         parts += [',"metadata":{"region":', _quoted(batch["region"])]
         parts += [',"region_class":', _quoted(batch["region_class"]), "}"]

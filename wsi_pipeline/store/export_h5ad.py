@@ -27,7 +27,7 @@ _VERSIONS = {"anndata": "0.1.0", "dict": "0.1.0"}
 
 
 def write_h5ad(selection: Selection, path: Path) -> None:
-    """Write measurements as ``X``, other columns as ``obs`` and centroids as ``obsm["spatial"]``."""
+    """Write measurements as ``X``, labels as ``obs`` and centroids as ``obsm["spatial"]``."""
     h5py = import_extra("h5py", extra="h5ad")
     result, text = selection.result, h5py.string_dtype()
     schema, slide_id = result.dataset().schema, result.summary.slide_id

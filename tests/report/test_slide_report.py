@@ -1,0 +1,157 @@
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import shapely
+from markupsafe import escape
+from playwright.sync_api import expect
+
+from tests.cohort.test_browser import browser, page  # noqa: F401
+from tests.sample_results import REGIONS, SCRIPT, sample_results
+from wsi_pipeline import SlideResult, UsageError
+from wsi_pipeline.report import slide_pictures as pictures
+from wsi_pipeline.report.figure import plot_result
+from wsi_pipeline.report.page import number
+from wsi_pipeline.report.plots import Plot, round_ticks
+from wsi_pipeline.report.slide_plots import hue_plot
+from wsi_pipeline.report.slide_report import render_slide_report
+from wsi_pipeline.slide.tissue import Cell
+from wsi_pipeline.stain.model import Mixture
+
+
+@pytest.fixture
+def results(tmp_path_factory):
+    return sample_results(tmp_path_factory)
+
+
+@pytest.fixture
+def show(page, results):  # noqa: F811
+    def open_report(slide):
+        page.goto((results / slide / "report.html").as_uri())
+        return page
+
+    return open_report
+
+
+def svg(plot):
+    return ElementTree.fromstring(str(escape(plot)))
+
+
+def test_headline_figures_are_those_of_the_table(show, results):
+    report, result = show("ki67"), SlideResult(results / "ki67")
+    table = result.nuclei()
+    labels, values = (report.locator(f".headline {tag}").all_inner_texts() for tag in ("dt", "dd"))
+    figures = dict(zip(labels, (float(re.sub(r",|[ %].*", "", v)) for v in values), strict=True))
+    assert figures["Nuclei"] == len(table)
+    assert figures["Density"] == pytest.approx(len(table) / result.summary.analysed_mm2, abs=0.5)
+    assert figures["Median nuclear area"] == pytest.approx(table.area_um2.median(), abs=0.1)
+    assert figures["Positive nuclei"] == pytest.approx(100 * table.positive.mean(), abs=0.05)
+
+    row = report.locator("#regions tr", has_text=SCRIPT).locator("td").all_inner_texts()
+    inside = shapely.contains_xy(REGIONS[SCRIPT, "Stroma"], table.x_px, table.y_px)
+    assert (row[0], int(row[2])) == (f"{SCRIPT} Stroma", inside.sum())
+
+
+def test_outlines_lie_on_dark_pixels_and_can_be_hidden(show):
+    report = show("plain")
+    inside, outside = report.locator("#fields svg").first.evaluate(
+        """async svg => {
+          const image = new Image();
+          image.src = svg.querySelector("image").href.baseVal;
+          await image.decode();
+          const pen = new OffscreenCanvas(64, 64).getContext("2d");
+          pen.drawImage(image, 0, 0, 64, 64);
+          const pixels = pen.getImageData(0, 0, 64, 64).data, box = svg.viewBox.baseVal;
+          const reds = [[], []];
+          for (let i = 0; i < 64 * 64; i++) {
+            const x = box.x + (i % 64 + 0.5) * box.width / 64;
+            const y = box.y + ((i >> 6) + 0.5) * box.height / 64;
+            const outlined = svg.querySelector(".outline").isPointInFill(new DOMPoint(x, y));
+            reds[outlined ? 0 : 1].push(pixels[4 * i]);
+          }
+          return reds;
+        }"""
+    )
+    assert np.percentile(inside, 90) < np.percentile(outside, 5)
+    outlines = report.locator("#fields .overlay").first
+    expect(outlines).to_be_visible()
+    report.get_by_label("Show outlines").uncheck()
+    expect(outlines).to_be_hidden()
+    expect(report.locator("#tissue g.overlay")).to_be_visible()
+    assert report.locator("#stains img").count() == 3
+    assert report.locator("svg.plot").count() == 3
+    report.set_viewport_size({"width": 400, "height": 800})
+    assert report.evaluate("document.documentElement.scrollWidth") == 400
+
+
+@pytest.mark.parametrize(("slide", "badge"), [("blank", "No tissue"), ("broken", "Failed")])
+def test_slides_without_nuclei_say_why_and_give_no_figures(show, results, slide, badge):
+    report = show(slide)
+    expect(report.locator("h1 .badge")).to_have_text(badge)
+    expect(report.locator("main")).to_contain_text(SlideResult(results / slide).summary.reason)
+    assert report.locator(".headline").count() == 0
+
+
+def test_a_report_needs_no_slide_and_keeps_text_as_text(results):
+    summary = SlideResult(results / "plain").summary
+    summary = summary.model_copy(update={"slide_id": SCRIPT, "warnings": (f"Mind {SCRIPT}",)})
+    html = render_slide_report(SlideResult(results / "plain", summary))
+    assert f"<li>Mind {escape(SCRIPT)}</li>" in html
+    assert "<script" not in html
+    assert 'id="fields"' not in html
+
+
+def test_the_mask_outlines_tissue_and_fills_artefacts():
+    cells = np.zeros((8, 8), np.uint8)
+    cells[1:4, 1:4], cells[6, 6] = Cell.TISSUE, Cell.INK
+    overlay = pictures.paint_cells(cells)
+    assert overlay[50, 50, 3] == 0 < overlay[250, 250, 3] < 50 < overlay[100, 250, 3]
+    assert tuple(overlay[650, 650, :3]) == pictures.CELL_KINDS[Cell.INK][1]
+
+
+def test_the_mixture_is_drawn_to_the_histograms_scale_across_hue_zero(results):
+    hues = np.degrees(np.random.default_rng(0).vonmises(np.radians(355), 30, 400_000))
+    update = {
+        "hue_histogram": np.bincount(np.rint(hues).astype(int) % 360, minlength=360).tolist(),
+        "mixture": Mixture(weights=(0, 1, 0), means_deg=(240, 355, 0), kappas=(9, 30, 0)),
+    }
+    plot = svg(
+        hue_plot(SlideResult(results / "plain").summary.stain_model.model_copy(update=update))
+    )
+    bars = [re.split("[MVH ]", bar.get("d"))[1:] for bar in plot.findall("path[@class='bar']")]
+    left, _, top, right = np.array([bar[:4] for bar in bars], float).T
+    curve = np.array(re.split("[ ,]", plot.findall("polyline")[-1].get("points")), float)
+    assert np.abs(np.interp((left + right) / 2, curve[::2], curve[1::2]) - top).max() < 6
+    assert np.sum(top < 200) * (right - left).mean() == pytest.approx(np.ptp(left[top < 200]), 0.05)
+
+
+def test_plots_place_points_and_escape_labels():
+    plot = Plot((0, 10), (5, 5), x_label=SCRIPT, x_ticks=[(2.5, "<b>")])
+    plot.points([2.5], [5], "red", titles=[SCRIPT])
+    drawn = svg(plot)
+    texts = {text.text: text for text in drawn.iter("text")}
+    assert drawn.find("circle").get("cx") == texts["<b>"].get("x")
+    assert drawn.find("circle/title").text == SCRIPT in texts
+
+
+def test_numbers_and_ticks_are_round():
+    values = [None, 0.0, 12, 0.012345, 12.345, 123456.7]
+    assert list(map(number, values)) == ["–", "0", "12", "0.0123", "12.3", "123,457"]
+    assert [label for _, label in round_ticks(-0.05, 0.3, most=4)] == ["0", "0.1", "0.2", "0.3"]
+
+
+def test_the_figure_shows_the_map_and_the_outlines_of_a_box(results):
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    result, box = SlideResult(results / "plain"), (600, 400, 1100, 800)
+    _, mean, field, _ = plot_result(result, "area_um2", box=box).axes
+    assert np.ma.median(mean.images[0].get_array()) == pytest.approx(
+        result.nuclei().area_um2.mean(), rel=0.1
+    )
+    assert (*field.get_xlim(), *field.get_ylim()) == (600, 1100, 800, 400)
+    corners = shapely.get_coordinates(shapely.from_wkb(result.nuclei(box=box).geometry))
+    assert set(map(tuple, corners)) <= set(map(tuple, field.lines[0].get_xydata()))
+    assert len(plot_result(SlideResult(results / "blank")).axes) == 1
+    with pytest.raises(UsageError, match="failed"):
+        plot_result(SlideResult(results / "broken"))
+    pyplot.close("all")
