@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
+from wsi_pipeline.errors import UsageError
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.folder import Folder
 from wsi_pipeline.store.result import SlideResult
@@ -28,6 +29,13 @@ def read_each(folder: Folder, read: Callable[[Item], Value], items: Iterable[Ite
         return list(map(read, items))
     with ThreadPoolExecutor(_REMOTE_READERS) as pool:
         return list(pool.map(read, items))
+
+
+def require_slides(folder: Folder) -> None:
+    """Refuse a folder in which no slide's run has started."""
+    places = (folder / name for name in folder.names())
+    if not any(layout.PRIVATE in place.names() or read_summary(place) for place in places):
+        raise UsageError(f"{folder} holds no results. Give the folder that was given to run's -o.")
 
 
 def list_slides(folder: Folder, ids: Iterable[str] | None = None) -> Listing:

@@ -96,16 +96,21 @@ def _outcome(members: Sequence[Member], *, split: bool) -> Row:
         status = "failed" if lost else "no_tissue"
     else:
         status = "partial" if lost else "ok"
-    reasons = [f"{row['slide_id']}: {row['reason'] or row['run_status']}" for row in lacking]
+    reasons = [_about(row, row["reason"] or row["run_status"]) for row in lacking]
     warnings = [SPLIT] if split else []
     for member in members:
-        warnings += [f"{member.row['slide_id']}: {text}" for text in member.summary.warnings]
+        warnings += [_about(member.row, text) for text in member.summary.warnings]
     return {
         "run_status": status,
         "reason": " | ".join(reasons) or None,
         "warnings": " | ".join(warnings) or None,
         "slides_listed": len(members),
     }
+
+
+def _about(slide: Row, text: str) -> str:
+    prefix = f"{slide['slide_id']}: "
+    return prefix + text.removeprefix(prefix)
 
 
 def _pooled(stored: Sequence[dict[str, Any]], area_mm2: float, first: Member) -> Row:

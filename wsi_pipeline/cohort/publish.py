@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 import filelock
 
 from wsi_pipeline.cohort.columns import COHORT_FILES, COUNTS, REPORT
-from wsi_pipeline.cohort.listing import list_slides, read_each
-from wsi_pipeline.cohort.results import Results, no_results
+from wsi_pipeline.cohort.listing import list_slides, read_each, require_slides
+from wsi_pipeline.cohort.results import Results
 from wsi_pipeline.cohort.spreadsheet import format_csv
 from wsi_pipeline.cohort.tables import build_tables
 from wsi_pipeline.errors import UsageError
@@ -43,11 +43,10 @@ def check_results_folder(folder: Folder) -> None:
 def write_cohort_files(folder: Folder) -> Results:
     """Write the tables that apply and the report, each whole, and remove the other tables."""
     check_results_folder(folder)
+    require_slides(folder)
     with _turn(folder):
         # Listed in turn, so that the last of many runs to finish sees all of their slides.
         listing = list_slides(folder)
-        if not listing.finished and not listing.unfinished:
-            raise no_results(folder)
         cohort = build_tables(folder, listing)
         results = listing.finished
         thumbnails = read_each(folder, small_thumbnail, results.values())

@@ -165,9 +165,5 @@ class Results(Mapping[str, SlideResult]):
         return plot_feature(self.slides, feature, by=by, ax=ax)
 
 
-def no_results(folder: Folder) -> UsageError:
-    return UsageError(f"{folder} holds no results. Give the folder that was given to run's -o.")
-
-
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -2,7 +2,8 @@
 
 import os
 
-from wsi_pipeline.cohort.results import Results, no_results
+from wsi_pipeline.cohort.listing import require_slides
+from wsi_pipeline.cohort.results import Results
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.folder import Folder
 from wsi_pipeline.store.result import SlideResult
@@ -17,7 +18,5 @@ def open_results(path: str | os.PathLike[str] | Folder) -> Results | SlideResult
     names = folder.names()
     if layout.SUMMARY in names or layout.PRIVATE in names:
         return SlideResult(folder)
-    results = Results(folder)
-    if not results and not results.unfinished:
-        raise no_results(folder)
-    return results
+    require_slides(folder)
+    return Results(folder)

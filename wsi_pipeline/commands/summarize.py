@@ -3,7 +3,7 @@
 import os
 
 from wsi_pipeline.cohort.publish import write_cohort_files
-from wsi_pipeline.cohort.results import Results, no_results
+from wsi_pipeline.cohort.results import Results
 from wsi_pipeline.errors import UsageError
 from wsi_pipeline.store.folder import Folder
 
@@ -16,8 +16,6 @@ def summarize(results: str | os.PathLike[str] | Folder) -> Results:
     """
     folder = Folder(results)
     try:
-        if not folder.names():
-            raise no_results(folder)
         return write_cohort_files(folder)
     except OSError as error:
         raise UsageError(

@@ -147,7 +147,8 @@ def _far_out(feature: Feature, values: np.ndarray) -> dict[int, str]:
     low, high = np.percentile(offset, [25, 75])
     beyond = np.maximum(low - offset, offset - high) > FENCE_IQRS * (high - low)
     far = np.flatnonzero(beyond & (abs(offset) > least))
-    far = far[np.argsort(-abs(offset[far]))][: max(2, int(MAX_OUTLIER_SHARE * len(values)))]
+    most = max(2, int(MAX_OUTLIER_SHARE * len(values)))
+    named = far[np.argsort(-abs(offset[far]))][:most].tolist()
     if feature.is_vector:
-        return {i: f"{feature.label} is {offset[i]:.0f}° from the median" for i in far}
-    return {i: f"{feature.label} is {values[i, 0]:.4g}; typical is {centre[0]:.4g}" for i in far}
+        return {i: f"{feature.label} is {offset[i]:.0f}° from the median" for i in named}
+    return {i: f"{feature.label} is {values[i, 0]:.4g}; typical is {centre[0]:.4g}" for i in named}

@@ -27,7 +27,7 @@ class Panel(NamedTuple):
 
 
 def plot_feature(feature: Feature, ids: Sequence[str]) -> Panel:
-    slides = np.flatnonzero(~np.isnan(feature.values).any(axis=1))
+    slides = np.flatnonzero(~np.isnan(feature.values).any(axis=1)).tolist()
     values = feature.values[slides]
     if feature.is_vector:
         # A unit vector's largest component follows from the other two.
@@ -42,7 +42,7 @@ def plot_feature(feature: Feature, ids: Sequence[str]) -> Panel:
         plot = Plot((0, 1), _range(y, _LEAST_RELATIVE_SPAN * y.mean()), x_ticks=[], size=_SIZE)
         titles = [f"{ids[slide]}: {value:.4g}" for slide, value in zip(slides, y, strict=True)]
     plot.points(x, y, _DOT_COLOUR, titles=titles)
-    return Panel(feature, plot, slides.tolist())
+    return Panel(feature, plot, slides)
 
 
 def _range(values: np.ndarray, least_span: float) -> tuple[float, float]:

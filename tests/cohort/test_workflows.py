@@ -1,0 +1,62 @@
+import re
+
+import pandas as pd
+import pytest
+
+from wsi_pipeline import open_results
+
+TRUE_AREA_RATIO = (8.5 / 7.0) ** 2
+
+
+def test_the_patient_table_recovers_the_difference_in_size(example_study):
+    results = example_study.folder / "results"
+    slides = pd.read_csv(results / "slides.csv", index_col="slide_id")
+    assert slides["run_status"].value_counts().to_dict() == {"ok": 14, "no_tissue": 1, "failed": 1}
+    assert slides.loc["blank", "run_status"] == "no_tissue"
+    assert "damaged" in slides.loc["broken", "reason"]
+
+    patients = pd.read_csv(results / "patients.csv", dtype={"patient_id": str})
+    assert patients["patient_id"].tolist() == [f"{number:03}" for number in range(1, 13)]
+    assert patients["nuclei"].sum() == slides["nuclei"].sum()
+    by_grade = patients.groupby("grade")["area_um2_median"]
+    assert by_grade.min()["high"] > by_grade.max()["low"]
+    assert by_grade.mean()["high"] / by_grade.mean()["low"] == pytest.approx(
+        TRUE_AREA_RATIO, rel=0.08
+    )
+    by_lab = patients.groupby("lab")["area_um2_median"].mean()
+    assert by_lab["north"] == pytest.approx(by_lab["south"], rel=0.05)
+
+
+def test_the_walkthrough_goes_on_to_a_comparison_and_survival_curves(example_study):
+    assert "16 slides" in example_study.run("wsi-pipeline summarize")
+    assert "of 12 patients" in example_study.run("import wsi_pipeline")
+    printed = example_study.run("python workflows/cohort_study.py")
+    study = example_study.folder / "results/study"
+    comparison = pd.read_csv(study / "comparison.csv", index_col="feature")
+    assert comparison.loc["area_um2_median", "q_value"] < 0.05
+    assert float(re.search(r"Log-rank p = (\S+)", printed)[1]) < 0.05
+    assert (study / "study.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_snakemake_chains_the_slides_into_a_study_and_reruns_only_what_changed(walkthrough):
+    walkthrough.run("python workflows/example_cohort.py", extra="--patients 2 --side 384")
+    manifest = walkthrough.folder / "example/manifest.csv"
+    manifest.write_text(
+        "path,slide_id,patient_id,grade\n"
+        "slides/001-A.tif,=1+1 <a>,001,low\n"
+        "slides/002-A.tif,A.1,002,high\n"
+        "slides/gone.tif,,002,high\n"
+    )
+    walkthrough.run("snakemake")
+    results = walkthrough.folder / "results"
+    assert pd.read_csv(results / "slides.csv")["run_status"].tolist() == ["ok", "ok", "failed"]
+    comparison = pd.read_csv(results / "study/comparison.csv").iloc[0]
+    assert comparison["median_high"] > 1.2 * comparison["median_low"]
+
+    table = results / "=1+1 <a>/nuclei.parquet"
+    written = table.stat().st_mtime_ns
+    manifest.write_text(manifest.read_text().replace("low", "benign"))
+    assert walkthrough.run("snakemake").count("wildcards: slide=") == 1
+    assert table.stat().st_mtime_ns == written
+    assert open_results(results).patients["grade"].tolist() == ["benign", "high"]
+    assert "median_benign" in pd.read_csv(results / "study/comparison.csv")
