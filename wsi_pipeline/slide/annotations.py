@@ -11,6 +11,7 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 
 from wsi_pipeline.errors import SlideError
@@ -40,6 +41,20 @@ class Shape(NamedTuple):
     """A cell or tile that QuPath found, rather than an annotation."""
     negative: bool = False
     layer: int = 0
+    points: Ring | None = None
+    """Those of a GeoJSON Point or MultiPoint."""
+    nucleus: list[list[Ring]] | None = None
+    """The polygons of a QuPath cell's nucleus."""
+
+
+def shape_geometry(polygons: list[list[Ring]]) -> shapely.Geometry:
+    """Polygons as one geometry, which may be empty or cross itself."""
+    parts = [
+        shapely.Polygon(rings[0], [hole for hole in rings[1:] if len(hole) >= 3])
+        for rings in polygons
+        if rings and len(rings[0]) >= 3
+    ]
+    return parts[0] if len(parts) == 1 else shapely.MultiPolygon(parts)
 
 
 class Annotations(NamedTuple):
@@ -81,9 +96,12 @@ def _read_bytes(path: Path) -> bytes:
                 raise _Refused(f"the archive holds {len(names)} files, not one. Unpack it.")
             with archive.open(names[0]) as member:
                 data = member.read(MAX_BYTES + 1)
-    else:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+    elif path.suffix.lower() == ".gz":
+        with gzip.open(path) as file:
             data = file.read(MAX_BYTES + 1)
+    else:
+        _check_limit(path.stat().st_size, MAX_BYTES, "bytes")
+        data = path.read_bytes()
     _check_limit(len(data), MAX_BYTES, "bytes")
     if not data or data.isspace():
         raise _Refused("the file is empty. Export the annotations again.")
@@ -127,14 +145,20 @@ def _features(node: Any) -> Iterator[Shape]:
         for item in node if isinstance(node, list) else node["features"]:
             yield from _features(item)
     elif node["type"] != "Feature":
-        yield Shape("", "", _polygons(node))
+        yield Shape("", "", _polygons(node), points=_points(node))
     else:
         properties = node.get("properties") or {}
         kind = properties.get("objectType") or properties.get("object_type")
         detection = kind in _QUPATH_DETECTIONS or node.get("id") in _QUPATH_0_2_DETECTIONS
         if kind != "root" and not properties.get("isMissing"):  # A TMA core can be missing.
-            polygons = _polygons(node.get("geometry"))
-            yield Shape(_text(properties.get("name")), _class_of(properties), polygons, detection)
+            yield Shape(
+                name=_text(properties.get("name")),
+                class_name=_class_of(properties),
+                polygons=_polygons(node.get("geometry")),
+                detection=detection,
+                points=_points(node.get("geometry")),
+                nucleus=_polygons(node.get("nucleusGeometry")) or None,
+            )
         yield from _features(properties.get("childObjects") or [])
 
 
@@ -159,6 +183,13 @@ def _polygons(geometry: dict[str, Any] | None) -> list[list[Ring]]:
             return []
         case unknown:
             raise ValueError(f"unknown geometry {_text(unknown)!r}")
+
+
+def _points(geometry: dict[str, Any] | None) -> Ring | None:
+    if geometry is None or geometry["type"] not in ("Point", "MultiPoint"):
+        return None
+    found = geometry["coordinates"]
+    return _ring([found] if geometry["type"] == "Point" else found)
 
 
 def _parse_xml(data: bytes) -> Annotations:

@@ -7,17 +7,17 @@ from openslide import OpenSlide
 
 from wsi_pipeline.errors import SlideError
 from wsi_pipeline.slide.discover import main_file, unreadable
+from wsi_pipeline.slide.grid import Box
 from wsi_pipeline.slide.image_source import IMAGE_FILES, ImageSource
 from wsi_pipeline.slide.openslide_source import OpenSlideSource
 from wsi_pipeline.slide.settings import DEFAULTS, SlideSettings
 from wsi_pipeline.slide.slide import Slide
 from wsi_pipeline.slide.source import Source
-from wsi_pipeline.slide.tiff_metadata import read_tiff
-from wsi_pipeline.slide.tiff_source import FastTiffSource, TiffSource, check_decodable
+from wsi_pipeline.slide.tiff_metadata import UnparsedTiffError, read_tiff
+from wsi_pipeline.slide.tiff_source import SAMPLED_BLOCKS, FastTiffSource, TiffSource
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PLAIN_TILE_GRIDS = ("aperio", "philips")
-_EXPORT = "Export it as RGB OME-TIFF, with QuPath or the scanner's software."
 
 
 def open_slide(
@@ -41,17 +41,15 @@ def _open_source(path: Path, settings: SlideSettings) -> Source:
     if not start:
         raise SlideError(f"{path}: the file is empty. Copy it again.")
     vendor = OpenSlide.detect_format(path)
-    if vendor in _PLAIN_TILE_GRIDS:
-        return _open_scanner_tiff(path, settings)
-    if vendor not in (None, "generic-tiff"):
+    if vendor not in (None, "generic-tiff", *_PLAIN_TILE_GRIDS):
         return OpenSlideSource(path)
-    if start[128:] == b"DICM":
+    if start[128:] == b"DICM" and not vendor:
         raise SlideError(
             f"{path}: this DICOM file is cut short, or is no whole-slide image. "
             "Copy the slide's whole series again."
         )
     if start.startswith(_TIFF_STARTS):
-        return _open_other_tiff(path, settings, try_openslide=bool(vendor))
+        return _open_tiff(path, vendor, settings)
     if path.suffix.lower() == ".mrxs":  # By its content it is a JPEG: the preview.
         raise SlideError(
             f"{path}: a MIRAX slide keeps its pixels in the folder {path.stem!r} beside it, which "
@@ -60,24 +58,40 @@ def _open_source(path: Path, settings: SlideSettings) -> Source:
     for signature, reader in IMAGE_FILES.items():
         if start.startswith(signature):
             return ImageSource(path, reader)
-    raise SlideError(f"{path}: not a slide or image in a format that can be read. {_EXPORT}")
+    raise SlideError(
+        f"{path}: not a slide or image in a format that can be read. "
+        "Export it as RGB OME-TIFF, with QuPath or the scanner's software."
+    )
 
 
-def _open_scanner_tiff(path: Path, settings: SlideSettings) -> Source:
-    content = read_tiff(path)
-    return FastTiffSource(path, content) if settings.fast_decode else OpenSlideSource(path)
-
-
-def _open_other_tiff(path: Path, settings: SlideSettings, *, try_openslide: bool) -> Source:
-    content = read_tiff(path)
-    if try_openslide and content.is_plain:
-        with suppress(SlideError):  # tifffile knows more codecs.
+def _open_tiff(path: Path, vendor: str | None, settings: SlideSettings) -> Source:
+    """OpenSlide where it reads the file rightly, else tifffile."""
+    try:
+        content = read_tiff(path)
+    except UnparsedTiffError:
+        if vendor in _PLAIN_TILE_GRIDS:
+            return OpenSlideSource(path)
+        raise
+    sample = content.levels[0].telling_blocks(SAMPLED_BLOCKS)
+    source: Source
+    if vendor in _PLAIN_TILE_GRIDS or (vendor and content.is_plain):
+        with suppress(SlideError):
             source = (
                 FastTiffSource(path, content) if settings.fast_decode else OpenSlideSource(path)
             )
-            source.stated_um, source.stated_in = content.stated_um, content.stated_in
-            source.warnings = content.warnings
-            return source
-    own = TiffSource(content)
-    check_decodable(own, content)
-    return own
+            if vendor == "generic-tiff":
+                source.stated_um, source.stated_in = content.stated_um, content.stated_in
+                source.warnings = content.warnings
+            # OpenSlide opens some files of which it can read no tile: raw ones of 240 px, say.
+            if _decodes(source, sample):
+                return source
+    if _decodes(source := TiffSource(content), sample):
+        return source
+    raise SlideError(
+        f"{path}: its pixels cannot be decoded; it is damaged, or compressed in an unknown way. "
+        "Copy it again, or export it with JPEG, Deflate or LZW compression."
+    )
+
+
+def _decodes(source: Source, boxes: list[Box]) -> bool:
+    return any(not piece.damaged for piece in source.read(0, boxes))

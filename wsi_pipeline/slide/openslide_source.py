@@ -77,7 +77,8 @@ class OpenSlideSource(Source):
     def read(self, level: int, boxes: Iterable[Box]) -> Iterator[Piece]:
         tile = self._tiles[level]
         for box in boxes:
-            if self.bounds and not self._level_0_box(level, box).clipped(self.bounds).area:
+            near = self._level_0_box(level, box.grown(2))
+            if self.bounds and not near.clipped(self.bounds).area:
                 yield Piece(box)
                 continue
             piece = self._read(level, box)

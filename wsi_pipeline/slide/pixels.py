@@ -103,7 +103,8 @@ class _Gaps:
     def __init__(self, scale: Scale, cells: Box) -> None:
         self.scale, self.cells = scale, cells
         self.damaged = np.zeros(cells.shape, bool)
-        self._unscanned = np.zeros(cells.shape, np.int64)
+        self._unscanned = np.zeros(cells.shape, np.int32)
+        self._has_gaps = np.zeros(cells.shape[0], bool)
         # A source pixel that lies across a border between cells counts for both.
         self._rows = self._spans(cells.top, cells.bottom, axis=0)
         self._columns = self._spans(cells.left, cells.right, axis=1)
@@ -119,6 +120,7 @@ class _Gaps:
         if piece.damaged:
             self.damaged[down, across] = True
             return
+        self._has_gaps[down] = True
         top, bottom = (self._rows[:, down] - piece.box.top).clip(0, piece.box.shape[0])
         left, right = (self._columns[:, across] - piece.box.left).clip(0, piece.box.shape[1])
         if piece.transparent is None:
@@ -129,12 +131,17 @@ class _Gaps:
             self._unscanned[down, across] += bands[:, right] - bands[:, left]
 
     def missing(self, over: float) -> NDArray[np.bool_]:
-        areas = np.outer(np.diff(self._rows, axis=0), np.diff(self._columns, axis=0))
-        return (self._unscanned > over * areas) | (areas == 0)
+        (heights,), (widths,) = np.diff(self._rows, axis=0), np.diff(self._columns, axis=0)
+        missing = np.logical_or.outer(heights == 0, widths == 0)  # Past a rounded level's edge.
+        for row in np.flatnonzero(self._has_gaps):
+            missing[row] |= self._unscanned[row] > over * heights[row] * widths
+        return missing
 
 
 def _paint(rgb: NDArray[np.uint8], cells: NDArray[np.bool_], cell_px: int, fill: Colour) -> None:
     """Fill the marked cells, a horizontal run at a time."""
+    if not cells.any():
+        return
     if cell_px == 1:
         rgb[cells] = fill
         return

@@ -10,7 +10,7 @@ import shapely
 from numpy.typing import NDArray
 
 from wsi_pipeline.errors import SlideError, UsageError
-from wsi_pipeline.slide.annotations import Shape, read_annotations
+from wsi_pipeline.slide.annotations import Shape, read_annotations, shape_geometry
 from wsi_pipeline.slide.discover import slide_id_of
 from wsi_pipeline.slide.grid import Box
 from wsi_pipeline.slide.regions import Region, Regions
@@ -100,7 +100,7 @@ def _areas(path: Path, shapes: list[Shape]) -> tuple[list[Shape], Geometries, li
             f"{path}: it holds {len(shapes)} detections, such as cells, but no annotations. "
             "In QuPath, select the annotations and export those."
         )
-    outlines = np.array([_geometry(shape) for shape in drawn], object)
+    outlines = np.array([shape_geometry(shape.polygons) for shape in drawn], object)
     invalid = ~shapely.is_valid(outlines)
     _refuse_scribbles(path, outlines, outlines[invalid])
     # This method keeps all that an outline goes around, also where it goes around twice.
@@ -120,15 +120,6 @@ def _areas(path: Path, shapes: list[Shape]) -> tuple[list[Shape], Geometries, li
     ]
     kept = [shape for shape, keep in zip(drawn, has_area, strict=True) if keep]
     return kept, outlines[has_area], [f"{what} ({count})." for count, what in notes if count]
-
-
-def _geometry(shape: Shape) -> shapely.Geometry:
-    parts = [
-        shapely.Polygon(rings[0], [hole for hole in rings[1:] if len(hole) >= 3])
-        for rings in shape.polygons
-        if rings and len(rings[0]) >= 3
-    ]
-    return parts[0] if len(parts) == 1 else shapely.MultiPolygon(parts)
 
 
 def _refuse_scribbles(path: Path, outlines: Geometries, invalid: Geometries) -> None:

@@ -28,6 +28,10 @@ _parsing = threading.local()
 logging.getLogger("tifffile").addFilter(lambda _: not getattr(_parsing, "active", False))
 
 
+class UnparsedTiffError(SlideError):
+    """tifffile can make no sense of the file."""
+
+
 class TiffContent(NamedTuple):
     levels: list[TiffTiles]
     format: str
@@ -79,7 +83,7 @@ def _opened(path: Path) -> Iterator[TiffFile]:
     except SlideError:
         raise
     except Exception as error:  # A damaged directory makes tifffile fail in any way at all.
-        raise SlideError(
+        raise UnparsedTiffError(
             f"{path}: this TIFF file is cut short or damaged; its directory of images cannot be "
             "read. Copy it again."
         ) from error

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from wsi_pipeline.errors import SlideError
 from wsi_pipeline.slide.grid import Box
 from wsi_pipeline.slide.openslide_source import OpenSlideSource, split
 from wsi_pipeline.slide.source import TILING_ADVICE, Level, Piece, Source
@@ -18,7 +17,7 @@ from wsi_pipeline.slide.tiff_tiles import DamagedError, TiffTiles
 logger = logging.getLogger(__name__)
 
 _CHECKED_TILES = 4
-_SAMPLED_BLOCKS = 12
+SAMPLED_BLOCKS = 12
 _WIDE_STRIP_PX = 20_000
 
 
@@ -58,7 +57,7 @@ def _bits_in_use(image: TiffTiles) -> int:
     """Cameras put 10, 12 or 14 bits into 16 without saying so. Brightfield has some near-white."""
     brightest = 0
     with image.open() as file:
-        for box in image.telling_blocks(_SAMPLED_BLOCKS):
+        for box in image.telling_blocks(SAMPLED_BLOCKS):
             with suppress(DamagedError):
                 if (samples := image.samples(file, box[:2])) is not None:
                     brightest = max(
@@ -130,13 +129,3 @@ class FastTiffSource(OpenSlideSource):
                 yield from super().read(level, [piece.box])
             else:
                 yield piece
-
-
-def check_decodable(source: TiffSource, content: TiffContent) -> None:
-    """Refuse at once a file of which no part decodes: its codec is unknown, or it is ruined."""
-    full = content.levels[0]
-    if all(piece.damaged for piece in source.read(0, full.telling_blocks(_SAMPLED_BLOCKS))):
-        raise SlideError(
-            f"{full.path}: its pixels cannot be decoded; it is damaged, or compressed in an "
-            "unknown way. Copy it again, or export it with JPEG, Deflate or LZW compression."
-        )
