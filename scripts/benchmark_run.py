@@ -2,7 +2,7 @@
 
     python scripts/benchmark_run.py [NAME...] [--folder DIR] [--peers DIR] [--repeats N]
 
-Slides are built once from ../shared/data and kept in the folder. Exits with 1 if a target is missed.
+Slides are built once from ../shared/data, into the folder. A missed target gives status 1.
 """
 
 import argparse

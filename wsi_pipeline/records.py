@@ -6,4 +6,7 @@ from pydantic import BaseModel, ConfigDict
 class Record(BaseModel):
     """An immutable, validated value that round-trips through JSON."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    # Defaults are validated so that 1 and 1.0 hash alike; building is deferred for start-up time.
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True, defer_build=True
+    )

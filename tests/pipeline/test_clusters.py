@@ -126,14 +126,14 @@ def test_worker_that_cannot_see_is_reported_before_work(slide, tmp_path, hidden)
         pytest.raises(wsi_pipeline.UsageError, match=expected),
     ):
         wsi_pipeline.run(slide, tmp_path, scheduler=cluster.scheduler_address)
-    assert os.listdir(tmp_path) == []
+    assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("kind", ["slurm", "pbs", "lsf", "sge"])
 def test_example_cluster_files_make_safe_jobs(kind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     file = read_cluster_file(ROOT / "conf" / f"{kind}.toml").model_copy(update={"interface": "lo"})
-    arguments = cluster_arguments(file, str(tmp_path))
+    arguments = cluster_arguments(file, tmp_path)
     if kind == "lsf":
         arguments |= {"use_stdin": True, "lsf_units": "mb"}  # It would ask the real LSF.
     with getattr(dask_jobqueue, f"{kind.upper()}Cluster")(**arguments) as cluster:

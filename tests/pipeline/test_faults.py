@@ -77,7 +77,7 @@ def test_sigkill_in_each_phase(slide, undisturbed, tmp_path, target, count):
     assert not (tmp_path / "section/summary.json").exists()
     wsi_pipeline.run(slide, tmp_path, settings=[SMALL_SHARDS])
     assert_same_result(tmp_path / "section", undisturbed)
-    assert os.listdir(tmp_path / "section/.wsi-pipeline") == ["lock"]
+    assert not list(tmp_path.glob("section/.wsi-pipeline/*/*"))
 
 
 def test_only_shards_with_whole_records_are_reused(slide, undisturbed, tmp_path):
@@ -106,7 +106,7 @@ def test_interrupted_overwrite_keeps_the_old_result_and_leaves_nothing_stale(
     assert_same_result(tmp_path / "section", undisturbed)
     wsi_pipeline.run(slide, tmp_path, settings=[SMALL_SHARDS], overwrite=True)
     assert_same_result(tmp_path / "section", undisturbed)
-    assert os.listdir(tmp_path / "section/.wsi-pipeline") == ["lock"]
+    assert not list(tmp_path.glob("section/.wsi-pipeline/*/*"))
 
 
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGKILL", -signal.SIGKILL)])

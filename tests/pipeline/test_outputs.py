@@ -76,7 +76,7 @@ def test_ids_of_labels_and_table_match_one_to_one(folder, result):
 def test_dense_crops_give_back_ids(result):
     dense, ids = result.read_labels((100, 900, 400, 1300))
     assert len(regionprops(dense)) == dense.max() == len(ids) - 1 > 10
-    assert np.array_equal(ids[dense], result.labels()[100:400, 900:1300])
+    assert np.array_equal(ids[dense], result.labels()[100:400, 900:1300].compute())
 
 
 def test_depths_are_optical_density(result, truth):
@@ -88,7 +88,7 @@ def test_depths_are_optical_density(result, truth):
 def test_every_level_halves_the_one_below(result):
     for level in (1, 2, 3):
         for layer in (result.labels, result.tissue):
-            assert np.array_equal(layer(level), layer(level - 1).compute()[::2, ::2])
+            assert np.array_equal(layer(level).compute(), layer(level - 1).compute()[::2, ::2])
         means = block_reduce(result.depths(level - 1).compute(), (1, 2, 2), np.nanmean, cval=np.nan)
         assert np.abs(result.depths(level).compute() - means).max() < 0.0051
 

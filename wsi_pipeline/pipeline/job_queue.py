@@ -6,7 +6,7 @@ import logging
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -40,8 +40,10 @@ def read_cluster_file(path: PathLike) -> ClusterFile:
     return validate(ClusterFile, read_toml(path), source=str(path))
 
 
-def cluster_arguments(file: ClusterFile, secrets: str) -> dict[str, Any]:
-    """The arguments of dask-jobqueue's cluster class. TLS keys are kept in ``secrets``."""
+def cluster_arguments(file: ClusterFile, keys: Path) -> dict[str, Any]:
+    """The arguments of dask-jobqueue's cluster class. TLS keys are kept in ``keys``."""
+    from wsi_pipeline.pipeline.local_cluster import temporary_security
+
     hours, minutes = divmod(file.walltime_minutes, 60)
     seconds = 60 * file.walltime_minutes
     # Workers stop taking tasks early, and at staggered times, so that none dies with work.
@@ -67,8 +69,7 @@ def cluster_arguments(file: ClusterFile, secrets: str) -> dict[str, Any]:
             "dashboard_address": "127.0.0.1:0",
             **file.options.get("scheduler_options", {}),
         },
-        "security": True,
-        "shared_temp_directory": secrets,
+        "security": temporary_security(keys),
     }
 
 
@@ -85,11 +86,11 @@ def job_queue_client(path: PathLike) -> Iterator[Client]:
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(DASK_CONFIG))
         try:
-            secrets = stack.enter_context(
+            keys = stack.enter_context(
                 tempfile.TemporaryDirectory(prefix=".keys-", dir=file.shared_folder.expanduser())
             )
-            cluster = kind(**cluster_arguments(file, str(Path(secrets).absolute())))
-            stack.enter_context(cluster)
+            cluster = kind(**cluster_arguments(file, Path(keys).absolute()))
+            stack.callback(_close, cluster)
             client = stack.enter_context(Client(cluster, set_as_default=False))
             # Scaling by hand, because `scale` would swallow the queue's refusal.
             for _ in range(file.jobs):
@@ -110,6 +111,11 @@ def job_queue_client(path: PathLike) -> Iterator[Client]:
                 "Look at the queue and the jobs' logs, and check `interface`."
             ) from error
         yield client
+
+
+def _close(cluster: SpecCluster) -> None:
+    with suppress(AssertionError):  # Dask's last check fails on jobs that the queue refused.
+        cluster.close()
 
 
 @contextmanager

@@ -39,15 +39,25 @@ def allowed_workers() -> int:
     return max(1, min(CPU_COUNT, MEMORY_LIMIT // WORKER_BYTES - 1))
 
 
+def temporary_security(private_folder: Path) -> Security:
+    """New TLS credentials for one cluster, as files that its workers can be pointed to."""
+    fresh, files = Security.temporary(), {}
+    for name in ("cert", "key"):
+        file = private_folder / f"{name}.pem"
+        file.write_text(getattr(fresh, f"tls_worker_{name}"))
+        files |= {f"tls_{role}_{name}": str(file) for role in ("client", "scheduler", "worker")}
+    return Security(require_encryption=True, tls_ca_file=files["tls_worker_cert"], **files)
+
+
 @contextmanager
 def local_client(workers: int | None, *, mode: str) -> Iterator[Client]:
     """Run ``workers`` tasks at once, in threads of this process or in processes of their own."""
     workers = workers or allowed_workers()
     in_threads = mode == "threads" or (mode == "auto" and workers <= MOST_THREADS)
-    security = Security.temporary()
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(DASK_CONFIG))
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="wsi-pipeline-")))
+        security = temporary_security(scratch)
         cluster = LocalCluster(
             n_workers=int(in_threads),
             threads_per_worker=workers,
@@ -83,11 +93,10 @@ def _worker_processes(
         "memory-limit": 0,
         "death-timeout": 30,
         "local-directory": scratch,
+        "tls-ca-file": security.tls_ca_file,
+        "tls-cert": security.tls_worker_cert,
+        "tls-key": security.tls_worker_key,
     }
-    for name, content in security.get_tls_config_for_role("worker").items():
-        if name != "ciphers":
-            (scratch / name).write_text(content)
-            options[f"tls-{name.replace('_', '-')}"] = scratch / name
     command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address]
     command += ["--no-dashboard", *(f"--{name}={value}" for name, value in options.items())]
     environment = os.environ | {
