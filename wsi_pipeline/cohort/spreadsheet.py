@@ -8,7 +8,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from wsi_pipeline.errors import UsageError
 
@@ -22,6 +22,9 @@ NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 # What a spreadsheet would run. Apostrophes are included so that escaping can be undone.
 _FORMULA = re.compile(r"'*\s*[-+=@]")
 _GRADE = re.compile(r"[-+/]+")
+
+
+Cell = TypeVar("Cell")
 
 
 class Row(NamedTuple):
@@ -56,12 +59,13 @@ def format_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> 
     """
     file = io.StringIO()
     writer = csv.writer(file)
-    writer.writerow(map(_escaped, columns))
-    writer.writerows([_escaped(row.get(name)) for name in columns] for row in rows)
+    writer.writerow(map(escaped, columns))
+    writer.writerows([escaped(row.get(name)) for name in columns] for row in rows)
     return file.getvalue().encode(errors="backslashreplace")
 
 
-def _escaped(value: object) -> object:
+def escaped(value: Cell) -> Cell | str:
+    """A cell, with an apostrophe in front if a spreadsheet would run it as a formula."""
     if isinstance(value, str) and _FORMULA.match(value):
         return value if NUMBER.fullmatch(value) or _GRADE.fullmatch(value) else f"'{value}"
     return value

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, cast
 
-from wsi_pipeline.cohort.spreadsheet import _escaped as escaped
+from wsi_pipeline.cohort.spreadsheet import escaped
 from wsi_pipeline.errors import UsageError
 from wsi_pipeline.store.export_csv import write_csv
 from wsi_pipeline.store.export_geojson import write_geojson
