@@ -2,6 +2,7 @@ from .cohort.results import Results as Results
 from .commands.demo import demo as demo
 from .commands.evaluate import evaluate as evaluate
 from .commands.export import export as export
+from .commands.inspect import inspect as inspect
 from .commands.open_results import open_results as open_results
 from .commands.run import run as run
 from .commands.summarize import summarize as summarize

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from wsi_pipeline.errors import PipelineError, SlideError, UsageError
+from wsi_pipeline.pipeline.allocator import return_freed_memory
 from wsi_pipeline.pipeline.request import Request, reusable_summary
 from wsi_pipeline.pipeline.tasks import ClusterTasks, count_threads
 from wsi_pipeline.store import layout
@@ -80,6 +81,7 @@ def run_requests(
             check_workers(client, [request.path for request in pending], results)
             progress.begin([request.slide_id for request in pending])
             outcomes += _Batch(client, render, overwrite, progress).run(pending)
+            client.run(return_freed_memory, on_error="ignore")
     return outcomes
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from wsi_pipeline.errors import SlideError
 from wsi_pipeline.pipeline import global_pass
+from wsi_pipeline.pipeline.allocator import keep_freed_memory
 from wsi_pipeline.pipeline.finish import Renderer, finish
 from wsi_pipeline.pipeline.global_pass import SlideModel
 from wsi_pipeline.pipeline.job import Job
@@ -157,6 +158,7 @@ def _store_shard(shard: Box, job: Job, model: SlideModel, workspace: Workspace) 
     part = Part(workspace.parts, shard)
     if (count := part.completed_nuclei()) is not None:
         return count
+    keep_freed_memory()
     result = analyse_shard(shard, job, model)
     if job.settings.output.images:
         store, grid = workspace.staged / layout.IMAGES, job.view.grid

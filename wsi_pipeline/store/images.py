@@ -89,15 +89,20 @@ def create_images(
         (folder / name).write_bytes(document.to_bytes())
 
 
-def open_level(folder: Folder, layer: str, level: int, *, write: bool = False) -> zarr.Array:
+def open_level(folder: Folder, layer: str, level: int) -> zarr.Array:
     """One level of "depths" or of a label image."""
-    store = _store(folder, read_only=not write)
+    store = _store(folder, read_only=True)
     try:
-        return zarr.open_array(
-            store, path=_path(layer, level), mode="r+" if write else "r", zarr_format=3
-        )
+        return zarr.open_array(store, path=_path(layer, level), mode="r", zarr_format=3)
     except FileNotFoundError as error:
         raise UsageError(f"{folder} has no level {level} of {layer}. Try a lower one.") from error
+
+
+def _write(folder: Folder, layer: str, level: int, box: Box, pixels: NDArray[Any]) -> None:
+    store = _store(folder, read_only=False)
+    array = zarr.open_array(store, path=_path(layer, level), mode="r+", zarr_format=3)
+    # Compressing a blank chunk is quicker than Zarr's test for one.
+    array.with_config({"write_empty_chunks": True})[..., *box.slices] = pixels
 
 
 def _halve(layer: str, pixels: NDArray[Any]) -> NDArray[Any]:
@@ -109,7 +114,7 @@ def write_shard(folder: Folder, grid: Grid, layer: str, box: Box, pixels: NDArra
     for level in range(min(OWNED_LEVELS, count_levels(grid))):
         if level:
             box, pixels = box.coarser(2), _halve(layer, pixels)
-        open_level(folder, layer, level, write=True)[..., *box.slices] = pixels
+        _write(folder, layer, level, box, pixels)
 
 
 def upper_shards(grid: Grid, level: int, written: Iterable[Box]) -> list[Box]:
@@ -129,4 +134,5 @@ def upper_shards(grid: Grid, level: int, written: Iterable[Box]) -> list[Box]:
 def write_upper_shard(folder: Folder, layer: str, level: int, box: Box) -> None:
     """Fill one of ``upper_shards`` from the level below."""
     below = np.asarray(open_level(folder, layer, level - 1)[..., *box.finer(2).slices])
-    open_level(folder, layer, level, write=True)[..., *box.slices] = _halve(layer, below)
+    if below.any():
+        _write(folder, layer, level, box, _halve(layer, below))
