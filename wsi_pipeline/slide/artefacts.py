@@ -20,7 +20,6 @@ Mask = NDArray[np.bool_]
 
 _LINE_UNITS = 5
 _LINE_DIRECTIONS = 24
-_FLANK_UNITS = 4
 
 
 def find_ink(densities: Densities, norms: Norms) -> Mask:
@@ -35,7 +34,9 @@ def find_ink(densities: Densities, norms: Norms) -> Mask:
     # Specks and thin lines of a hue that no stain has, such as a surgeon's marking dye.
     red, green, _ = densities.darkest
     specks = (red > 1.5 * green + 120) & (not norms.cool_stain)
-    specks |= grow(_find_lines(_is_thin_stroke(densities, norms), norms), norms.cells(8))
+    specks = spread(specks, red > 1.2 * green + 20, norms.cells(40))
+    thin = _is_thin_stroke(densities, norms)
+    specks |= grow(_find_lines(thin, ~thin, norms, flank_um=32), 2 * norms.cells(8))
     if not firm.any():
         return specks
     red, green, blue = densities.lightest
@@ -78,7 +79,8 @@ def _is_wide_stroke(floor: NDArray[np.int16], relief: NDArray[np.int32], norms: 
     cool |= floor.min(axis=0) > 750
     if norms.warm_stain:
         return cool | ((blue > 0.8 * green) & (green > 550) & (red < 0.2 * green))
-    return cool | ((blue > max(0.75, norms.blue_slope + 0.06) * green) & (blue > 300))
+    deep = (blue > 300) | ((blue > 200) & (blue > 2 * relief[2] + 100))
+    return cool | (deep & (blue > max(0.75, norms.blue_slope + 0.06) * green))
 
 
 def _is_thin_stroke(densities: Densities, norms: Norms) -> Mask:
@@ -91,57 +93,39 @@ def _is_thin_stroke(densities: Densities, norms: Norms) -> Mask:
     return (cool & (not norms.cool_stain)) | ((scarlet | black) & (not norms.warm_stain))
 
 
+def guess_ink(depth: NDArray[np.int16], norms: Norms) -> Mask:
+    """Ink that colour alone gives away in an overview (3, rows, columns). For previews only."""
+    red, green, blue = depth
+    cool = (red > 1.15 * green + 40) & (not norms.cool_stain)
+    black = depth.min(axis=0) > np.maximum(600, 0.8 * depth.max(axis=0))
+    scarlet = (green > 700) & (blue > 0.85 * green) & (red < 0.25 * green)
+    inky = cool | ((black | scarlet) & (not norms.warm_stain))
+    return grow(cover(over_window(np.logical_and, inky, 3), 3), 1)
+
+
 def find_edges(densities: Densities, norms: Norms) -> Mask:
     """Thin lines that are greyer than the tissue."""
     low, high = densities.darkest.min(axis=0), densities.darkest.max(axis=0)
     grey = (low > 120) & (low > min(max(norms.greyness + 0.08, 0.7), 0.93) * high)
-    return _find_lines(grey, norms)
-
-
-def _find_lines(marked: Mask, norms: Norms) -> Mask:
-    """Marked cells that run straight for 90 µm with none alongside, and their neighbours."""
-    unit = norms.cells(8)
-    if np.count_nonzero(marked) <= 2 * _LINE_UNITS:
-        return np.zeros_like(marked)
-    along, flanks = _line_offsets(unit)
-    margin = _LINE_UNITS * unit
-    padded = np.pad(marked, margin)
-    on_line, beside = padded.ravel(), np.pad(marked, margin, constant_values=True).ravel()
-    steps = np.array([padded.shape[1], 1])
-    found = np.zeros(padded.size, bool)
-    candidates = np.flatnonzero(padded)
-    for line, sides in zip(along @ steps, flanks @ steps, strict=True):
-        centres = candidates[on_line[candidates + line[0]] & on_line[candidates + line[-1]]]
-        centres = centres[on_line[centres[:, None] + line].all(axis=1)]
-        centres = centres[~beside[centres[:, None] + sides].any(axis=1)]
-        found[centres[:, None] + line] = True
-    return grow(found.reshape(padded.shape)[margin:-margin, margin:-margin], unit)
-
-
-@cache
-def _line_offsets(unit: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Per direction, the (row, column) offsets of the cells on a line and of those beside it."""
-    angles = [math.pi * (k + 0.01) / _LINE_DIRECTIONS for k in range(_LINE_DIRECTIONS)]
-    ahead = np.array([(math.sin(angle), math.cos(angle)) for angle in angles])[:, None]
-    aside = ahead[..., ::-1] * (_FLANK_UNITS, -_FLANK_UNITS)
-    line = ahead * np.arange(-_LINE_UNITS, _LINE_UNITS + 1)[:, None]
-    middle = line[:, _LINE_UNITS - 2 : _LINE_UNITS + 3]
-    flanks = np.concatenate([middle + aside, middle - aside], axis=1)
-    return np.rint(unit * line).astype(np.intp), np.rint(unit * flanks).astype(np.intp)
+    return grow(_find_lines(grey, ~grey, norms, flank_um=32), norms.cells(8))
 
 
 def find_folds(densities: Densities, norms: Norms) -> Mask:
-    """Tissue that is far darker than the slide's, with no light gap: two layers or more."""
-    size, around = norms.cells(16), norms.cells(72)
+    """Several layers of tissue: a band, far darker than both its sides, with no light gap.
+
+    Crowded nuclei can be as dark, so a patch of any other shape must be nearly opaque.
+    """
     lightest, mean = densities.lightest[1], densities.mean[1]
-    least_floor, least_mean = max(450, 2 * norms.floor), max(700, 1.6 * norms.mean)
-    dark = over_window(np.logical_and, (lightest > least_floor) & (mean > least_mean), size)
+    dark = (lightest > max(220, 1.6 * norms.floor)) & (mean > max(450, 1.5 * norms.mean))
     if not dark.any():
         return dark
-    # A few large nuclei side by side are as dark, but do not go on.
-    crowd = over_window(np.add, dark.astype(np.int16), around)
-    firm = cover(dark & (crowd >= max(around, around**2 // 9)), size)
-    return spread(firm, mean > 0.85 * least_mean, norms.cells(24))
+    size = max(2, norms.cells(24))
+    around = _window_mean(densities.mean[1:2], size)[0]
+    ordinary = (around > 0.3 * norms.mean) & (around < 1.3 * norms.mean)
+    bands = _find_lines(dark, ordinary, norms, flank_um=48)
+    opaque = over_window(np.logical_and, lightest > max(800, 3 * norms.floor), size)
+    patches = spread(cover(opaque, size), dark, norms.cells(32))
+    return spread(bands | patches, mean > max(400, 1.3 * norms.mean), norms.cells(8))
 
 
 def find_blur(cells: CellFeatures, norms: Norms) -> Mask:
@@ -150,4 +134,39 @@ def find_blur(cells: CellFeatures, norms: Norms) -> Mask:
     limit = min(BLURRED, 0.5 * (norms.sharpness or 0))
     size = max(3, norms.cells(32))
     firm = cover(over_window(np.logical_and, sharpness < limit, size), size)
-    return grow(spread(firm, sharpness < 1.3 * limit, norms.cells(24)), norms.cells(8))
+    soft = (sharpness < 1.3 * limit) | np.isinf(sharpness)
+    return grow(spread(firm, soft, norms.cells(32)), norms.cells(8))
+
+
+def _find_lines(marked: Mask, clear: Mask, norms: Norms, *, flank_um: float) -> Mask:
+    """Marked cells that run straight for 90 µm, with clear ones ``flank_um`` to either side."""
+    unit, flank = norms.cells(8), max(2, norms.cells(flank_um))
+    if np.count_nonzero(marked) <= 2 * _LINE_UNITS:
+        return np.zeros_like(marked)
+    along, flanks = _line_offsets(unit, flank)
+    margin = int(max(np.abs(along).max(), np.abs(flanks).max()))
+    padded = np.pad(marked, margin)
+    on_line, beside = padded.ravel(), np.pad(clear, margin).ravel()
+    steps = np.array([padded.shape[1], 1])
+    found = np.zeros(padded.size, bool)
+    candidates = np.flatnonzero(padded)
+    for line, sides in zip(along @ steps, flanks @ steps, strict=True):
+        centres = candidates
+        for offset in line:
+            centres = centres[on_line[centres + offset]]
+        found[centres[beside[centres[:, None] + sides].all(axis=1)]] = True
+    inner = found.reshape(padded.shape)[margin:-margin, margin:-margin]
+    return spread(inner, marked, _LINE_UNITS * unit - 1)
+
+
+@cache
+def _line_offsets(unit: int, flank: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Per direction, the (row, column) offsets of the cells on a line and of those beside it."""
+    # The small turn keeps every offset well away from a tie in rounding.
+    angles = [math.pi * (k + 0.01) / _LINE_DIRECTIONS for k in range(_LINE_DIRECTIONS)]
+    ahead = np.array([(math.sin(angle), math.cos(angle)) for angle in angles])[:, None]
+    aside = ahead[..., ::-1] * (flank, -flank)
+    line = ahead * unit * np.arange(-_LINE_UNITS, _LINE_UNITS + 1)[:, None]
+    middle = line[:, _LINE_UNITS - 2 : _LINE_UNITS + 3]
+    flanks = np.concatenate([middle + aside, middle - aside], axis=1)
+    return np.rint(line).astype(np.intp), np.rint(flanks).astype(np.intp)

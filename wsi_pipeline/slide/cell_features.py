@@ -12,6 +12,9 @@ from wsi_pipeline.slide.grid import CELL_PX
 from wsi_pipeline.slide.pixels import Colour
 from wsi_pipeline.slide.windows import over_window
 
+DETAIL_PER_LEVEL = 80
+"""A cell's ``detail`` where green differs by one grey level everywhere."""
+
 _BLOCK_PX = 4
 
 

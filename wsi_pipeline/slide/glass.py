@@ -21,6 +21,7 @@ SPECK_FACTOR = 9
 _FLAT_CONTRAST = 10
 _DARKEST_GLASS = 140
 _STRONGEST_TINT = 70
+_PINKEST_GLASS = 18
 _MIN_GLASS_CELLS = 4
 
 
@@ -35,6 +36,8 @@ def estimate_glass(cells: CellFeatures) -> Colour | None:
     level, tint = cells.mean.min(axis=0), np.ptp(cells.mean, axis=0)
     peak = cells.lightest.min(axis=0)
     flat = (cells.contrast < _FLAT_CONTRAST) & (level >= _DARKEST_GLASS) & (tint <= _STRONGEST_TINT)
+    red, green, blue = cells.mean.astype(np.int16)
+    flat &= red + blue - 2 * green <= 2 * _PINKEST_GLASS
     real = peak < FILLER_LEVEL
     grey_glass = np.count_nonzero(flat & real & (tint <= 20))
     if grey_glass >= max(_MIN_GLASS_CELLS, np.count_nonzero(flat) // 10):
@@ -45,8 +48,7 @@ def estimate_glass(cells: CellFeatures) -> Colour | None:
     if top < int(np.quantile(peak, 0.98, method="lower")) - 15:
         return None  # Something else is lighter, so the flat cells are smooth tissue or ink.
     lightest = cells.mean[:, flat & (level >= top - 8)]
-    red, green, blue = np.quantile(lightest, 0.5, axis=1, method="lower").tolist()
-    return red, green, blue
+    return tuple(np.quantile(lightest, 0.5, axis=1, method="lower").tolist())
 
 
 def find_stained(densities: Densities, *, min_stain_od: float) -> NDArray[np.bool_]:

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.records import Record
-from wsi_pipeline.slide.cell_features import CellFeatures, Densities
+from wsi_pipeline.slide.cell_features import DETAIL_PER_LEVEL, CellFeatures, Densities
 from wsi_pipeline.slide.grid import CELL_PX
 from wsi_pipeline.slide.pixels import Colour
 from wsi_pipeline.slide.windows import over_window
 from wsi_pipeline.stain.settings import StainPrior
 
-BLURRED = 0.3
+BLURRED = 0.27
 """The sharpness of tissue under a Gaussian blur of about 1 µm."""
 
 
@@ -74,7 +74,9 @@ def measure_sharpness(cells: CellFeatures, norms: Norms) -> NDArray[np.float64]:
     """
     size = max(3, norms.cells(40))
     fine, coarse = over_window(np.add, cells.detail.astype(np.int32), size)
-    return np.where(coarse > 200 * size**2, fine / np.maximum(coarse, 1), np.inf)
+    level = DETAIL_PER_LEVEL * size**2
+    above_noise = np.maximum(fine - 0.6 * level, 0)
+    return np.where(coarse > 2 * level, above_noise / np.maximum(coarse, 1), np.inf)
 
 
 def learn_norms(

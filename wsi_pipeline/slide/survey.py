@@ -51,8 +51,10 @@ class Survey:
     """An estimate, with ink and without fat."""
     thumbnail: NDArray[np.uint8]
     """The whole grid, in RGB, at most 1024 px long."""
-    thumbnail_tissue: NDArray[np.bool_]
-    """Where ``tissue_mm2`` lies in the thumbnail."""
+    tissue_map: NDArray[np.bool_]
+    """Where ``tissue_mm2`` lies in the whole grid: by cell, or coarser to fit in 1024 px."""
+    damaged: bool
+    """Some of what was looked at could not be decoded."""
 
     def wanted(self, cell_box: Box) -> NDArray[np.bool_]:
         """Which of these cells may hold tissue, or lie near enough to affect its analysis."""
@@ -85,13 +87,15 @@ def survey_slide(view: View, settings: TissueSettings) -> Survey:
         min_stain_od=settings.min_stain_od,
     )
     part, whole = covered.coarser(scale), grid.cells.coarser(scale)
+    finer = 2 * max(grid.cells.shape) <= _THUMBNAIL_PX
     return Survey(
         shortlist,
         glass,
-        seen is not None,
-        np.count_nonzero(hints.tissue) * (scale * CELL_PX * grid.mpp / 1000) ** 2,
-        _thumbnail(rgb, part, whole, glass),
-        _thumbnail(hints.tissue * np.uint8(255), part, whole, 0) > 63,
+        glass_seen=seen is not None,
+        tissue_mm2=np.count_nonzero(hints.tissue) * (scale * CELL_PX * grid.mpp / 1000) ** 2,
+        thumbnail=_finer_picture(view, glass) if finer else _shrink(rgb, part, whole, glass),
+        tissue_map=_shrink(hints.tissue * np.uint8(255), part, whole, 0) > 63,
+        damaged=bool(damaged.any()),
     )
 
 
@@ -107,14 +111,14 @@ def _survey_small(view: View, settings: TissueSettings) -> Survey:
     densities = Densities.of(features, glass)
     tissue = find_stained(densities, min_stain_od=settings.min_stain_od) & ~absent
     step = -(-max(grid.shape) // _THUMBNAIL_PX)
-    rows, columns = (np.arange(0, size, step) // CELL_PX for size in grid.shape)
     return Survey(
         Shortlist.of_everything(grid.cells),
         glass,
-        seen is not None,
-        float(tissue.mean()) * grid.box.area * (grid.mpp / 1000) ** 2,
-        pixels.rgb if step == 1 else np.asarray(Image.fromarray(pixels.rgb).reduce(step)),
-        tissue[:, columns][rows],
+        glass_seen=seen is not None,
+        tissue_mm2=float(tissue.mean()) * grid.box.area * (grid.mpp / 1000) ** 2,
+        thumbnail=pixels.rgb if step == 1 else np.asarray(Image.fromarray(pixels.rgb).reduce(step)),
+        tissue_map=tissue,
+        damaged=bool(pixels.damaged.any()),
     )
 
 
@@ -151,7 +155,16 @@ def _probe_glass(view: View, scanned: Box) -> Colour | None:
     return glass
 
 
-def _thumbnail(
+def _finer_picture(view: View, glass: Colour) -> NDArray[np.uint8]:
+    """A thumbnail with several pixels to a cell: the overview of a finer grid."""
+    zoom = 4 if 4 * max(view.grid.cells.shape) <= _THUMBNAIL_PX else 2
+    (rows, columns), (down, across) = view.grid.shape, view.grid.step
+    finer = {"shape": (rows * zoom, columns * zoom), "step": (down / zoom, across / zoom)}
+    grid = view.grid.model_copy(update=finer)
+    return View(view.slide, grid).overview(grid.cells, fill=glass).rgb
+
+
+def _shrink(
     image: NDArray[np.uint8], part: Box, whole: Box, fill: Colour | int
 ) -> NDArray[np.uint8]:
     """A small picture of ``whole``, of which ``image`` shows ``part``."""

@@ -41,6 +41,6 @@ def cover(centres: NDArray[np.bool_], size: int) -> NDArray[np.bool_]:
 
 def spread(seeds: NDArray[np.bool_], through: NDArray[np.bool_], steps: int) -> NDArray[np.bool_]:
     """The seeds and what can be reached from them in ``steps`` steps through ``through``."""
-    for _ in range(steps):
+    for _ in range(steps if seeds.any() else 0):
         seeds = seeds | (grow(seeds, 1) & through)
     return seeds

@@ -1,0 +1,110 @@
+"""``inspect``: check slides before a run, and forecast its time and disk."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from pathlib import Path
+
+from dask.system import CPU_COUNT
+
+from wsi_pipeline.cohort.inputs import SlideEntry, collect_slides
+from wsi_pipeline.cohort.spreadsheet import format_csv
+from wsi_pipeline.errors import UsageError
+from wsi_pipeline.pipeline.cluster import check_cluster_options
+from wsi_pipeline.pipeline.inspection import Inspection, inspect_slide
+from wsi_pipeline.pipeline.job import Job
+from wsi_pipeline.pipeline.settings import Overrides, PathLike, Settings, load_settings
+from wsi_pipeline.store.new_file import check_free, new_file
+
+
+def inspect(
+    inputs: PathLike | Iterable[PathLike],
+    *,
+    config: PathLike | Settings | None = None,
+    settings: Overrides | None = None,
+    mpp: float | None = None,
+    stains: PathLike | None = None,
+    regions: PathLike | None = None,
+    workers: int | None = None,
+    forecast: bool = True,
+    manifest: PathLike | None = None,
+    contact_sheet: PathLike | None = None,
+    overwrite: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+) -> list[Inspection]:
+    """Say for each slide what it is, whether ``run`` would take it, and at what cost.
+
+    The inputs and the options up to ``regions`` are those of ``run``. A bad slide raises nothing:
+    its ``status`` is "failed", and its ``problems`` say why.
+
+    Args:
+        workers: Forecast for this many cores like this machine's, instead of for all of its own.
+        forecast: Rehearse each slide's analysis on a little of its tissue.
+        manifest: Write a CSV file that lists the slides, to fill in and give to ``run``.
+        contact_sheet: Write an HTML page with every slide's thumbnail and tissue mask.
+        overwrite: Replace those two files if they exist.
+        progress: Is told, before each slide, how many are done and how many there are.
+
+    Raises:
+        UsageError: before any work, if the call is wrong.
+    """
+
+    @cache
+    def settings_for(stains: PathLike | None, force_mpp: bool) -> Settings:
+        forced = {"slide.force_mpp": True} if force_mpp else {}
+        return load_settings(load_settings(config, settings, stains=stains), forced)
+
+    settings_for(stains, False)
+    check_cluster_options(workers=workers, scheduler=None, cluster=None)
+    for file, suffix in ((manifest, ".csv"), (contact_sheet, ".html")):
+        if file is not None:
+            if Path(file).suffix.lower() != suffix:
+                raise UsageError(f"{file} would hold {suffix[1:].upper()}. Name it *{suffix}.")
+            check_free(Path(file), overwrite=overwrite)
+    entries = collect_slides(inputs, mpp=mpp, stains=stains, regions=regions)
+    if contact_sheet is not None:
+        from wsi_pipeline.report.contact_sheet import Card, render_contact_sheet
+    cores = (workers or CPU_COUNT) if forecast else None
+    found, cards = [], []
+    for done, entry in enumerate(entries):
+        if progress:
+            progress(done, len(entries))
+        job = Job(entry.path, settings_for(entry.stains, entry.mpp_forced), entry.mpp)
+        inspection, preview = inspect_slide(
+            entry.slide_id, job, regions=entry.regions, workers=cores, problem=entry.problem
+        )
+        found.append(inspection)
+        if contact_sheet is not None:
+            cards.append(Card.of(inspection, preview))
+    if manifest is not None:
+        with new_file(manifest, overwrite=overwrite) as temporary:
+            temporary.write_bytes(_manifest(entries, found, Path(manifest).parent))
+    if contact_sheet is not None:
+        with new_file(contact_sheet, overwrite=overwrite) as temporary:
+            temporary.write_bytes(render_contact_sheet(cards).encode(errors="replace"))
+    return found
+
+
+def _manifest(entries: Sequence[SlideEntry], found: Sequence[Inspection], folder: Path) -> bytes:
+    """A manifest with which ``run`` needs none of the options that ``inspect`` was given."""
+
+    def relative(path: PathLike) -> str:
+        # Links to slides keep their names; the folders are resolved so that ".." leads back.
+        return os.path.relpath(Path(path).parent.resolve() / Path(path).name, folder.resolve())
+
+    rows = [
+        {
+            "path": relative(entry.path),
+            "slide_id": entry.slide_id,
+            "patient_id": None,
+            # A manifest's pixel size overrides the file's, so only one that was given belongs here.
+            "mpp": entry.mpp if entry.mpp_forced or slide.mpp_source == "given" else None,
+            "stains": relative(entry.stains)
+            if Path(entry.stains or "").is_file()
+            else entry.stains,
+            "regions": entry.regions and relative(entry.regions),
+            **entry.metadata,
+        }
+        for entry, slide in zip(entries, found, strict=True)
+    ]
+    return format_csv(list(dict.fromkeys(name for row in rows for name in row)), rows)

@@ -1,0 +1,209 @@
+"""A forecast of a run's time and disk, from a rehearsal on this machine.
+
+A few patches from all over the tissue are laid side by side and taken through the real passes and
+writers. One larger piece of the file is read against the clock, for its codec and its storage.
+"""
+
+import math
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsi_pipeline.pipeline.global_pass import SlideModel, start_model, start_sample, start_survey
+from wsi_pipeline.pipeline.job import Job
+from wsi_pipeline.pipeline.settings import Settings
+from wsi_pipeline.pipeline.tasks import InlineTasks
+from wsi_pipeline.pipeline.tile_pass import analyse_shard, halo_px
+from wsi_pipeline.slide.grid import CELL_PX, Box
+from wsi_pipeline.slide.regions import Regions
+from wsi_pipeline.slide.sample import Patch, read_patches, sample_order
+from wsi_pipeline.slide.shortlist import PATCH_PX
+from wsi_pipeline.slide.survey import Survey
+from wsi_pipeline.store import images, layout
+from wsi_pipeline.store.folder import Folder
+from wsi_pipeline.store.parts import Part
+from wsi_pipeline.store.table import write_table
+from wsi_pipeline.synthetic.render import render_image
+from wsi_pipeline.synthetic.specimen import Specimen
+
+START_SECONDS = 2.0
+"""Imports, the local cluster and the cohort's files: once a run, however many slides."""
+
+_SLIDE_SECONDS = 0.5
+_SLIDE_BYTES = 600_000
+"""The report and other costs that every slide has, whatever its size."""
+
+_BLANK_BYTES = 100_000
+_PARALLEL_EFFICIENCY = 0.92
+_SIDE_PATCHES = 5
+_TIMED_READ_PX = 1024
+
+
+class Forecast(NamedTuple):
+    seconds: float
+    """Of a run on this slide alone, start-up included."""
+    cpu_seconds: float
+    disk_bytes: int
+    nuclei: int | None
+    """None if there is no tissue."""
+    warnings: tuple[str, ...] = ()
+    """What the rehearsal's fits had to say."""
+
+
+class _Rehearsal(NamedTuple):
+    """What analysing one image cost."""
+
+    model: SlideModel
+    halo_px: int
+    fit_seconds: float
+    tile_seconds: float
+    store_seconds: float
+    disk_bytes: int
+    nuclei: int
+
+
+class _Load(NamedTuple):
+    """Analysed pixels that each step of a run would handle."""
+
+    read: float
+    detected: float
+    shards: int
+    share: float
+    """Of the tissue, what lies in the drawn regions."""
+
+
+def forecast_run(
+    job: Job, survey: Survey, regions: Regions | None, *, survey_seconds: float, workers: int
+) -> Forecast:
+    """What ``run`` would take on ``workers`` cores like this machine's, once it is compiled."""
+    seconds = START_SECONDS + _SLIDE_SECONDS + survey_seconds
+    with _stopwatch() as sampling:
+        patches = _take_patches(job, survey)
+    blank = Forecast(seconds, seconds, _BLANK_BYTES, None)
+    if not patches:
+        return blank
+    image = _side_by_side(patches, survey)
+    if (cost := _rehearse(Job(image, job.settings, job.view.grid.mpp))) is None:
+        return blank
+
+    load = _load(job, survey, regions, cost.halo_px)
+    pixels = image.shape[0] * image.shape[1]
+    stored = pixels * load.share * survey.tissue_mm2 / cost.model.survey.tissue_mm2
+    sampled = min(job.settings.tissue.sample_patches * PATCH_PX**2, stored)
+    growth = max(1, sampled / pixels)
+    seconds += cost.fit_seconds * growth
+    # Glass inside a tile costs about half of what tissue does.
+    analysed = load.detected - (load.detected - stored) / 2
+    parallel = (
+        sampling[0] * growth
+        + _time_reading(job, patches[0].box) * load.read
+        + cost.tile_seconds * analysed / pixels
+        + cost.store_seconds * stored / pixels
+    )
+    busy = 1 + (min(workers, load.shards) - 1) * _PARALLEL_EFFICIENCY
+    return Forecast(
+        seconds + parallel / max(busy, 1),
+        seconds + parallel,
+        _SLIDE_BYTES + round(cost.disk_bytes * stored / pixels),
+        round(cost.nuclei * stored / pixels),
+        cost.model.stains.warnings + cost.model.tissue.warnings,
+    )
+
+
+@contextmanager
+def _stopwatch() -> Iterator[list[float]]:
+    """Gives a list that holds the block's CPU time afterwards."""
+    start, spent = time.process_time(), [0.0]
+    yield spent
+    spent[0] = time.process_time() - start
+
+
+def _take_patches(job: Job, survey: Survey) -> list[Patch]:
+    """The first few patches of the run's own sample."""
+    settings, candidates = job.settings, sample_order(survey, job.view.grid)
+    patches: list[Patch] = []
+    tried = 0
+    while tried < len(candidates) and (short := _SIDE_PATCHES**2 - len(patches)):
+        boxes = candidates[tried : tried + short]
+        patches += read_patches(job.view, boxes, survey, settings.tissue, settings.stain.priors)
+        tried += len(boxes)
+    return patches
+
+
+def _side_by_side(patches: list[Patch], survey: Survey) -> NDArray[np.uint8]:
+    if len(patches) == 1:
+        return patches[0].rgb
+    rows = math.isqrt(len(patches))
+    whole = Box(0, 0, rows, len(patches) // rows).finer(PATCH_PX)
+    image = np.full((*whole.shape, 3), survey.glass, np.uint8)
+    for place, patch in zip(whole.tiles(PATCH_PX), patches, strict=False):
+        image[place.slices][Box.of_shape(patch.rgb.shape).slices] = patch.rgb
+    return image
+
+
+@cache
+def warm_up() -> None:
+    """Load, or compile, all the code that is about to be timed."""
+    _rehearse(Job(render_image(Specimen(shape=(128, 128))).rgb, Settings(), 0.5))
+
+
+def _rehearse(job: Job) -> _Rehearsal | None:
+    tasks, grid = InlineTasks(), job.view.grid
+    with _stopwatch() as fitting:
+        survey = start_survey(job, tasks)
+        if (sample := start_sample(job, survey, tasks, patches=1)) is None:
+            return None
+        model = start_model(job, survey, sample, tasks)
+    with _stopwatch() as analysing:
+        result = analyse_shard(grid.box, job, model)
+    with tempfile.TemporaryDirectory(prefix="wsi-pipeline-") as scratch:
+        kept, part = Folder(scratch) / "kept", Part(Folder(scratch), grid.box)
+        if job.settings.output.images:
+            stains = list(zip(model.stains.names, model.stains.vectors, strict=True))
+            images.create_images(kept, grid, stains, {}, shard_px=job.settings.execution.shard_px)
+        with _stopwatch() as storing:
+            if job.settings.output.images:
+                images.write_shard(kept, grid, "depths", grid.box, result.depths)
+                images.write_shard(kept, grid, "nuclei", grid.box, result.labels)
+            part.write(result.nuclei, result.cells)
+            write_table(kept / layout.TABLE, [part.table], result.nuclei.schema)
+        files = [file for file in Path(scratch, "kept").rglob("*") if file.is_file()]
+        size = sum(file.stat().st_size for file in files if file.suffix != ".json")
+    seconds = fitting[0], analysing[0], storing[0]
+    return _Rehearsal(model, halo_px(job, model), *seconds, size, len(result.nuclei))
+
+
+def _time_reading(job: Job, near: Box) -> float:
+    """Seconds per analysed pixel, by the wall clock, since storage may be what is slow."""
+    box = near.coarser(_TIMED_READ_PX).finer(_TIMED_READ_PX).clipped(job.view.grid.box)
+    start = time.perf_counter()
+    job.view.read(box)
+    return (time.perf_counter() - start) / box.area
+
+
+def _load(job: Job, survey: Survey, regions: Regions | None, halo: int) -> _Load:
+    grid, execution = job.view.grid, job.settings.execution
+    corners = survey.shortlist.patches * PATCH_PX
+    if not len(corners):
+        return _Load(grid.box.area, grid.box.area, 1, 1)
+    if regions is not None:
+        y_px, x_px = ((corners + PATCH_PX / 2) * grid.step).T
+        corners = corners[regions.assign(x_px, y_px) >= 0]
+    # A tile is cropped to its tissue, and then widened by the halo.
+    tiles, tile_of = np.unique(corners // execution.tile_px, axis=0, return_inverse=True)
+    first, last = np.full(tiles.shape, max(grid.shape)), np.zeros(tiles.shape, np.int64)
+    np.minimum.at(first, tile_of.ravel(), corners)
+    np.maximum.at(last, tile_of.ravel(), corners + PATCH_PX)
+    spans = np.minimum(last + halo, grid.shape) - np.maximum(first - halo, 0)
+    shards = np.unique(corners // execution.shard_px, axis=0).tolist()
+    windows = (Box(r, c, r + 1, c + 1).finer(execution.shard_px).grown(halo) for r, c in shards)
+    read = sum(np.count_nonzero(survey.wanted(window.coarser(CELL_PX))) for window in windows)
+    share = len(corners) / len(survey.shortlist.patches)
+    return _Load(read * CELL_PX**2, spans.prod(axis=1).sum(), len(shards), share)

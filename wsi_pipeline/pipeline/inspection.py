@@ -1,0 +1,139 @@
+"""Checking one slide before a run: what it is, what is wrong with it, and what it will cost."""
+
+import logging
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from wsi_pipeline.errors import PipelineError, SlideError
+from wsi_pipeline.pipeline.job import Job
+from wsi_pipeline.records import Record
+from wsi_pipeline.slide.artefacts import guess_ink
+from wsi_pipeline.slide.cell_features import density
+from wsi_pipeline.slide.norms import Norms
+from wsi_pipeline.slide.survey import Survey, survey_slide
+from wsi_pipeline.slide.tissue import Cell
+from wsi_pipeline.slide.view import analysis_grid
+
+logger = logging.getLogger(__name__)
+
+
+class Inspection(Record):
+    """What ``inspect`` found out about a slide. What could not be found out is None."""
+
+    slide_id: str
+    path: str
+    status: Literal["ok", "no_tissue", "failed"]
+    """The ``run_status`` to expect."""
+    problems: tuple[str, ...] = ()
+    """Why a run would fail."""
+    warnings: tuple[str, ...] = ()
+    format: str | None = None
+    width_px: int | None = None
+    height_px: int | None = None
+    levels: int | None = None
+    mpp_x: float | None = None
+    mpp_y: float | None = None
+    mpp_source: str | None = None
+    tissue_mm2: float | None = None
+    """Stained area in the overview: fat and holes are not in it."""
+    nuclei: int | None = None
+    """A rough forecast."""
+    seconds: float | None = None
+    """Forecast of a run on this slide alone, start-up included."""
+    cpu_seconds: float | None = None
+    disk_bytes: int | None = None
+
+
+class Preview(NamedTuple):
+    """A slide's thumbnail, and a rough map of Cell values over the same area."""
+
+    rgb: NDArray[np.uint8]
+    cells: NDArray[np.uint8]
+
+
+def inspect_slide(
+    slide_id: str, job: Job, *, regions: Path | None, workers: int | None, problem: str | None
+) -> tuple[Inspection, Preview | None]:
+    """Look at a slide as far as it allows. With ``workers`` None, nothing is forecast.
+
+    ``problem`` is one that is already known.
+    """
+    facts: dict[str, Any] = {"problems": [problem] if problem else [], "warnings": []}
+    try:
+        _look(replace(job, need_mpp=False), regions, workers, facts)
+    except PipelineError as error:
+        facts["problems"].append(str(error))
+    except Exception as error:  # One slide must not stop the rest, whatever is wrong with it.
+        logger.debug("Inspecting %s failed", slide_id, exc_info=True)
+        facts["problems"].append(
+            f"{job.source}: {type(error).__name__}: {error}. --verbose shows where this happened."
+        )
+    preview, empty = facts.pop("preview", None), facts.pop("empty", False)
+    status = "failed" if facts["problems"] else "no_tissue" if empty else "ok"
+    found = {"slide_id": slide_id, "path": str(job.source), "status": status, **facts}
+    return Inspection.model_validate(found), preview
+
+
+def _look(job: Job, regions: Path | None, workers: int | None, facts: dict[str, Any]) -> None:
+    """Add to ``facts`` step by step, so that an error keeps what was learnt before it."""
+    with job.view.slide as slide:
+        facts |= slide.info.model_dump(include={"format", "width_px", "height_px", "levels"})
+        facts["warnings"] += slide.info.warnings
+        if slide.pixel_um:
+            facts["mpp_y"], facts["mpp_x"] = slide.pixel_um
+            facts["mpp_source"] = slide.info.pixel_um_source
+        try:
+            analysis_grid(slide, job.settings.slide)
+        except SlideError as error:
+            facts["problems"].append(str(error))
+
+        if workers is not None and not facts["problems"]:
+            from wsi_pipeline.pipeline.forecast import forecast_run, warm_up
+
+            warm_up()
+        start = time.perf_counter()
+        survey = survey_slide(job.view, job.settings.tissue)
+        survey_seconds = time.perf_counter() - start
+        facts["preview"] = preview = _preview(job, survey)
+        inked = np.count_nonzero(survey.tissue_map & (preview.cells == Cell.INK))
+        clean = 1 - inked / max(np.count_nonzero(survey.tissue_map), 1)
+        facts["empty"] = not survey.tissue_mm2
+        if slide.pixel_um:
+            facts["tissue_mm2"] = round(survey.tissue_mm2 * clean, 4)
+        if clean < 0.98:
+            facts["warnings"].append(
+                f"About {1 - clean:.0%} of what is coloured looks like pen ink, and will be left "
+                "out. If it is a stain, name the method with --stains."
+            )
+        if survey.damaged:
+            facts["warnings"].append("Parts of the file cannot be decoded. Copy it again.")
+        drawn = None
+        if regions is not None:
+            from wsi_pipeline.slide.region_files import read_regions
+
+            drawn = read_regions(regions, slide)
+            facts["warnings"] += drawn.warnings
+        if workers is not None and not facts["problems"]:
+            forecast = forecast_run(
+                job, survey, drawn, survey_seconds=survey_seconds, workers=workers
+            )
+            facts["warnings"] += forecast.warnings
+            facts["empty"] = forecast.nuclei is None
+            facts["nuclei"], facts["disk_bytes"] = forecast.nuclei or 0, forecast.disk_bytes
+            facts["seconds"], facts["cpu_seconds"] = (round(value, 1) for value in forecast[:2])
+
+
+def _preview(job: Job, survey: Survey) -> Preview:
+    size = survey.tissue_map.shape[::-1]
+    colours = np.asarray(Image.fromarray(survey.thumbnail).resize(size, Image.Resampling.BOX))
+    cells = survey.tissue_map.astype(np.uint8)
+    if job.settings.tissue.find_ink:
+        norms = Norms.of_stains(job.settings.stain.priors, mpp=job.view.grid.mpp)
+        cells[guess_ink(density(np.moveaxis(colours, -1, 0), survey.glass), norms)] = Cell.INK
+    return Preview(survey.thumbnail, cells)

@@ -1,0 +1,40 @@
+"""The contact sheet of ``inspect``: every slide's thumbnail under its tissue mask."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from PIL import Image
+
+from wsi_pipeline.pipeline.inspection import Inspection, Preview
+from wsi_pipeline.report.page import image_url, render_page
+from wsi_pipeline.report.slide_pictures import CELL_KINDS, paint_cells
+from wsi_pipeline.slide.tissue import Cell
+
+_PICTURE_PX = 400
+
+
+class Card(NamedTuple):
+    """One slide on the sheet. Its picture is encoded at once, so that 500 take little memory."""
+
+    slide: Inspection
+    picture: str | None
+
+    @classmethod
+    def of(cls, slide: Inspection, preview: Preview | None) -> Self:
+        if preview is None:
+            return cls(slide, None)
+        mask = Image.fromarray(paint_cells(preview.cells))
+        picture = Image.fromarray(preview.rgb).resize(mask.size).convert("RGBA")
+        picture.alpha_composite(mask)
+        picture.thumbnail((_PICTURE_PX, _PICTURE_PX))
+        return cls(slide, image_url(np.asarray(picture.convert("RGB")), quality=75))
+
+
+def render_contact_sheet(cards: Sequence[Card]) -> str:
+    """One offline page, with the slides that need a look first."""
+    order = sorted(
+        cards, key=lambda c: (not c.slide.problems, c.slide.status == "ok", not c.slide.warnings)
+    )
+    legend = [CELL_KINDS[cell] for cell in (Cell.TISSUE, Cell.INK)]
+    return render_page("contact_sheet.html", cards=order, legend=legend)
