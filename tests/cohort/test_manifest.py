@@ -1,7 +1,9 @@
 import csv
 import datetime
 import io
+import json
 import zipfile
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -159,6 +161,20 @@ def test_unusable_manifests_are_refused_with_the_cause(tmp_path, name, content, 
         collect_slides(tmp_path / name)
 
 
+pieces = st.sampled_from([*',,;\t\n"\\/.~\0é', "a.svs", "0,5", "NA", "h-e", "x" * 300])
+
+
+@given(st.lists(st.lists(pieces, max_size=3).map("".join), min_size=6, max_size=12))
+def test_any_cells_give_slides_or_a_message(tmp_path_factory, cells):
+    text = "path,slide_id,patient_id,mpp,stains,regions\na.svs," + ",".join(cells[:5])
+    try:
+        entries = collect(tmp_path_factory.getbasetemp(), f"{text}\n{','.join(cells[5:])}")
+    except UsageError as error:
+        assert "m.csv" in str(error)
+    else:
+        assert all(Path(entry.slide_id).name == entry.slide_id for entry in entries)
+
+
 def test_workbooks_past_the_limits_are_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "packed.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("sheet.xml", bytes(spreadsheet.MAX_BYTES + 1))
@@ -189,6 +205,14 @@ def test_a_manifests_values_override_the_options(tmp_path):
     assert (b.mpp, b.mpp_forced, b.stains, b.regions.name) == (0.5, False, "h-e", "b.geojson")
     assert a.problem is b.problem is None
     assert "no region file for slide 'c'" in c.problem
+
+
+def test_stains_are_a_preset_as_typed_or_a_file_beside_the_manifest(tmp_path):
+    vectors = {"hematoxylin": [0.65, 0.7, 0.29], "eosin": [0.2, 0.9, 0.35]}
+    stains = [{"name": name, "vector": vector} for name, vector in vectors.items()]
+    (tmp_path / "lab.json").write_text(json.dumps({"stains": stains}))
+    entries = collect(tmp_path, "path,stains\na.svs,H&E\nb.svs,lab.json\n")
+    assert [entry.stains for entry in entries] == ["H&E", str(tmp_path / "lab.json")]
 
 
 def test_decimal_commas_are_rewritten_only_where_they_are_certain(tmp_path):

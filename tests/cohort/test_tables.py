@@ -90,6 +90,18 @@ def test_what_was_not_measured_is_empty(tmp_path):
     assert ["running" in warning for warning in results.warnings] == [True]
 
 
+def test_a_damaged_result_costs_only_its_own_row(tmp_path):
+    for name in "abc":
+        store_slide(tmp_path, name, random_nuclei(20), **of("1"))
+    (tmp_path / "b" / layout.STATISTICS).write_text('{"measu')
+    (tmp_path / "c" / layout.THUMBNAIL).write_text("not an image")
+    summarize(tmp_path)
+    assert read(tmp_path, "slides")["run_status"].tolist() == ["ok", "unfinished", "ok"]
+    patient = read(tmp_path, "patients").loc["1"]
+    assert (patient.run_status, patient.nuclei) == ("partial", "40")
+    assert "--overwrite" in patient.reason
+
+
 def test_patients_keep_the_columns_that_are_constant_for_them(tmp_path):
     rows = {"a": "1,A,x,12", "b": "1,B,x,", "c": "2,A,x,30", "d": "2,B,y,30", "e": "3,A,y,"}
     for name, row in (rows | {"orphan": ",A,x,1"}).items():
@@ -138,6 +150,21 @@ def test_classes_count_overlaps_once_and_regions_count_all_they_hold(tmp_path):
     assert (row.nuclei, row.analysed_mm2, row.nuclei_per_mm2) == (len(tumour), 1, len(tumour))
     assert row.positive_fraction == pytest.approx(tumour.positive.mean(), abs=1e-6)
     assert row.dab_mean_median == pytest.approx(tumour.dab_mean.median(), abs=0.001)
+
+
+def test_a_region_on_glass_has_no_count(tmp_path):
+    on_glass = Regions([*REGIONS.regions, Region("glass", "Fat", shapely.box(-9, -9, -1, -1))])
+    areas = {
+        "regions": {"left": 0.3, "right": 0.3, "below": 0.5, "glass": 0.0},
+        "classes": {"Tumor": 0.5, "Stroma": 0.5, "Fat": 0.0},
+    }
+    store_slide(
+        tmp_path, "a", random_nuclei(9), regions=on_glass, region_areas_mm2=areas, **of("1")
+    )
+    summarize(tmp_path)
+    for table in ("regions", "patient_classes"):
+        row = read(tmp_path, table).query("region_class == 'Fat'").iloc[0]
+        assert (row.run_status, row.nuclei, row.nuclei_per_mm2) == ("no_tissue", "", "")
 
 
 def test_every_column_is_documented_and_closed_to_manifests(tmp_path):

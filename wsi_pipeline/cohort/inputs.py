@@ -70,10 +70,11 @@ def collect_slides(
     placed: dict[object, tuple[str, SlideEntry]] = {}
     stain_problem = cache(_stain_problem)
     for row in rows:
-        if row.regions is not None and not row.regions.exists():
-            problems.append(f"{row.place}: regions {row.regions} not found. Correct the path.")
         if row.stains is not None and (problem := stain_problem(row.stains)):
             problems.append(f"{row.place}: {problem}")
+        if row.regions is not None and not os.path.lexists(row.regions):
+            problems.append(f"{row.place}: regions {row.regions} not found. Correct the path.")
+            row = row._replace(regions=None)
         try:
             entry = _entry(row, mpp, stains, regions)
         except UsageError as error:
@@ -119,7 +120,7 @@ def _listed(problems: list[str]) -> str:
 
 
 def _rows_of(path: Path) -> tuple[list[ManifestRow], list[str]]:
-    if not path.exists():
+    if not os.path.lexists(path):
         raise UsageError(f"{path}: no such file or folder. Check the path.")
     if path.is_dir():
         slides = find_slides(path)

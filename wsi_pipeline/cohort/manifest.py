@@ -63,7 +63,7 @@ def read_manifest(path: Path) -> tuple[list[ManifestRow], list[str]]:
         problems += [f"{place}: {problem}" for problem in _row_problems(row, record, names)]
         if record["path"]:
             rows.append(parsed := _parse(place, record, path.parent))
-            if not parsed.path.suffix and not os.path.lexists(parsed.path):
+            if not _may_be_slide(parsed.path):
                 problems.append(
                     f"{place}: {record['path']!r} is not a slide's file. Give the name with its "
                     "suffix, or remove the row if it is a note or a total."
@@ -156,16 +156,22 @@ def _row_problems(row: Row, record: dict[str, str], names: list[str]) -> list[st
     return problems
 
 
+def _may_be_slide(path: Path) -> bool:
+    return "\0" not in str(path) and (bool(path.suffix) or os.path.lexists(path))
+
+
 def _resolved(typed: str, folder: Path) -> Path:
     """A path from the manifest's folder, also where it was typed or pasted on Windows."""
     typed = typed.strip('"')
     as_typed = folder / (Path(typed).expanduser() if typed.startswith("~/") else typed)
-    return as_typed if "\\" not in typed or as_typed.exists() else folder / typed.replace("\\", "/")
+    if "\\" in typed and not os.path.lexists(as_typed):
+        return folder / typed.replace("\\", "/")
+    return as_typed
 
 
 def _parse(place: str, record: dict[str, str], folder: Path) -> ManifestRow:
     stains, regions = _optional(record, "stains"), _optional(record, "regions")
-    if stains and _resolved(stains, folder).is_file():
+    if stains and Path(stains).suffix:  # No preset's name has one.
         stains = str(_resolved(stains, folder))
     return ManifestRow(
         place=place,

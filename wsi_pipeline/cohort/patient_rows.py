@@ -30,7 +30,7 @@ class Member(NamedTuple):
 
     @property
     def has_numbers(self) -> bool:
-        return self.summary.run_status == "ok" and bool(self.statistics)
+        return self.row["run_status"] == "ok"
 
 
 def patient_rows(slides: Sequence[Member]) -> tuple[list[Row], list[Row]]:
@@ -146,4 +146,5 @@ def _class_cells(pool: Sequence[Member]) -> Iterator[Row]:
         having = [member for member in pool if name in member.statistics["classes"]]
         area = sum((member.summary.region_areas_mm2 or {})["classes"][name] for member in having)
         stored = [member.statistics["classes"][name] for member in having]
-        yield {"region_class": name} | _pooled(stored, area, pool[0])
+        cells = {"region_class": name} | _pooled(stored, area, pool[0])
+        yield cells if "nuclei" in cells else cells | {"run_status": "no_tissue"}

@@ -10,6 +10,7 @@ from wsi_pipeline.store.statistics_tally import STATISTICS
 from wsi_pipeline.store.summary import Summary
 
 UNFINISHED = "The run is in progress or was interrupted. Run the same command again to finish it."
+INCOMPLETE = "Its statistics.json is missing or damaged. Run the slide again with --overwrite."
 
 
 @cache
@@ -65,6 +66,7 @@ def analysis_cells(summary: Summary) -> Row:
         return {}
     with_regions = summary.origin is not None and summary.origin.regions_digest is not None
     return {
+        "stain_names": " ".join(stain.name for stain in summary.stains) or None,
         "settings_digest": summary.settings_digest,
         "analysed_within": "regions" if with_regions else "slide",
     }
@@ -103,9 +105,10 @@ def slide_row(slide_id: str, summary: Summary, statistics: dict[str, Any]) -> Ro
         "pipeline_version": summary.version,
     }
     if summary.run_status == "ok":
+        if not statistics:
+            return row | {"run_status": "unfinished", "reason": INCOMPLETE}
         row |= _stain_cells(summary)
-        if statistics:
-            row |= nuclear_cells(statistics["slide"], summary.analysed_mm2 or 0.0, statistics)
+        row |= nuclear_cells(statistics["slide"], summary.analysed_mm2 or 0.0, statistics)
     return row | {"nuclei": summary.nuclei, "analysed_mm2": summary.analysed_mm2}
 
 

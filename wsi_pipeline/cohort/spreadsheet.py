@@ -134,7 +134,9 @@ def _read_workbook(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet 
             _check_size(path, sum(member.file_size for member in archive.infolist()))
         with warnings.catch_warnings(action="ignore"):  # They are about styles and extensions.
             values, typed = (openpyxl.load_workbook(path, data_only=only) for only in (True, False))
-    except (zipfile.BadZipFile, KeyError, SyntaxError, TypeError, ValueError) as error:
+    except (UsageError, PermissionError):
+        raise
+    except Exception as error:  # openpyxl passes on whatever its parsers raise.
         raise UsageError(
             f"{path}: not a readable Excel workbook. Save it again as .xlsx, with no password."
         ) from error

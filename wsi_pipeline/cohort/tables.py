@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wsi_pipeline.cohort import columns as names
 from wsi_pipeline.cohort.columns import Row, Table
@@ -16,6 +16,7 @@ from wsi_pipeline.cohort.slide_rows import (
     vector_columns,
 )
 from wsi_pipeline.store.folder import Folder
+from wsi_pipeline.store.result import SlideResult
 
 _TEXT = (
     *("slide_id", "slide_format", "pipeline_version"),
@@ -33,7 +34,7 @@ class Cohort(NamedTuple):
 
 def build_tables(folder: Folder, listing: Listing) -> Cohort:
     results = listing.finished
-    statistics = read_each(folder, lambda result: result.statistics, results.values())
+    statistics = read_each(folder, _statistics, results.values())
     members = [
         Member(result.summary, numbers, slide_row(slide_id, result.summary, numbers))
         for (slide_id, result), numbers in zip(results.items(), statistics, strict=True)
@@ -79,6 +80,14 @@ def build_tables(folder: Folder, listing: Listing) -> Cohort:
     return Cohort(tables, metadata, _warnings(members, listing, has_patients=bool(patients)))
 
 
+def _statistics(result: SlideResult) -> dict[str, Any]:
+    """Empty if they cannot be read: that slide's row says so, and the others are not held up."""
+    try:
+        return result.statistics
+    except (FileNotFoundError, ValueError):
+        return {}
+
+
 def _in_order(groups: Iterable[Iterable[str]]) -> list[str]:
     return list(dict.fromkeys(name for group in groups for name in group))
 
@@ -96,7 +105,7 @@ def _warnings(members: Sequence[Member], listing: Listing, *, has_patients: bool
     for column, difference in differences.items():
         kinds = Counter(member.row[column] for member in members if member.has_numbers)
         if len(kinds) > 1:
-            counts = ", ".join(f"{count} with {kind}" for kind, count in kinds.most_common(5))
+            counts = ", ".join(f"{kind}: {count}" for kind, count in kinds.most_common(5))
             warnings.append(
                 f"{difference}, so they are not pooled. Compare only rows with the same "
                 f"'{column}' ({counts}), or run them alike with --overwrite."

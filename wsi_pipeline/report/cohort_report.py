@@ -68,7 +68,7 @@ def render_cohort_report(
     """
     ids = [row["slide_id"] for row in slides]
     measured = [row if row["run_status"] == "ok" else {} for row in slides]
-    done = [summary for summary in summaries.values() if summary.run_status == "ok"]
+    done = [summaries[row["slide_id"]] for row in measured if row]
     stains = list(dict.fromkeys(stain.name for summary in done for stain in summary.stains))
     features = evidence.find_features(measured, stains)
     factors, explained = _explain(features, measured, metadata)
