@@ -215,3 +215,27 @@ def test_fifty_slides_leave_memory_and_open_files_level(tmp_path):
     assert files < 8
     tables = snapshot(tmp_path / "results")
     assert len({tables[path] for path in tables if path.name == "nuclei.parquet"}) == 1
+
+
+def test_interrupted_overwrite_of_a_cohort_goes_on(tmp_path):
+    write_slide(tmp_path / "small.tiff", Specimen(shape=(300, 400)))
+    (tmp_path / "m.csv").write_text("path,slide_id\nsmall.tiff,a\nsmall.tiff,b\n")
+
+    class Listener(wsi_pipeline.Progress):
+        def __init__(self, *, interrupt=False):
+            self.interrupt, self.skipped = interrupt, []
+
+        def finish(self, outcome):
+            self.skipped.append(outcome.skipped)
+            if self.interrupt:
+                raise KeyboardInterrupt
+
+    def skipped(**options):
+        listener = Listener(**options)
+        wsi_pipeline.run(tmp_path / "m.csv", tmp_path / "out", overwrite=True, progress=listener)
+        return listener.skipped
+
+    with pytest.raises(KeyboardInterrupt):
+        skipped(interrupt=True)
+    assert skipped() == [True, False]
+    assert skipped() == [False, False]

@@ -54,12 +54,12 @@ class ConsoleProgress(Progress):
         self._shares[slide_id] = share
         shares, now = list(self._shares.values()), time.monotonic()
         done = sum(shares) / len(shares)
-        left = _duration((now - self._began) * (1 - done) / done)
+        left = duration((now - self._began) * (1 - done) / done)
         slides = f"{shares.count(1)} of {len(shares)} slides, " * (len(shares) > 1)
         text = f"{done:.0%}, {slides}about {left} left"
         if self._bar is not None:
             self._bar.update(self._bar.task_ids[0], completed=done, description=text)
-        elif now - self._noted > LOG_EVERY_SECONDS:
+        elif done < 1 and now - self._noted > LOG_EVERY_SECONDS:
             self._noted = now
             print(text, file=sys.stderr)
 
@@ -95,11 +95,11 @@ class ConsoleProgress(Progress):
             place += f"/{outcomes[0].summary.slide_id}/report.html"
         elif summarized:
             place += "/report.html"
-        elapsed = _duration(time.monotonic() - self._started)
+        elapsed = duration(time.monotonic() - self._started)
         return f"{nuclei:,} nuclei in {area:,.2f} mm² of {slides}, in {elapsed}. See {place}"
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.{int(seconds < 10)}f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

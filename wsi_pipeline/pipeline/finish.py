@@ -26,6 +26,8 @@ from wsi_pipeline.store.statistics import describe_nuclei
 from wsi_pipeline.store.summary import Summary
 from wsi_pipeline.store.table import write_table
 
+NOTABLE_ARTEFACT_SHARE = 0.1
+
 Renderer = Callable[[SlideResult, View | None], str]
 """Makes a slide's report."""
 
@@ -112,22 +114,27 @@ def _measure_areas(job: Job, cells: NDArray[np.uint8]) -> tuple[dict[str, Any], 
 
 def _with_areas(summary: Summary, areas: dict[str, Any], job: Job) -> Summary:
     by_class, warnings = areas["areas_mm2"], summary.warnings
-    if damaged := by_class["damaged"]:
-        share = damaged / (sum(by_class.values()) - by_class["glass"])
-        found = f"{damaged:.3g} mm² ({share:.1%} of the tissue) cannot be decoded"
-        if share > job.settings.output.max_damaged_share:
+    filled = sum(area for name, area in by_class.items() if name != "glass")
+    damaged = by_class["damaged"]
+    spoilt = sum(by_class[name] for name in ("ink", "fold", "blur", "edge"))
+    if damaged:
+        found = f"{damaged:.3g} mm² ({damaged / filled:.1%} of the tissue) cannot be decoded"
+        if damaged > job.settings.output.max_damaged_share * filled:
             raise SlideError(
                 f"{job.source}: {found}. Copy or scan the slide again, "
                 "or raise output.max_damaged_share to analyse the rest."
             )
         warnings += (f"{found}, and is left out of counts and densities.",)
+    if spoilt > NOTABLE_ARTEFACT_SHARE * filled:
+        warnings += (
+            f"{spoilt:.3g} mm² ({spoilt / filled:.0%} of all but glass) is left out as ink, folds "
+            "or blur. See the report's mask; if it hides a stain, name the stains with --stains.",
+        )
     update = {**areas, "warnings": warnings}
     if not areas["analysed_mm2"]:
+        what = "tissue free of artefacts" if spoilt else "tissue"
         where = "on the slide" if job.regions is None else "in the regions"
-        clean = " free of artefacts" * (
-            sum(by_class.values()) > by_class["glass"] + by_class["tissue"]
-        )
-        update |= {"run_status": "no_tissue", "reason": f"There is no tissue{clean} {where}."}
+        update |= {"run_status": "no_tissue", "reason": f"There is no {what} {where}."}
     return summary.model_copy(update=update)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import json
 import logging
 import threading
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from wsi_pipeline.errors import PipelineError, SlideError, UsageError
 from wsi_pipeline.pipeline.allocator import return_freed_memory
 from wsi_pipeline.pipeline.request import Request, reusable_summary
+from wsi_pipeline.pipeline.settings import digest_of
 from wsi_pipeline.pipeline.tasks import ClusterTasks, count_threads
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.folder import Folder
@@ -69,19 +71,36 @@ def run_requests(
     progress: Progress,
 ) -> list[Outcome]:
     """Give every slide a result or a reason. No cluster is started if all are finished."""
-    finished = {request.slide_id: _check_folder(request, overwrite) for request in requests}
+    # An --overwrite that is interrupted notes how far it came, so the same command can go on.
+    journal = (
+        results / f".overwritten-{digest_of([(r.slide_id, r.settings_digest) for r in requests])}"
+    )
+    renewed = json.loads(journal.read_bytes()) if overwrite and journal.exists() else []
+    to_renew = {request.slide_id for request in requests if overwrite} - set(renewed)
+    finished = {r.slide_id: _check_folder(r, r.slide_id in to_renew) for r in requests}
     pending = [request for request in requests if finished[request.slide_id] is None]
-    outcomes = [_skip(r, stored) for r in requests if (stored := finished[r.slide_id])]
-    for outcome in outcomes:
+    outcomes: list[Outcome] = []
+
+    def note(outcome: Outcome) -> None:
+        outcomes.append(outcome)
+        if outcome.summary.slide_id in to_renew and outcome.error is None:
+            renewed.append(outcome.summary.slide_id)
+            journal.write_bytes(json.dumps(renewed).encode())
         progress.finish(outcome)
+
+    for request in requests:
+        if stored := finished[request.slide_id]:
+            note(_skip(request, stored))
     if pending:
         from wsi_pipeline.pipeline.worker_check import check_workers
 
         with connect() as client:
             check_workers(client, [request.path for request in pending], results)
             progress.begin([request.slide_id for request in pending])
-            outcomes += _Batch(client, render, overwrite, progress).run(pending)
+            _Batch(client, render, to_renew, progress).run(pending, note)
             client.run(return_freed_memory, on_error="ignore")
+    if overwrite:
+        journal.remove()
     return outcomes
 
 
@@ -109,16 +128,15 @@ class _Batch:
 
     client: Client
     render: Renderer
-    overwrite: bool
+    to_renew: set[str]
     progress: Progress
     stop: threading.Event = field(default_factory=threading.Event)
 
-    def run(self, requests: Sequence[Request]) -> list[Outcome]:
+    def run(self, requests: Sequence[Request], note: Callable[[Outcome], None]) -> None:
         from wsi_pipeline.pipeline import slide_run  # noqa: F401  Imported once, not by each thread.
 
         waiting = list(enumerate(requests))[::-1]
         running: set[Future[Outcome]] = set()
-        outcomes = []
         with ThreadPoolExecutor(MOST_SLIDES_AT_ONCE) as pool:
             try:
                 while waiting or running:
@@ -127,11 +145,9 @@ class _Batch:
                         running.add(pool.submit(self._attempt, *waiting.pop()))
                     done, running = wait(running, timeout=5, return_when=FIRST_COMPLETED)
                     for future in done:
-                        outcomes.append(future.result())
-                        self.progress.finish(outcomes[-1])
+                        note(future.result())
             finally:
                 self.stop.set()
-        return outcomes
 
     def _attempt(self, position: int, request: Request) -> Outcome:
         try:
@@ -155,7 +171,7 @@ class _Batch:
         from wsi_pipeline.pipeline.slide_run import run_slide
 
         complete_publishing(request.folder)
-        if not self.overwrite and (stored := reusable_summary(request)):
+        if request.slide_id not in self.to_renew and (stored := reusable_summary(request)):
             return _skip(request, stored)  # Another run made it while this one waited.
         tasks = ClusterTasks(self.client, priority=-position, stop=self.stop)
         summary = run_slide(

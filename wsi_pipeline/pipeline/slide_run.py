@@ -57,7 +57,7 @@ def run_slide(
         nuclei = _run_tile_pass(shards, held_job, model, workspace, tasks, advance)
         clock.append(time.monotonic())
         warnings = slide.info.warnings + (() if job.regions is None else job.regions.warnings)
-        warnings += stains.warnings if fitted else ()
+        warnings += fitted.pop("warnings", ())
         summary = request.summary(
             run_status="ok",
             warnings=warnings,
@@ -100,6 +100,7 @@ def _plan(job: Job, model: SlideModel) -> tuple[list[Box], dict[str, Any]]:
     """The shards to analyse, and the model as the summary records it."""
     name = "sgms" if job.detector is None else job.detector.name
     return plan_shards(job, model), {
+        "warnings": model.tissue.warnings + model.stains.warnings,
         "stain_model": model.stains,
         "tissue_model": model.tissue.model_dump(mode="json", exclude={"settings"}),
         "detector": {"name": name, "halo_px": halo_px(job, model), **model.detector.describe()},
