@@ -118,17 +118,21 @@ def test_ome_tiff_holds_the_stored_depths(results, tmp_path, box, part):
     with tifffile.TiffFile(export(results / "plain", tmp_path / "a.ome.tif", box=box)) as tiff:
         stored = SlideResult(results / "plain").depths()[part].compute()
         assert np.array_equal(tiff.asarray(), stored)
-        pixels = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]["Pixels"]
+        image = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]
+    pixels = image["Pixels"]
+    assert ("x = 400, y = 332" if box else "x = 0, y = 0") in image["Description"]
     assert (pixels["PhysicalSizeY"], pixels["PhysicalSizeX"]) == pytest.approx((0.54, 0.46))
     assert [channel["Name"] for channel in pixels["Channel"]] == ["hematoxylin", "eosin"]
 
 
-def test_a_blank_slide_exports_empty_files(results, tmp_path):
+def test_a_blank_slide_exports_empty_tables_and_no_maps(results, tmp_path):
     packed = export(results / "blank", tmp_path / "a.geojson.gz").read_bytes()
     assert json.loads(gzip.decompress(packed))["features"] == []
     read = pd.read_csv(export(results / "blank", tmp_path / "a.csv"))
     assert len(read) == 0
     assert "area_um2" in read
+    with pytest.raises(UsageError, match="no tissue"):
+        export(results / "blank", tmp_path / "a.ome.tif")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from tests.cohort.test_browser import browser, page  # noqa: F401
 from tests.sample_results import REGIONS, SCRIPT, sample_results
-from wsi_pipeline import SlideResult, UsageError
+from wsi_pipeline import SlideResult, UsageError, run
 from wsi_pipeline.report import slide_pictures as pictures
 from wsi_pipeline.report.figure import plot_result
 from wsi_pipeline.report.page import number
@@ -18,6 +18,8 @@ from wsi_pipeline.report.slide_plots import hue_plot
 from wsi_pipeline.report.slide_report import render_slide_report
 from wsi_pipeline.slide.tissue import Cell
 from wsi_pipeline.stain.model import Mixture
+from wsi_pipeline.synthetic.render import write_slide
+from wsi_pipeline.synthetic.specimen import Specimen
 
 
 @pytest.fixture
@@ -100,6 +102,14 @@ def test_a_report_needs_no_slide_and_keeps_text_as_text(results):
     assert f"<li>Mind {escape(SCRIPT)}</li>" in html
     assert "<script" not in html
     assert 'id="fields"' not in html
+
+
+def test_a_region_smaller_than_a_tissue_cell_gets_its_report(tmp_path):
+    write_slide(tmp_path / "a.tiff", Specimen(centres=[(96, 96)]))
+    (tmp_path / "a.geojson").write_text(shapely.to_geojson(shapely.box(93, 93, 99, 99)))
+    result = run(tmp_path / "a.tiff", tmp_path, regions=tmp_path / "a.geojson")["a"]
+    assert result.summary.nuclei == 1
+    assert 'id="fields"' in (tmp_path / "a" / "report.html").read_text(encoding="utf-8")
 
 
 def test_the_mask_outlines_tissue_and_fills_artefacts():

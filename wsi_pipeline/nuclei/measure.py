@@ -44,7 +44,7 @@ def measure_nuclei(
             f"depths must be uint16 of shape {(len(stain_names), *labels.shape)}, "
             f"not {depths.dtype} of shape {depths.shape}"
         )
-    labels, depths = np.require(labels, np.int32, "CW"), np.require(depths, None, "CW")
+    labels, depths = np.require(labels, np.int32, ["C", "W"]), np.require(depths, None, ["C", "W"])
     extents = extents or find_centroids(labels)
     ids = np.flatnonzero(extents.area)
     if keep is not None:

@@ -29,7 +29,7 @@ class Masks(NamedTuple):
 
 def find_centroids(labels: NDArray[np.int32]) -> Extents:
     """Pixel count, sums of row and column indices, and box of every label."""
-    labels = np.require(labels, np.int32, "CW")
+    labels = np.require(labels, np.int32, ["C", "W"])
     size = int(labels.max(initial=0)) + 1
     sums, box = np.zeros((3, size), np.int64), np.zeros((size, 4), np.int64)
     _add_runs(labels, sums, box)

@@ -9,10 +9,13 @@ class MeasureSettings(Record):
     """What is measured of each nucleus."""
 
     ring_um: float = Field(
-        2.0, gt=0, le=20, description="Width of the ring around a nucleus that samples cytoplasm."
+        default=2.0,
+        gt=0,
+        le=20,
+        description="Width of the ring around a nucleus that samples cytoplasm.",
     )
     max_radius_um: float = Field(
-        20.0,
+        default=20.0,
         ge=2,
         le=100,
         description="Objects that reach farther than this from their centroid are not nuclei.",

@@ -57,9 +57,9 @@ def _sum_moments(
     """Sums of 1, y, x, yy, xx and xy; and runs of pixels along rows, columns and both diagonals."""
     for index in range(len(box)):
         stride = box[index, 3] - box[index, 1] + 2
-        total = y = x = yy = xx = xy = 0
+        total = y = x = yy = xx = xy = np.int64(0)
         for row in range(1, box[index, 2] - box[index, 0] + 1):
-            count = column_sum = 0
+            count = column_sum = np.int64(0)
             for column in range(1, stride - 1):
                 inside = np.int64(pixels[np.uintp(starts[index] + row * stride + column)])
                 count += inside
@@ -76,7 +76,7 @@ def _sum_moments(
         first = starts[index] + stride + 1
         for direction in range(4):
             ahead = first + (1, stride, stride + 1, stride - 1)[direction]
-            joined = 0
+            joined = np.int64(0)
             for at in range(starts[index + 1] - stride - 1 - first):
                 joined += np.int64(pixels[np.uintp(first + at)] & pixels[np.uintp(ahead + at)])
             runs[direction, index] = total - joined

@@ -67,7 +67,7 @@ def _sum_depths(
         top, left = box[index, 0], box[index, 1]
         height, width = box[index, 2] - top, box[index, 3] - left
         stride = width + 2 * reach_x + 1
-        inside = ring = 0
+        inside = ring = np.int64(0)
         for row in range(height):
             at, place = starts[index] + (row + 1) * (width + 2), (top + row) * image_width + left
             for column in range(width + 1):
@@ -91,7 +91,7 @@ def _sum_depths(
             changes[at] = 0
         counts[0, index], counts[1, index] = inside, ring
         for stain in range(len(depths)):
-            total = squares = ring_total = 0
+            total = squares = ring_total = np.int64(0)
             for at in range(inside):
                 depth = np.int64(depths[stain, own[at]])
                 total += depth

@@ -1,12 +1,14 @@
 """The pictures of a slide's report: tissue and density over its thumbnail, and sample fields."""
 
 import io
+import math
 from typing import NamedTuple
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 from PIL import Image
+from scipy import ndimage
 
 from wsi_pipeline.report.page import hex_colour
 from wsi_pipeline.report.plots import round_step
@@ -87,9 +89,10 @@ def overview_map(result: SlideResult, column: str | None = None) -> SlideMap:
 
 def paint_density(density: SlideMap) -> tuple[NDArray[np.uint8], float]:
     """An RGBA picture of a map with nuclei, and the round value at the top of its scale."""
-    high = float(np.nanpercentile(density.values[density.nuclei > 0], 98))
+    values = np.nan_to_num(density.values)
+    high = max(float(np.percentile(values[density.nuclei > 0], 98)), 10)
     top = np.ceil(high / round_step(high / 10)) * round_step(high / 10)
-    stops, values = np.linspace(0, top, len(DENSITY_RAMP)), np.nan_to_num(density.values)
+    stops = np.linspace(0, top, len(DENSITY_RAMP))
     channels = [np.interp(values, stops, ramp) for ramp in DENSITY_RAMP.T]
     return np.dstack([*channels, 255 * np.isfinite(density.values)]).astype(np.uint8), top
 
@@ -99,7 +102,7 @@ def density_gradient() -> str:
 
 
 def choose_fields(result: SlideResult, density: SlideMap) -> list[Box]:
-    """Fields around typical nuclei of crowded to sparse tissue, apart from each other."""
+    """Fields from crowded to sparse tissue that do not overlap and hold little glass."""
     grid, (rows, columns) = result.grid, np.nonzero(density.nuclei)
     order = np.argsort(np.nan_to_num(density.values[rows, columns]), kind="stable")
     rows, columns = rows[order], columns[order]
@@ -110,10 +113,13 @@ def choose_fields(result: SlideResult, density: SlideMap) -> list[Box]:
             (rows, columns), density.square_px, grid.step, grid.shape, strict=True
         )
     )
+    squares = math.ceil(FIELD_PX * grid.step[0] / density.square_px[0])
+    filled = ndimage.uniform_filter(density.analysed_mm2, squares)[rows, columns]
+    penalty = 0.5 * (1 - filled / (filled.max() or 1))
     fields, free = [], np.ones(len(ranks), bool)
     for quantile in _FIELD_QUANTILES:
         if free.any():
-            best = np.argmin(np.where(free, np.abs(ranks - quantile), np.inf))
+            best = np.argmin(np.where(free, np.abs(ranks - quantile) + penalty, np.inf))
             y, x = int(top[best]), int(left[best])
             fields.append(Box(y, x, y + FIELD_PX, x + FIELD_PX).clipped(grid.box))
             free &= (np.abs(top - y) >= FIELD_PX) | (np.abs(left - x) >= FIELD_PX)

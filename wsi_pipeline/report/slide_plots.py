@@ -43,7 +43,7 @@ def hue_plot(model: StainModel) -> Plot:
     )
     tints = 255 * 10 ** -hsv_to_density(np.radians(shown * width), 0.55, 0.92)
     plot.bars(edges, 100 * heights, list(map(hex_colour, tints)))
-    colours = [*map(stain_colour, model.vectors)][: len(components) - 1] + [ACHROMATIC_COLOUR]
+    colours = [*map(stain_colour, model.vectors[: len(components) - 1]), ACHROMATIC_COLOUR]
     for component, colour in zip(components, colours, strict=True):
         plot.line(hues, 100 * component, colour, dashed=True)
     plot.line(hues, 100 * components.sum(axis=0), MIXTURE_COLOUR)

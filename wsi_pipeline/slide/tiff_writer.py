@@ -40,10 +40,8 @@ def write_pyramid(
     Pairs are (row, column). What no block covers is ``fill``. Without a ``jpeg_quality`` the file
     is lossless.
     """
-    if jpeg_quality is None:
-        compression, encode = "adobe_deflate", _deflate
-    else:
-        compression, encode = "jpeg", partial(imagecodecs.jpeg8_encode, level=jpeg_quality)
+    compression = "jpeg" if jpeg_quality else "adobe_deflate"
+    encode = partial(imagecodecs.jpeg8_encode, level=jpeg_quality) if jpeg_quality else _deflate
     with tempfile.TemporaryFile(dir=Path(path).parent) as spool:
         levels = _Levels(spool, shape, np.array(fill, np.uint8), [encode], tile_px, pyramid)
         levels.add_all(blocks)
@@ -102,8 +100,8 @@ def write_channel_pyramid(
                 )
 
 
-def _deflate(pixels: NDArray[Any]) -> bytes:
-    return imagecodecs.deflate_encode(np.ascontiguousarray(pixels), level=1)
+def _deflate(pixels: NDArray[Any]) -> bytes | bytearray:
+    return imagecodecs.deflate_encode(pixels.tobytes(), level=1)
 
 
 def _level_tags(level: int, tile_px: int, pixel_um: tuple[float, float] | None) -> dict[str, Any]:
@@ -132,7 +130,7 @@ class _Levels:
         spool: IO[bytes],
         shape: tuple[int, int],
         fill: NDArray[Any],
-        plane_encoders: Sequence[Callable[..., bytes]],
+        plane_encoders: Sequence[Callable[..., bytes | bytearray]],
         tile_px: int,
         pyramid: bool,
     ) -> None:
@@ -182,10 +180,10 @@ class _Levels:
         position = Box(row, column, row + 1, column + 1)
         family = position.coarser(FACTOR).finer(FACTOR)
         key = (level + 1, row // FACTOR, column // FACTOR)
-        parent, awaited = self._open.pop(key, None) or (
-            self._blank.copy(),
-            family.clipped(Box.of_shape(self._spans[level].shape)).area,
-        )
+        if key not in self._open:
+            children = family.clipped(Box.of_shape(self._spans[level].shape)).area
+            self._open[key] = self._blank.copy(), children
+        parent, awaited = self._open.pop(key)
         parent[position.relative_to(family).finer(size // FACTOR).slices] = _reduce(tile)
         if awaited > 1:
             self._open[key] = parent, awaited - 1

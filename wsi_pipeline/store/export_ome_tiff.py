@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from wsi_pipeline.errors import UsageError
 from wsi_pipeline.slide.grid import CELL_PX, Box
 from wsi_pipeline.slide.tiff_writer import TILE_PX, Blocks, write_channel_pyramid
 from wsi_pipeline.store.export_selection import Selection
@@ -14,6 +15,11 @@ _BLOCK_PX = 2048
 def write_ome_tiff(selection: Selection, path: Path) -> None:
     """Write the analysed pixels of the selection's bounding box, in optical density."""
     grid, stains, pixels = selection.result.grid, selection.result.summary.stains, selection.pixels
+    if not stains:
+        raise UsageError(
+            f"{selection.result.folder} has no stain maps, since no tissue was found. "
+            "Its report shows the slide."
+        )
     selection.result.read_depths(Box(0, 0, 1, 1))  # Refuses a result that has no images.
     write_channel_pyramid(
         path,

@@ -59,7 +59,7 @@ def nucleus_map(
     grid = result.grid
     factor = max(round(square_um / (CELL_PX * grid.mpp)), 1)
     square_px = (factor * CELL_PX * grid.step[0], factor * CELL_PX * grid.step[1])
-    area_mm2 = _analysed_px(result, factor) * (grid.pixel_um[0] * grid.pixel_um[1] / 1e6)
+    area_mm2 = _analysed_px(result, factor) * np.float64(math.prod(grid.pixel_um) / 1e6)
     nuclei, sums, measured = _tally(result, column, square_px, area_mm2.shape)
     amount, weight = (nuclei, area_mm2) if column is None else (sums, measured)
     if smooth_um:
@@ -70,17 +70,17 @@ def nucleus_map(
     return SlideMap(values, nuclei.astype(np.int64), area_mm2, square_px)
 
 
-def _analysed_px(result: SlideResult, factor: int) -> NDArray[np.float64]:
+def _analysed_px(result: SlideResult, factor: int) -> NDArray[np.int64]:
     """Analysed pixels in each square. A cell is in a drawn region if its centre is."""
     grid, analysed = result.grid, result.cells() == Cell.TISSUE.value
     if result.regions is not None:
-        stride = math.ceil(math.sqrt(max(np.count_nonzero(analysed), 1) / _REGION_PROBES))
+        stride = math.ceil(math.sqrt(max(int(np.count_nonzero(analysed)), 1) / _REGION_PROBES))
         probes = _sum_squares(analysed, stride) > 0
         rows, columns = np.nonzero(probes)
         y, x = ((at + 0.5) * stride * CELL_PX for at in (rows, columns))
         probes[rows, columns] = result.regions.assign(x * grid.step[1], y * grid.step[0]) >= 0
         analysed &= probes.repeat(stride, 0).repeat(stride, 1)[grid.cells.slices]
-    pixels = _sum_squares(analysed, factor) * float(CELL_PX**2)
+    pixels = _sum_squares(analysed, factor) * CELL_PX**2
     short_rows, short_columns = (-side % CELL_PX for side in grid.shape)
     pixels[-1:] -= _sum_squares(analysed[-1:], factor) * (CELL_PX * short_rows)
     pixels[:, -1:] -= _sum_squares(analysed[:, -1:], factor) * (CELL_PX * short_columns)
@@ -107,7 +107,7 @@ def _tally(
     names = list(dict.fromkeys(["x_px", "y_px", column or "x_px"]))
     for batch in dataset.to_batches(columns=names, use_threads=False):
         rows, columns = (
-            (np.from_dlpack(batch[name]) / side).astype(np.intp)
+            (batch[name].to_numpy() / side).astype(np.intp)
             for name, side in zip(("y_px", "x_px"), square_px, strict=True)
         )
         squares = rows * shape[1] + columns

@@ -21,27 +21,27 @@ class Specimen(Record):
     """Rows and columns."""
     mpp: float | tuple[float, float] = 0.5
     """Side of a pixel in µm, or its height and width."""
-    vectors: tuple[Vector, ...] = Field((HEMATOXYLIN, EOSIN), min_length=2, max_length=3)
+    vectors: tuple[Vector, ...] = Field(default=(HEMATOXYLIN, EOSIN), min_length=2, max_length=3)
     """Optical densities in R, G, B, of any length, the nuclear stain first."""
     strength: float | tuple[float, ...] = 1.0
     """Factor on the depths of all stains, or of each. 0 leaves a stain out."""
     glass: tuple[int, int, int] = (244, 243, 245)
-    noise: float = Field(1.5, ge=0)
+    noise: float = Field(default=1.5, ge=0)
     """Standard deviation of the sensor's noise, in grey levels."""
-    jpeg_quality: int | None = Field(None, ge=1, le=100)
-    tissue_share: float = Field(1.0, ge=0, le=1)
+    jpeg_quality: int | None = Field(default=None, ge=1, le=100)
+    tissue_share: float = Field(default=1.0, ge=0, le=1)
     """1 fills the image. Less gives a central section on glass, of about that share up to 0.6."""
-    diameter_um: float = Field(7.0, gt=0)
+    diameter_um: float = Field(default=7.0, gt=0)
     """Median diameter of a circle with a nucleus's area."""
-    density_per_mm2: float = Field(3000.0, ge=0)
+    density_per_mm2: float = Field(default=3000.0, ge=0)
     """Mean number of nuclei per area of tissue."""
-    touching_share: float = Field(0.2, ge=0, le=1)
+    touching_share: float = Field(default=0.2, ge=0, le=1)
     """Share of the nuclei that are placed as touching pairs. In a crowd others touch as well."""
-    positive_share: float | None = Field(None, ge=0, le=1)
+    positive_share: float | None = Field(default=None, ge=0, le=1)
     """If given, the second stain marks this share of the nuclei, as DAB does, and no stroma."""
     centres: tuple[tuple[float, float], ...] = ()
     """Further nuclei, round and of the median size, at these (x, y) from the top-left corner."""
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
 
     @property
     def pixel_um(self) -> tuple[float, float]:
