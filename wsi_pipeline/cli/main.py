@@ -6,13 +6,15 @@ import sys
 from collections.abc import Sequence
 
 from wsi_pipeline import __version__
-from wsi_pipeline.cli import demo, evaluate, export, inspect, run, summarize
+from wsi_pipeline.cli import demo, evaluate, export, inspect, normalize, run, stains, summarize
 from wsi_pipeline.errors import PipelineError, UsageError
 
 COMMANDS = (
     run,
     demo,
     inspect,
+    stains,
+    normalize,
     summarize,
     export,
     evaluate,

@@ -1,11 +1,14 @@
 """Between a file's RGB values, optical density and the paper's linear-light HSV."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from wsi_pipeline.stain.presets import Vector
 
-Floats = NDArray[np.float64]
+Floats = NDArray[Any]
+"""An array of float64. NumPy's own annotations lose track of that too often to insist on it."""
 
 GAMMA = 2.2
 """Linear light is taken as a file's value to this power.
@@ -27,7 +30,7 @@ def unit(vectors: ArrayLike) -> Floats:
 
 def as_vectors(rows: ArrayLike) -> tuple[Vector, ...]:
     """Rows (n, 3) as tuples, rounded so that a processor's last bits cannot reach a result."""
-    return tuple((red, green, blue) for red, green, blue in np.round(rows, 5).tolist())
+    return tuple((red, green, blue) for red, green, blue in np.asarray(rows).round(5).tolist())
 
 
 def angle_deg(first: ArrayLike, second: ArrayLike) -> Floats:

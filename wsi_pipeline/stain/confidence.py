@@ -11,14 +11,17 @@ from wsi_pipeline.stain.model import Confidence, StainModel
 from wsi_pipeline.stain.presets import DYES, Vector
 from wsi_pipeline.stain.rays import weighted_quantile
 from wsi_pipeline.stain.sample import certainty
+from wsi_pipeline.stain.settings import StainPrior
 from wsi_pipeline.stain.unmix import solve_depths
 
 COARSE_PX = 16
 """Side of JPEG's colour blocks. Finer detail can give a lone stain the look of two."""
 
-_RANGES_DEG, _MISFITS_DEG = (4, 5.5, 8), (-6, 15, 20)
-"""For a range of coarse colours between two stains: how much nearer a corner may be to the other
-stain's typical colour than to its own. A lone stain spans under 4°, and real H&E over 5°."""
+_MISFITS_DEG = -6, 15, 21
+_NUCLEAR_RANGES_DEG, _OTHER_RANGES_DEG = (4, 5.5, 8), (2.8, 3.8, 6)
+"""How much nearer a corner may be to another stain's typical colour than to its own, by the range
+of coarse colours between the two. Real H&E spans over 5°. A lone stain spans up to 4° if it is
+a counterstain, whose fine fibres JPEG greys, and otherwise up to about 3°."""
 
 _MAX_FROM_TYPICAL_DEG = 26.0
 _UNLIKE_EOSIN_DEG = 25.0
@@ -27,11 +30,14 @@ _MAX_SPREAD_DEG = 4.0
 _MIN_DISTINCT_DEG = 3.0
 
 
-def find_present(corners: Floats, typical: Floats, coarse: Floats) -> NDArray[np.bool_]:
+def find_present(
+    corners: Floats, priors: Sequence[StainPrior], coarse: Floats
+) -> NDArray[np.bool_]:
     """False for each stain whose purest colour is only another stain's. One at least is True.
 
     ``coarse`` holds the densities (3, colours) of blocks of `COARSE_PX`.
     """
+    typical = np.array([prior.vector for prior in priors])
     weights = certainty(coarse, [0.75]) ** 2
     centre = unit(coarse @ weights[0])
     from_typical = angle_deg(corners[:, None], typical)
@@ -42,7 +48,8 @@ def find_present(corners: Floats, typical: Floats, coarse: Floats) -> NDArray[np
         angles = np.arctan2(unit(axis - centre * (centre @ axis)) @ coarse, centre @ coarse)
         low, high = (weighted_quantile(angles, weights, share)[0] for share in (0.02, 0.98))
         misfit = from_typical[doubted, doubted] - from_typical[doubted, other]
-        present[doubted] &= misfit <= np.interp(np.degrees(high - low), _RANGES_DEG, _MISFITS_DEG)
+        ranges = _NUCLEAR_RANGES_DEG if priors[doubted].nuclear else _OTHER_RANGES_DEG
+        present[doubted] &= misfit <= np.interp(np.degrees(high - low), ranges, _MISFITS_DEG)
     return present
 
 

@@ -7,11 +7,12 @@ import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, ValidationError
 
 from wsi_pipeline.errors import UsageError
+from wsi_pipeline.stain.colour import as_vectors, unit
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.presets import PRESETS, Vector
 
@@ -19,7 +20,7 @@ MAX_FILE_BYTES = 64 << 20
 
 
 class _Entry(BaseModel, extra="forbid"):
-    name: str
+    name: Annotated[str, AfterValidator(lambda name: re.sub(r"[\s-]+", "_", name.strip().lower()))]
     vector: Vector | None = None
     hue_deg: float | None = None
 
@@ -28,32 +29,41 @@ class _StainFile(BaseModel):
     stains: list[_Entry]
     stain_model: StainModel | None = None
 
+    def options(self) -> dict[str, Any]:
+        """As fields of the settings. Haematoxylin comes first, wherever it was listed."""
+        entries = sorted(self.stains, key=lambda e: e.name not in ("hematoxylin", "haematoxylin"))
+        return {
+            "names": tuple(entry.name for entry in entries),
+            "hues_deg": tuple(entry.hue_deg for entry in entries if entry.hue_deg is not None),
+            "vectors": tuple(entry.vector for entry in entries if entry.vector is not None),
+        }
+
 
 def read_stain_list(
     path: str | os.PathLike[str], *, check: Callable[[dict[str, Any]], object]
 ) -> dict[str, Any]:
-    """A file's stains as settings, which ``check`` validates. Haematoxylin comes first."""
-    entries = [
-        entry.model_copy(update={"name": re.sub(r"[\s-]+", "_", entry.name.strip().lower())})
-        for entry in _read(Path(path)).stains
-    ]
-    entries.sort(key=lambda entry: entry.name not in ("hematoxylin", "haematoxylin"))
-    options = {
-        "names": tuple(entry.name for entry in entries),
-        "hues_deg": tuple(entry.hue_deg for entry in entries if entry.hue_deg is not None),
-        "vectors": tuple(entry.vector for entry in entries if entry.vector is not None),
-    }
+    """A file's stains as settings, which ``check`` validates."""
+    options = _read(Path(path)).options()
     with _blame(path):
         check(options)
     return options
 
 
 def read_fit(path: str | os.PathLike[str]) -> StainModel:
-    """The whole fit in a file from ``stains --json``, or in a summary.json."""
-    model = _read(Path(path)).stain_model
-    if model is None:
-        raise UsageError(f"{path} holds no fit. Make one with: wsi-pipeline stains SLIDE --json")
-    return model
+    """The fit in a file from ``stains --json``, or in a summary.json.
+
+    A bare list of vectors gives a fit without strengths, on white glass.
+    """
+    content = _read(Path(path))
+    options = content.options()
+    with _blame(path):
+        if content.stain_model is None and not options["vectors"]:
+            raise ValueError("a reference needs vectors, not hues")
+        return content.stain_model or StainModel(
+            names=options["names"],
+            vectors=as_vectors(unit(options["vectors"])),
+            present=(True,) * len(content.stains),
+        )
 
 
 def dump_fit(model: StainModel) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from wsi_pipeline.stain.anchors import find_anchors
 from wsi_pipeline.stain.clusters import HueClusters, cluster_hues
 from wsi_pipeline.stain.colour import Floats, as_vectors, unit
 from wsi_pipeline.stain.cone import find_corners, widen
@@ -18,16 +19,13 @@ from wsi_pipeline.stain.confidence import (
 )
 from wsi_pipeline.stain.model import Mixture, StainModel
 from wsi_pipeline.stain.nmf import factorise
-from wsi_pipeline.stain.rays import Rays, bin_rays, weighted_quantile
+from wsi_pipeline.stain.rays import Rays, bin_rays
 from wsi_pipeline.stain.sample import block_densities, certainty, estimate_glass, stained_colours
 from wsi_pipeline.stain.settings import StainSettings
-from wsi_pipeline.stain.unmix import solve_depths
 
 _MIN_COLOURS = 16
 _MIN_COMPONENT = 0.01
 """No dye is wholly clear in one of a scanner's broad channels."""
-_STRONG_SHARE = 0.9
-_STRENGTH_COLOURS = 20_000
 
 
 def fit_stains(
@@ -44,7 +42,7 @@ def fit_stains(
     settings = settings or StainSettings()
     images = [rgb] if isinstance(rgb, np.ndarray) else rgb
     blocks = block_densities(images, settings.block_px)
-    glass = np.round(estimate_glass(blocks) if background is None else background, 2)
+    glass = np.array(estimate_glass(blocks) if background is None else background, float).round(2)
     density = stained_colours(blocks, glass, settings.min_density_od)
     priors = settings.priors
     nuclear = tuple(index for index, prior in enumerate(priors) if prior.nuclear)
@@ -54,7 +52,6 @@ def fit_stains(
         background=as_vectors([glass])[0],
         nuclear=nuclear,
         present=(False,) * len(priors),
-        strengths=(0.0,) * len(priors),
         warnings=("Too little is stained to fit the stains.",),
         positive_threshold_od=settings.positive_threshold_od if len(nuclear) > 1 else None,
     )
@@ -86,7 +83,7 @@ def _fit(density: Floats, coarse: Floats, settings: StainSettings) -> tuple[dict
     factors = _factorise(rays, nmf_weights, clusters, typical, settings)
     weights = [rays.resampled(familiar * (dense if prior.nuclear else usual)) for prior in priors]
     corners = find_corners(rays.directions, weights, factors, priors)
-    present = find_present(corners[0], typical, coarse)
+    present = find_present(corners[0], priors, coarse)
 
     is_fitted = present[:, None] & (not settings.vectors)
     samples = np.where(is_fitted, corners, typical)
@@ -97,7 +94,7 @@ def _fit(density: Floats, coarse: Floats, settings: StainSettings) -> tuple[dict
     fields = {
         "vectors": as_vectors(vectors),
         "present": tuple(present.tolist()),
-        "strengths": _rounded(present * _strengths(density, familiar, vectors)),
+        "anchors": as_vectors(find_anchors(density, vectors, present)),
         "hue_histogram": _rounded(clusters.histogram / clusters.histogram.sum()),
         "mixture": Mixture(
             weights=_rounded(clusters.mixture.weights),
@@ -121,20 +118,6 @@ def _factorise(
     # Rounding leaves a tie to the order here, not to a processor's last bits.
     factors, _ = min(results, key=lambda result: round(result[1], 10))
     return np.array(max(permutations(factors), key=lambda order: (typical * order).sum().round(10)))
-
-
-def _strengths(density: Floats, weights: Floats, vectors: Floats) -> Floats:
-    """The depth at which nine tenths of each stain's amount lie at lesser depths.
-
-    Unlike a percentile of pixels, it does not fall when a stain is rare or there is more glass.
-    """
-    step = 1 + len(weights) // _STRENGTH_COLOURS
-    return np.concatenate(
-        [
-            weighted_quantile(depth, (depth * weights[::step])[None], _STRONG_SHARE)
-            for depth in solve_depths(density[:, ::step], vectors)
-        ]
-    )
 
 
 def _rounded(values: Floats) -> tuple[float, ...]:

@@ -1,6 +1,9 @@
 """The stains of one slide, as fitted."""
 
-from typing import Any
+import math
+from typing import Any, Self
+
+from pydantic import Field, model_validator
 
 from wsi_pipeline.records import Record
 from wsi_pipeline.stain.presets import Vector
@@ -37,9 +40,9 @@ class StainModel(Record):
     """The stains that mark nuclei."""
     present: tuple[bool, ...]
     """False for a stain that is not on the slide. Its vector is then the preset's."""
-    strengths: tuple[float, ...] = ()
-    """Depth, in optical density, of each stain where it is strong. Normalisation matches these."""
-    hue_histogram: tuple[float, ...] = ()
+    anchors: tuple[Vector, ...] = ()
+    """Optical density of each stain where it is pure and strong. Normalisation matches these."""
+    hue_histogram: tuple[float, ...] = Field(default=(), repr=False)
     """Saturation-weighted share of each hue (eq. 4). Bin l of L is centred on 360 l / L degrees."""
     mixture: Mixture = Mixture()
     confidence: Confidence = Confidence()
@@ -47,9 +50,43 @@ class StainModel(Record):
     positive_threshold_od: float | None = None
     """A nucleus is positive if its mean depth of stain ``nuclear[1]`` is at least this."""
 
+    @property
+    def strengths(self) -> tuple[float, ...]:
+        """Depth, in optical density, of each stain where it is strong; 0 if unknown."""
+        return tuple(math.hypot(*anchor) for anchor in self.anchors) or (0.0,) * len(self.names)
+
     def named_vectors(self) -> list[dict[str, Any]]:
         """The ``stains`` entry of summary.json and of ``stains --json``."""
         return [
             {"name": name, "vector": list(vector)}
             for name, vector in zip(self.names, self.vectors, strict=True)
         ]
+
+    def __str__(self) -> str:
+        """A table of the stains, then the glass and the confidence."""
+        width = max(map(len, (*self.names, "stain")))
+        lines = [f"{'stain':{width}}      R      G      B  strength"]
+        for stain, name in enumerate(self.names):
+            strength = f"{self.strengths[stain]:.2f} OD"
+            vector = "".join(f"{part:7.3f}" for part in self.vectors[stain])
+            lines.append(f"{name:{width}}{vector}  {strength if self.present[stain] else 'absent'}")
+        red, green, blue = self.background
+        return "\n".join(
+            [
+                *lines,
+                f"glass ({red:.0f}, {green:.0f}, {blue:.0f}), "
+                f"spread {self.confidence.spread_deg:.1f}°, "
+                f"residual {self.confidence.residual:.1%}, "
+                f"stains {self.confidence.separation_deg:.0f}° apart",
+            ]
+        )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        count = len(self.names)
+        lengths = {len(self.vectors), len(self.present), len(self.strengths)}
+        if count not in (2, 3) or lengths != {count}:
+            raise ValueError("needs a vector, presence and anchor for each of 2 or 3 stains")
+        if min(self.background) <= 0 or min(max(vector) for vector in self.vectors) <= 0:
+            raise ValueError("needs a background above 0, and vectors that absorb light")
+        return self

@@ -1,0 +1,20 @@
+"""Fit the stains of a slide, and nothing else."""
+
+from wsi_pipeline.pipeline.local import Source, fit_slide_stains
+from wsi_pipeline.pipeline.settings import Overrides, PathLike, Settings, load_settings
+from wsi_pipeline.stain.model import StainModel
+
+
+def stains(
+    slide: Source,
+    *,
+    stains: PathLike | None = None,
+    mpp: float | None = None,
+    config: PathLike | Settings | None = None,
+    settings: Overrides | None = None,
+) -> StainModel:
+    """The stains that `run` would fit to a slide, an image file or an RGB array.
+
+    No pixel size is needed and no cluster is started. Raises SlideError if there is no tissue.
+    """
+    return fit_slide_stains(slide, load_settings(config, settings, stains=stains), mpp=mpp)

@@ -1,0 +1,43 @@
+"""The colours that normalisation matches between slides: one strong colour for each stain."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsi_pipeline.stain.colour import Floats, angle_deg, unit
+from wsi_pipeline.stain.rays import weighted_quantile
+from wsi_pipeline.stain.unmix import solve_depths
+
+_MAX_COLOURS = 20_000
+_FOREIGN_DEG = 5, 10
+"""Over this range of angles outside the stains' cone, a colour ceases to count."""
+_PUREST_SHARE = 0.15
+_STRONG_SHARE = 0.9
+
+
+def find_anchors(density: Floats, vectors: Floats, present: NDArray[np.bool_]) -> Floats:
+    """Densities (stains, 3) of each stain where it is pure and strong; 0 for an absent stain.
+
+    A fitted vector leans on angles and typical colours, so other dyes on the same tissue move it
+    a little differently from the pixels. These means and quantiles follow the pixels under any
+    linear map. Colours are weighed by leverage, which gives a rare stain a common one's say.
+    """
+    density = density[:, :: 1 + density.shape[1] // _MAX_COLOURS]
+    outside = angle_deg(density.T, solve_depths(density, vectors).T @ vectors)
+    familiar = np.interp(outside, _FOREIGN_DEG, (1, 1e-6))
+    depths = np.linalg.pinv(vectors[present].T, rcond=1e-6) @ density
+    moments = (depths * familiar) @ depths.T
+    leverage = familiar * ((np.linalg.pinv(moments, rcond=1e-9) @ depths) * depths).sum(0)
+    depths /= np.sqrt(moments.diagonal() + 1e-12)[:, None]
+
+    directions = vectors.copy()
+    for stain, depth in zip(np.flatnonzero(present), depths, strict=True):
+        # Rounding makes equal colours tie on any processor.
+        purity = np.arctan2(depths.sum(0) - depth, depth).round(6)
+        edge = weighted_quantile(purity, leverage[None], _PUREST_SHARE).round(6)
+        directions[stain] = unit(density @ (leverage * (purity <= edge)))
+    # Unlike a percentile of pixels, one of the stain's amount does not fall when it is rare.
+    strengths = [
+        weighted_quantile(depth, (depth * familiar)[None], _STRONG_SHARE)
+        for depth in solve_depths(density, directions)
+    ]
+    return directions * strengths * present[:, None]
