@@ -65,6 +65,8 @@ def find_examples(folder: Path) -> list[Example]:
     for name in sorted(images.keys() - annotations.keys()):
         logger.warning("%s has no annotations and is not scored.", images[name])
     sizes = _read_index(folder / INDEX, set(images)) if (folder / INDEX).exists() else {}
+    if sizes and (unlisted := sorted(annotations.keys() - sizes.keys())):
+        logger.warning("%s gives no pixel size for %s.", folder / INDEX, ", ".join(unlisted))
     return [
         Example(name, images[name], path, sizes.get(name)) for name, path in annotations.items()
     ]
