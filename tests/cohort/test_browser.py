@@ -96,6 +96,10 @@ def test_the_table_sorts_filters_and_leads_to_a_slides_report(page, example_stud
     expect(page.locator(".headline")).to_contain_text(str(results["012-A"].summary.nuclei))
     assert all_images_show(page)
     assert page.locator("svg.plot").count() >= 2
+    outlines = page.locator("#fields .overlay").first
+    expect(outlines).to_be_visible()
+    page.get_by_label("Show outlines").uncheck()
+    expect(outlines).to_be_hidden()
     page.go_back()
     page.get_by_role("link", name="blank").click()
     expect(page.locator("body")).to_contain_text("no tissue")

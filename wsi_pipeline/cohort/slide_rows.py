@@ -76,9 +76,10 @@ def _stain_cells(summary: Summary) -> Row:
     model = summary.stain_model
     if model is None:
         return {}
+    fixed = summary.settings.get("stain", {}).get("vectors")
     row: Row = {
         "positive_threshold_od": model.positive_threshold_od,
-        "stain_spread_deg": model.confidence.spread_deg,
+        "stain_spread_deg": None if fixed else model.confidence.spread_deg,
         "stain_residual": model.confidence.residual,
         "stain_separation_deg": model.confidence.separation_deg if sum(model.present) > 1 else None,
     }
