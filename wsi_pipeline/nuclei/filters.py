@@ -52,7 +52,7 @@ def _convolve(
             for x in range(columns):
                 total[x] += tap * (left[x] + right[x])
         for x in range(columns):
-            blurred[row, x] = np.int32(np.rint(total[x]))
+            blurred[row, x] = np.int32(total[x] + np.float32(32768.5)) - 32768
 
 
 def squared_distances(mask: NDArray[np.bool_], limit_px: int) -> NDArray[np.int16]:

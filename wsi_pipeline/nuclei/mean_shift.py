@@ -114,6 +114,6 @@ def _shift_row(
             move_b += weight * to_b
             move_c += weight * to_c
         share = np.float32(1) / total
-        shifted[0, x] = np.int32(np.rint(a + move_a * share))
-        shifted[1, x] = np.int32(np.rint(b + move_b * share))
-        shifted[2, x] = np.int32(np.rint(c + move_c * share))
+        shifted[0, x] = np.int32(a + move_a * share + np.float32(32768.5)) - 32768
+        shifted[1, x] = np.int32(b + move_b * share + np.float32(32768.5)) - 32768
+        shifted[2, x] = np.int32(c + move_c * share + np.float32(32768.5)) - 32768
