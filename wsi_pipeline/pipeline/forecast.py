@@ -142,7 +142,7 @@ def _side_by_side(patches: list[Patch], survey: Survey) -> NDArray[np.uint8]:
         return patches[0].rgb
     rows = math.isqrt(len(patches))
     whole = Box(0, 0, rows, len(patches) // rows).finer(PATCH_PX)
-    image = np.full((*whole.shape, 3), survey.glass, np.uint8)
+    image = np.full((*whole.shape, 3), survey.glass.colour, np.uint8)
     for place, patch in zip(whole.tiles(PATCH_PX), patches, strict=False):
         image[place.slices][Box.of_shape(patch.rgb.shape).slices] = patch.rgb
     return image

@@ -135,5 +135,7 @@ def _preview(job: Job, survey: Survey) -> Preview:
     cells = survey.tissue_map.astype(np.uint8)
     if job.settings.tissue.find_ink:
         norms = Norms.of_stains(job.settings.stain.priors, mpp=job.view.grid.mpp)
-        cells[guess_ink(density(np.moveaxis(colours, -1, 0), survey.glass), norms)] = Cell.INK
+        cells[guess_ink(density(np.moveaxis(colours, -1, 0), survey.glass.colour), norms)] = (
+            Cell.INK
+        )
     return Preview(survey.thumbnail, cells)

@@ -89,7 +89,7 @@ def _is_thin_stroke(densities: Densities, norms: Norms) -> Mask:
     cool = (red > max(0.95, norms.red_slope + 0.15) * green) & (red > 350)
     scarlet = (blue > 0.8 * green) & (green > 600) & (red < 0.25 * green)
     scarlet &= 5 * densities.lightest[1] > 3 * green  # A capillary has gaps.
-    black = mean.min(axis=0) > np.maximum(500, 0.85 * mean.max(axis=0))
+    black = mean.min(axis=0) > np.clip(0.85 * mean.max(axis=0), 500, 800)
     return (cool & (not norms.cool_stain)) | ((scarlet | black) & (not norms.warm_stain))
 
 
@@ -116,12 +116,12 @@ def find_folds(densities: Densities, norms: Norms) -> Mask:
     Crowded nuclei can be as dark, so a patch of any other shape must be nearly opaque.
     """
     lightest, mean = densities.lightest[1], densities.mean[1]
-    dark = (lightest > max(220, 1.6 * norms.floor)) & (mean > max(450, 1.5 * norms.mean))
+    dark = (lightest > max(220, 1.7 * norms.floor)) & (mean > max(450, 1.6 * norms.mean))
     if not dark.any():
         return dark
     size = max(2, norms.cells(24))
     around = _window_mean(densities.mean[1:2], size)[0]
-    ordinary = (around > 0.3 * norms.mean) & (around < 1.3 * norms.mean)
+    ordinary = (around > 0.2 * norms.mean) & (around < 1.3 * norms.mean)
     bands = _find_lines(dark, ordinary, norms, flank_um=48)
     opaque = over_window(np.logical_and, lightest > max(800, 3 * norms.floor), size)
     patches = spread(cover(opaque, size), dark, norms.cells(32))
@@ -156,7 +156,7 @@ def _find_lines(marked: Mask, clear: Mask, norms: Norms, *, flank_um: float) -> 
             centres = centres[on_line[centres + offset]]
         found[centres[beside[centres[:, None] + sides].all(axis=1)]] = True
     inner = found.reshape(padded.shape)[margin:-margin, margin:-margin]
-    return spread(inner, marked, _LINE_UNITS * unit - 1)
+    return spread(inner, marked, 3 * unit)
 
 
 @cache
@@ -167,6 +167,6 @@ def _line_offsets(unit: int, flank: int) -> tuple[NDArray[np.intp], NDArray[np.i
     ahead = np.array([(math.sin(angle), math.cos(angle)) for angle in angles])[:, None]
     aside = ahead[..., ::-1] * (flank, -flank)
     line = ahead * unit * np.arange(-_LINE_UNITS, _LINE_UNITS + 1)[:, None]
-    middle = line[:, _LINE_UNITS - 2 : _LINE_UNITS + 3]
+    middle = line[:, 1:-1]
     flanks = np.concatenate([middle + aside, middle - aside], axis=1)
     return np.rint(line).astype(np.intp), np.rint(flanks).astype(np.intp)

@@ -1,68 +1,92 @@
-"""The colour of a slide's glass, and which cells differ from it as tissue does."""
+"""A slide's glass, and which cells differ from it as tissue does."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.slide.cell_features import CellFeatures, Densities
+from wsi_pipeline.slide.cell_features import DETAIL_PER_LEVEL, CellFeatures, Densities
 from wsi_pipeline.slide.pixels import Colour
-from wsi_pipeline.slide.windows import over_window, spread
-
-DEFAULT_GLASS: Colour = (240, 240, 240)
-"""Stands in where an image shows no glass."""
+from wsi_pipeline.slide.windows import cover, over_window, spread
 
 FILLER_LEVEL = 254
 """Scanners fill what they skipped with pure white, which may lie beside darker glass."""
 
-SPECK_FACTOR = 9
+SPECK_FACTOR = 7
 """The smallest speck of tissue is as dark as this many cells of the faintest, taken together."""
 
-_FLAT_CONTRAST = 10
+FAINT_CELLS = 8
+"""How far barely visible tissue, such as the walls of fat cells, is followed from the rest."""
+
 _DARKEST_GLASS = 140
 _STRONGEST_TINT = 70
 _PINKEST_GLASS = 18
 _MIN_GLASS_CELLS = 4
 
 
-def pool(features: Sequence[CellFeatures], keep: Sequence[NDArray[np.bool_]]) -> CellFeatures:
-    """The chosen cells of several images, in one row."""
-    chosen = [[part[..., k] for part in image] for image, k in zip(features, keep, strict=True)]
-    return CellFeatures(*(np.concatenate(part, axis=-1) for part in zip(*chosen, strict=True)))
+class Glass(NamedTuple):
+    colour: Colour
+    grain: int
+    """Grey levels of contrast that noise gives a cell."""
+    seen: bool = True
 
 
-def estimate_glass(cells: CellFeatures) -> Colour | None:
-    """The colour of the lightest flat cells in a row of cells, or None if they are not glass."""
-    level, tint = cells.mean.min(axis=0), np.ptp(cells.mean, axis=0)
-    peak = cells.lightest.min(axis=0)
-    flat = (cells.contrast < _FLAT_CONTRAST) & (level >= _DARKEST_GLASS) & (tint <= _STRONGEST_TINT)
-    red, green, blue = cells.mean.astype(np.int16)
-    flat &= red + blue - 2 * green <= 2 * _PINKEST_GLASS
+UNSEEN_GLASS = Glass((240, 240, 240), 2, seen=False)
+"""Stands in where an image shows no glass."""
+
+
+def estimate_glass(images: Sequence[tuple[CellFeatures, NDArray[np.bool_]]]) -> Glass:
+    """The lightest flat area among the marked cells of some images, if it can be glass."""
+    parts = [np.empty((7, 0), np.int16)]
+    for cells, marked in images:
+        maps = (*cells.mean, cells.lightest.min(axis=0), cells.contrast, *_find_flat(cells))
+        parts.append(np.stack(maps, dtype=np.int16)[:, marked])
+    table = np.concatenate(parts, axis=1)
+    red, green, blue, peak, _, smooth, grainy = table
+    level, tint, pink = table[:3].min(axis=0), np.ptp(table[:3], axis=0), (red + blue) // 2 - green
+    # Fine, pale collagen is as grainy as noisy glass, but it is pink and never so all over.
+    flat = (smooth > 0) | ((grainy > 0) & ((pink <= 1) | (2 * grainy.sum() > grainy.size)))
+    flat &= (level >= _DARKEST_GLASS) & (tint <= _STRONGEST_TINT) & (pink <= _PINKEST_GLASS)
     real = peak < FILLER_LEVEL
     grey_glass = np.count_nonzero(flat & real & (tint <= 20))
     if grey_glass >= max(_MIN_GLASS_CELLS, np.count_nonzero(flat) // 10):
-        flat, peak = flat & real, peak[real]
+        flat, peak, level = flat & real, peak[real], level * real
     if np.count_nonzero(flat) < _MIN_GLASS_CELLS:
-        return None
+        return UNSEEN_GLASS
     top = int(np.quantile(level[flat], 0.9, method="higher"))
-    if top < int(np.quantile(peak, 0.98, method="lower")) - 15:
-        return None  # Something else is lighter, so the flat cells are smooth tissue or ink.
-    lightest = cells.mean[:, flat & (level >= top - 8)]
-    return tuple(np.quantile(lightest, 0.5, axis=1, method="lower").tolist())
+    if top < int(np.quantile(peak, 0.98, method="lower")) - 12:
+        return UNSEEN_GLASS  # Something else is lighter, so what is flat is smooth tissue or ink.
+    if np.mean(flat[level >= top - 1]) < 0.2:
+        return UNSEEN_GLASS  # A few calm spots in pale tissue.
+    typical = np.quantile(table[:5, flat & (level >= top - 8)], 0.5, axis=1, method="lower")
+    return Glass(tuple(typical[:3].tolist()), int(typical[4]))
 
 
-def find_stained(densities: Densities, *, min_stain_od: float) -> NDArray[np.bool_]:
-    """Cells that hold something coloured, with the textured cells next to them. Reach: 3 cells.
+def _find_flat(cells: CellFeatures) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Areas with next to no contrast, and those whose contrast is all fine, as noise is."""
+    fine, coarse = over_window(np.add, cells.detail.astype(np.int32), 3)
+    plain = (10 * fine > 14 * coarse) | (coarse < 9 * DETAIL_PER_LEVEL)
+    worst = np.where(plain, over_window(np.maximum, cells.contrast, 3), 255)
+    smooth = cover(over_window(np.maximum, cells.contrast, 2) <= 5, 2) | cover(worst <= 7, 3)
+    return smooth, cover(worst <= 16, 3)
+
+
+def find_stained(densities: Densities, glass: Glass, *, min_stain_od: float) -> NDArray[np.bool_]:
+    """Cells that hold something coloured, and the textured cells that hang together with them.
 
     Shading, dust and white filler change brightness but not colour, and a drifting tint has no
-    texture. A speck fainter than a pale nucleus is not enough: no overview would show it.
+    texture. A speck fainter than a small nucleus is not enough: no overview would show it.
     """
     faintest = round(1000 * min_stain_od)
-    darkness = densities.mean.max(axis=0)
+    darkness, spot = densities.mean.max(axis=0), densities.darkest.max(axis=0)
     colour = darkness - densities.mean.min(axis=0)
-    textured = (densities.darkest - densities.lightest).max(axis=0) >= 2 * faintest
-    coloured = (textured & (colour >= faintest)) | (colour >= 3 * faintest)
-    amounts = over_window(np.add, np.stack([colour, darkness]).astype(np.int32) * coloured, 5)
-    core = coloured & (amounts[0] >= 3 * faintest) & (amounts[1] >= SPECK_FACTOR * faintest)
-    rim = coloured | (textured & (densities.darkest.max(axis=0) >= 3 * faintest))
-    return spread(core, rim, 1)
+    spot_colour = spot - densities.darkest.min(axis=0)
+    texture = (densities.darkest - densities.lightest).max(axis=0)
+    # One grey level of light glass is two thousandths of density.
+    textured = texture >= max(3 * faintest // 4, 4 * glass.grain + 4)
+    dotted = (texture >= 4 * faintest) & (spot_colour >= np.maximum(2 * faintest, spot // 4))
+    coloured = (textured & (dotted | (colour >= faintest))) | (colour >= 3 * faintest)
+    faint = coloured | textured
+    amount = over_window(np.add, np.minimum(darkness, 500) * faint, 5)
+    return spread(coloured & (amount >= SPECK_FACTOR * faintest), faint, FAINT_CELLS)

@@ -58,7 +58,8 @@ class Norms(Record):
     @property
     def reach(self) -> int:
         """How many cells away something can affect a cell's class: at most a line's length."""
-        return max(12 * self.cells(8), self.cells(40) + self.cells(48) + self.cells(8) - 1)
+        ink = self.cells(40) + self.cells(48) + self.cells(8) - 1
+        return max(12 * self.cells(8) + self.cells(48) - 6 * self.cells(8), ink, 12)
 
     @property
     def out_of_focus(self) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.slide.cell_features import density, measure_cells
-from wsi_pipeline.slide.glass import estimate_glass, pool
+from wsi_pipeline.slide.glass import Glass, estimate_glass
 from wsi_pipeline.slide.grid import CELL_PX, Box, Grid
 from wsi_pipeline.slide.norms import Norms, learn_norms
 from wsi_pipeline.slide.shortlist import PATCH_COLOUR_FACTOR, PATCH_PX
@@ -47,13 +47,13 @@ def read_patches(
     priors: Sequence[StainPrior],
 ) -> list[Patch]:
     """Read the boxes and keep, in order, those whose own pixels hold tissue free of ink."""
-    model = _first_model(survey, view.grid, settings, priors)
+    model = _first_model(survey.glass, view.grid, settings, priors)
     patches = []
     for box in boxes:
-        rgb = view.read(box, fill=survey.glass).rgb
+        rgb = view.read(box, fill=model.glass).rgb
         features = measure_cells(rgb)
         tissue = classify_features(features, model) == Cell.TISSUE
-        colour = np.ptp(density(features.mean[:, tissue], survey.glass), axis=0)
+        colour = np.ptp(density(features.mean[:, tissue], model.glass), axis=0)
         if colour.sum() >= PATCH_COLOUR_FACTOR * 1000 * settings.min_stain_od:
             patches.append(Patch(box, rgb))
     return patches
@@ -67,24 +67,26 @@ def fit_tissue(
     priors: Sequence[StainPrior],
 ) -> TissueModel:
     """Learn what this slide's glass and clean tissue look like."""
-    model = _first_model(survey, grid, settings, priors)
-    features = [measure_cells(patch.rgb) for patch in patches]
-    if patches and not survey.glass_seen:
-        filled = np.reshape(survey.glass, (3, 1, 1))
-        glass = estimate_glass(pool(features, [(f.mean != filled).any(axis=0) for f in features]))
-        if glass:
-            model = model.model_copy(update={"glass": glass, "glass_seen": True})
+    features, glass = [measure_cells(patch.rgb) for patch in patches], survey.glass
+    if not glass.seen:
+        fill = np.reshape(glass.colour, (3, 1, 1))
+        glass = estimate_glass([(cells, (cells.mean != fill).any(axis=0)) for cells in features])
+    model = _first_model(glass, grid, settings, priors)
     marked = [(cells, classify_features(cells, model) == Cell.TISSUE) for cells in features]
     return model.model_copy(update={"norms": learn_norms(marked, model.glass, model.norms)})
 
 
 def _first_model(
-    survey: Survey, grid: Grid, settings: TissueSettings, priors: Sequence[StainPrior]
+    glass: Glass, grid: Grid, settings: TissueSettings, priors: Sequence[StainPrior]
 ) -> TissueModel:
     """A model that knows nothing of the tissue yet, and so finds only plain ink and edges."""
     norms = Norms.of_stains(priors, mpp=grid.mpp)
     return TissueModel(
-        settings=settings, glass=survey.glass, glass_seen=survey.glass_seen, norms=norms
+        settings=settings,
+        glass=glass.colour,
+        glass_seen=glass.seen,
+        glass_grain=glass.grain,
+        norms=norms,
     )
 
 

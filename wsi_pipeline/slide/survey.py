@@ -13,13 +13,7 @@ from PIL import Image
 
 from wsi_pipeline.errors import SlideError
 from wsi_pipeline.slide.cell_features import CellFeatures, Densities, measure_cells
-from wsi_pipeline.slide.glass import (
-    DEFAULT_GLASS,
-    FILLER_LEVEL,
-    estimate_glass,
-    find_stained,
-    pool,
-)
+from wsi_pipeline.slide.glass import FILLER_LEVEL, UNSEEN_GLASS, Glass, estimate_glass, find_stained
 from wsi_pipeline.slide.grid import CELL_PX, Box
 from wsi_pipeline.slide.pixels import Colour
 from wsi_pipeline.slide.shortlist import PATCH_PX, Shortlist, find_hints
@@ -44,9 +38,7 @@ class Survey:
     """What is known of a slide before its tissue is read."""
 
     shortlist: Shortlist
-    glass: Colour
-    glass_seen: bool
-    """If False, ``glass`` is a stand-in."""
+    glass: Glass
     tissue_mm2: float
     """An estimate, with ink and without fat."""
     thumbnail: NDArray[np.uint8]
@@ -71,11 +63,10 @@ def survey_slide(view: View, settings: TissueSettings) -> Survey:
     covered = scanned.coarser(patch).finer(patch).clipped(grid.cells)
     rgb, missing, damaged = view.overview(covered, scale)
     _refuse_fluorescence(view, rgb, missing | damaged)
-    seen = _probe_glass(view, scanned)
-    glass = seen or DEFAULT_GLASS
-    rgb[missing | damaged] = glass
+    glass = _probe_glass(view, scanned)
+    fill = rgb[missing | damaged] = glass.colour
     _refuse_grey(view, rgb)
-    hints = find_hints(rgb, glass, cells_per_px=scale, min_stain_od=settings.min_stain_od)
+    hints = find_hints(rgb, fill, cells_per_px=scale, min_stain_od=settings.min_stain_od)
     # What the overview cannot show is tried at full size.
     hints.anything[damaged], hints.amount[damaged] = True, 255
     margin = math.ceil(settings.margin_um / (min(grid.pixel_um) * CELL_PX))
@@ -91,9 +82,8 @@ def survey_slide(view: View, settings: TissueSettings) -> Survey:
     return Survey(
         shortlist,
         glass,
-        glass_seen=seen is not None,
         tissue_mm2=np.count_nonzero(hints.tissue) * (scale * CELL_PX * grid.mpp / 1000) ** 2,
-        thumbnail=_finer_picture(view, glass) if finer else _shrink(rgb, part, whole, glass),
+        thumbnail=_finer_picture(view, fill) if finer else _shrink(rgb, part, whole, fill),
         tissue_map=_shrink(hints.tissue * np.uint8(255), part, whole, 0) > 63,
         damaged=bool(damaged.any()),
     )
@@ -101,20 +91,18 @@ def survey_slide(view: View, settings: TissueSettings) -> Survey:
 
 def _survey_small(view: View, settings: TissueSettings) -> Survey:
     grid = view.grid
-    pixels = view.read(grid.box, fill=DEFAULT_GLASS)
+    pixels = view.read(grid.box, fill=UNSEEN_GLASS.colour)
     absent = pixels.missing | pixels.damaged
     features = measure_cells(pixels.rgb)
     _refuse_fluorescence(view, np.moveaxis(features.mean, 0, -1), absent)
     _refuse_grey(view, pixels.rgb[::4, ::4])
-    seen = estimate_glass(pool([features], [~absent]))
-    glass = seen or DEFAULT_GLASS
-    densities = Densities.of(features, glass)
-    tissue = find_stained(densities, min_stain_od=settings.min_stain_od) & ~absent
+    glass = estimate_glass([(features, ~absent)])
+    densities = Densities.of(features, glass.colour)
+    tissue = find_stained(densities, glass, min_stain_od=settings.min_stain_od) & ~absent
     step = -(-max(grid.shape) // _THUMBNAIL_PX)
     return Survey(
         Shortlist.of_everything(grid.cells),
         glass,
-        glass_seen=seen is not None,
         tissue_mm2=float(tissue.mean()) * grid.box.area * (grid.mpp / 1000) ** 2,
         thumbnail=pixels.rgb if step == 1 else np.asarray(Image.fromarray(pixels.rgb).reduce(step)),
         tissue_map=tissue,
@@ -134,23 +122,21 @@ def _scanned_cells(view: View) -> Box:
     return inside if inside.area else view.grid.cells
 
 
-def _probe_glass(view: View, scanned: Box) -> Colour | None:
+def _probe_glass(view: View, scanned: Box) -> Glass:
     """The glass colour in small probes spread over the slide, taking more while it is in doubt."""
-    features: list[CellFeatures] = []
-    present: list[NDArray[np.bool_]] = []
-    glass = None
+    probes: list[tuple[CellFeatures, NDArray[np.bool_]]] = []
     for count in _PROBE_ROUNDS:
-        for index in range(len(features), count):
+        for index in range(len(probes), count):
             row = scanned.top + (index * R2_STEPS[0] + 2**31) % 2**32 * scanned.shape[0] // 2**32
             column = (
                 scanned.left + (index * R2_STEPS[1] + 2**31) % 2**32 * scanned.shape[1] // 2**32
             )
             probe = Box(row, column, row + 1, column + 1).coarser(_PROBE_CELLS)
             pixels = view.read(probe.finer(_PROBE_CELLS * CELL_PX).clipped(view.grid.box))
-            features.append(measure_cells(pixels.rgb))
-            present.append(~(pixels.missing | pixels.damaged))
-        glass = estimate_glass(pool(features, present))
-        if glass and min(glass) < FILLER_LEVEL and max(glass) - min(glass) <= 8:
+            probes.append((measure_cells(pixels.rgb), ~(pixels.missing | pixels.damaged)))
+        glass = estimate_glass(probes)
+        low, _, high = sorted(glass.colour)
+        if glass.seen and low < FILLER_LEVEL and high - low <= 8:
             break
     return glass
 

@@ -9,7 +9,7 @@ from scipy import ndimage
 from wsi_pipeline.records import Record
 from wsi_pipeline.slide import artefacts
 from wsi_pipeline.slide.cell_features import CellFeatures, Densities, measure_cells
-from wsi_pipeline.slide.glass import find_stained
+from wsi_pipeline.slide.glass import Glass, find_stained
 from wsi_pipeline.slide.grid import CELL_PX, Box, Grid
 from wsi_pipeline.slide.norms import Norms
 from wsi_pipeline.slide.pixels import Colour, Pixels
@@ -39,6 +39,7 @@ class TissueModel(Record):
     glass: Colour
     glass_seen: bool
     """If False, ``glass`` is a stand-in that the stain fit should not rely on."""
+    glass_grain: int
     norms: Norms
 
     @property
@@ -67,8 +68,9 @@ def classify_cells(pixels: Pixels, model: TissueModel) -> NDArray[np.uint8]:
 def classify_features(features: CellFeatures, model: TissueModel) -> NDArray[np.uint8]:
     """The Cell of every cell, from its features and its neighbours'."""
     settings, norms = model.settings, model.norms
+    glass = Glass(model.glass, model.glass_grain)
     densities = Densities.of(features, model.glass)
-    stained = find_stained(densities, min_stain_od=settings.min_stain_od)
+    stained = find_stained(densities, glass, min_stain_od=settings.min_stain_od)
     cells = stained.astype(np.uint8)
     if settings.find_blur and norms.shows_gaps:
         cells[stained & artefacts.find_blur(features, norms)] = Cell.BLUR
