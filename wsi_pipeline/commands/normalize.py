@@ -61,7 +61,7 @@ def normalize(
     _check_output(output, [slide, to], overwrite=overwrite)
     normalizer = make_normalizer(slide, to, mpp=mpp, config=chosen)
     job = Job(Path(slide).absolute(), chosen, mpp, need_mpp=False)
-    watcher, slide_id = progress or Progress(), slide_id_of(slide)
+    watcher, slide_id = progress or Progress(), slide_id_of(Path(slide))
     with (
         job.view.slide as opened,
         new_file(path, overwrite=overwrite) as temporary,

@@ -1,5 +1,7 @@
 """The colours that normalisation matches between slides: one strong colour for each stain."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,10 +13,15 @@ _MAX_COLOURS = 20_000
 _FOREIGN_DEG = 5, 10
 """Over this range of angles outside the stains' cone, a colour ceases to count."""
 _PUREST_SHARE = 0.15
-_STRONG_SHARE = 0.9
+_STRONG_SHARE = 0.8
+_NUCLEAR_POWER = 3
+"""A strength is a quantile of depth, weighted by depth. For a nuclear stain the weight is raised
+to this power, so that a few nuclei outweigh much faintly stained cytoplasm."""
 
 
-def find_anchors(density: Floats, vectors: Floats, present: NDArray[np.bool_]) -> Floats:
+def find_anchors(
+    density: Floats, vectors: Floats, present: NDArray[np.bool_], nuclear: Sequence[bool]
+) -> Floats:
     """Densities (stains, 3) of each stain where it is pure and strong; 0 for an absent stain.
 
     A fitted vector leans on angles and typical colours, so other dyes on the same tissue move it
@@ -35,9 +42,9 @@ def find_anchors(density: Floats, vectors: Floats, present: NDArray[np.bool_]) -
         purity = np.arctan2(depths.sum(0) - depth, depth).round(6)
         edge = weighted_quantile(purity, leverage[None], _PUREST_SHARE).round(6)
         directions[stain] = unit(density @ (leverage * (purity <= edge)))
-    # Unlike a percentile of pixels, one of the stain's amount does not fall when it is rare.
+    powers = np.where(nuclear, _NUCLEAR_POWER, 1)
     strengths = [
-        weighted_quantile(depth, (depth * familiar)[None], _STRONG_SHARE)
-        for depth in solve_depths(density, directions)
+        weighted_quantile(depth, (depth**power * familiar)[None], _STRONG_SHARE)
+        for depth, power in zip(solve_depths(density, directions), powers, strict=True)
     ]
     return directions * strengths * present[:, None]

@@ -23,6 +23,7 @@ _NUCLEAR_RANGES_DEG, _OTHER_RANGES_DEG = (4, 5.5, 8), (2.8, 3.8, 6)
 of coarse colours between the two. Real H&E spans over 5°. A lone stain spans up to 4° if it is
 a counterstain, whose fine fibres JPEG greys, and otherwise up to about 3°."""
 
+_SAME_CORNER_DEG = 9.0
 _MAX_FROM_TYPICAL_DEG = 26.0
 _UNLIKE_EOSIN_DEG = 25.0
 _MAX_RESIDUAL = 0.15
@@ -50,6 +51,9 @@ def find_present(
         misfit = from_typical[doubted, doubted] - from_typical[doubted, other]
         ranges = _NUCLEAR_RANGES_DEG if priors[doubted].nuclear else _OTHER_RANGES_DEG
         present[doubted] &= misfit <= np.interp(np.degrees(high - low), ranges, _MISFITS_DEG)
+        # A third stain widens the range of any two, so a shared corner must tell as well.
+        if len(corners) == 3 and not priors[doubted].nuclear:
+            present[doubted] &= angle_deg(corners[doubted], corners[other]) > _SAME_CORNER_DEG
     return present
 
 

@@ -24,7 +24,7 @@ from wsi_pipeline.stain.sample import block_densities, certainty, estimate_glass
 from wsi_pipeline.stain.settings import StainSettings
 
 _MIN_COLOURS = 16
-_MIN_COMPONENT = 0.01
+_MIN_COMPONENT = 0.03
 """No dye is wholly clear in one of a scanner's broad channels."""
 
 
@@ -94,7 +94,7 @@ def _fit(density: Floats, coarse: Floats, settings: StainSettings) -> tuple[dict
     fields = {
         "vectors": as_vectors(vectors),
         "present": tuple(present.tolist()),
-        "anchors": as_vectors(find_anchors(density, vectors, present)),
+        "anchors": as_vectors(find_anchors(density, vectors, present, [p.nuclear for p in priors])),
         "hue_histogram": _rounded(clusters.histogram / clusters.histogram.sum()),
         "mixture": Mixture(
             weights=_rounded(clusters.mixture.weights),

@@ -74,7 +74,7 @@ def median_model(models: Sequence[StainModel]) -> StainModel:
         vectors=as_vectors(vectors),
         background=as_vectors([np.median([model.background for model in models], axis=0)])[0],
         nuclear=models[0].nuclear,
-        present=tuple(found.any(0).tolist()),
+        present=tuple(map(bool, found.sum(0))),
         anchors=as_vectors(anchors),
         positive_threshold_od=models[0].positive_threshold_od,
     )

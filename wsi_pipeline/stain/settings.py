@@ -30,48 +30,73 @@ class StainPrior(NamedTuple):
 class StainSettings(Record):
     """Which stains to look for, and how."""
 
-    preset: str = Field("h-e", description=f"The staining method: {', '.join(PRESETS)}.")
+    preset: str = Field(default="h-e", description=f"The staining method: {', '.join(PRESETS)}.")
     names: tuple[str, ...] = Field(
-        (), description="Two or three stains in place of the preset's, the nuclear stain first."
+        default=(),
+        description="Two or three stains in place of the preset's, the nuclear stain first.",
     )
     hues_deg: tuple[Annotated[float, Field(ge=0, le=360)], ...] = Field(
-        (), description="Typical hue of each stain (red 0, blue 240), in place of the preset's."
+        default=(),
+        description="Typical hue of each stain (red 0, blue 240), in place of the preset's.",
     )
     vectors: tuple[Vector, ...] = Field(
-        (), description="Optical density of each stain in R, G, B, to use without fitting."
+        default=(), description="Optical density of each stain in R, G, B, to use without fitting."
     )
     positive_threshold_od: float = Field(
-        0.2, gt=0, le=3, description="Mean DAB depth from which a nucleus counts as positive."
+        default=0.2,
+        gt=0,
+        le=3,
+        description="Mean DAB depth from which a nucleus counts as positive.",
     )
     block_px: int = Field(
-        4, ge=1, le=16, description="The fit sees means of blocks of this side, to calm JPEG noise."
+        default=4,
+        ge=1,
+        le=16,
+        description="The fit sees means of blocks of this side, to calm JPEG noise.",
     )
     min_density_od: float = Field(
-        0.05, ge=0, le=1, description="Fainter colours are taken for glass and left out of the fit."
+        default=0.05,
+        ge=0,
+        le=1,
+        description="Fainter colours are taken for glass and left out of the fit.",
     )
-    hue_bins: int = Field(360, ge=36, le=3600, description="Bins of the hue histogram.")
+    hue_bins: int = Field(default=360, ge=36, le=3600, description="Bins of the hue histogram.")
     bright_value: float = Field(
-        240,
+        default=240,
         ge=0,
         le=255,
         description="Colours brighter than this, with glass at 255, start the achromatic cluster.",
     )
     bright_saturation: float = Field(
-        0.1, ge=0, le=1, description="More saturated colours do not, however bright: eosin can be."
+        default=0.1,
+        ge=0,
+        le=1,
+        description="More saturated colours do not, however bright: eosin can be.",
     )
     achromatic_kappa: float = Field(
-        0, ge=0, le=400, description="Highest concentration of the achromatic cluster's hues."
+        default=0,
+        ge=0,
+        le=400,
+        description="Highest concentration of the achromatic cluster's hues.",
     )
-    iterations: int = Field(50, ge=1, le=100_000, description="Most steps of EM, and of NMF.")
-    tolerance: float = Field(1e-6, ge=0, description="EM and NMF stop at a change this small.")
+    iterations: int = Field(
+        default=50, ge=1, le=100_000, description="Most steps of EM, and of NMF."
+    )
+    tolerance: float = Field(
+        default=1e-6, ge=0, description="EM and NMF stop at a change this small."
+    )
     weigh_by_mixture: bool = Field(
-        True, description="Discount foreign hues, and give a rare stain more weight in NMF."
+        default=True, description="Discount foreign hues, and give a rare stain more weight in NMF."
     )
     tighten_cone: bool = Field(
-        True, description="Move NMF's vectors onto the purest colours that the slide really has."
+        default=True,
+        description="Move NMF's vectors onto the purest colours that the slide really has.",
     )
     min_separation_deg: float = Field(
-        15, ge=0, le=45, description="Two tightened vectors are kept at least this far apart."
+        default=15,
+        ge=0,
+        le=45,
+        description="Two tightened vectors are kept at least this far apart.",
     )
 
     @field_validator("preset")
