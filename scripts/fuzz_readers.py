@@ -34,13 +34,16 @@ SLOW_S = 5
 
 
 def mangle_text(data: bytes, rng: random.Random) -> bytes:
+    """Mostly one number or word for another, so that many copies get past the parser."""
     tokens = re.findall(rb"[\w.]+|\s+|.", data)
-    structure = [i for i, token in enumerate(tokens) if token[:1].isalpha()]
+    numbers = [i for i, token in enumerate(tokens) if token[:1].isdigit()]
+    words = [i for i, token in enumerate(tokens) if token[:1].isalpha()]
     for _ in range(rng.randint(1, 4)):
-        at = rng.choice(structure) if rng.random() < 0.5 else rng.randrange(len(tokens))
-        at = min(at + rng.randrange(4), len(tokens) - 1)
-        alike = [t for t in rng.sample(tokens, 50) if t[:1].isdigit() == tokens[at][:1].isdigit()]
-        tokens[at] = rng.choice([rng.choice(WORDS), b"", *alike[:6]])
+        places = rng.choice([numbers, numbers, numbers, words])
+        tokens[rng.choice(places)] = tokens[rng.choice(places)]
+    if rng.random() < 0.5:
+        at = rng.choice(rng.choice([numbers, words])) + rng.choice([0, 0, 1, 4])
+        tokens[at % len(tokens)] = rng.choice([b"", *WORDS])
     return b"".join(tokens)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import openslide
 import pytest
 
-from tests.slide.slide_files import view_of
+from tests.slide.slide_files import view_of, whole
 from wsi_pipeline.cli.main import main
 from wsi_pipeline.errors import SlideError
 from wsi_pipeline.slide.discover import find_slides, slide_id_of
@@ -72,7 +72,7 @@ def test_each_slide_gives_a_result_or_its_cause_and_nothing_private(
         assert not [key for key in keys if properties[key].encode() in written]
 
 
-def test_truncated_and_empty_copies_are_refused_with_their_cause(slides, tmp_path):
+def test_truncated_and_empty_copies_are_refused_or_reported(slides, tmp_path):
     folder = tmp_path / "copies"
     folder.mkdir()
     for path in slides.values():
@@ -83,6 +83,10 @@ def test_truncated_and_empty_copies_are_refused_with_their_cause(slides, tmp_pat
     rows = run(folder, tmp_path / "results", "--mpp", "0.5", "--set", "slide.force_mpp=true")
 
     assert len(rows) == 3 * len(slides)
+    for slide_id in ("boxes", "luna-1065626"):  # These have lost only their pyramid.
+        row = rows.pop(f"half-{slide_id}")
+        assert row["run_status"] != "failed" and "cut short" in row["warnings"]
+    np.testing.assert_array_equal(whole(folder / "half-boxes.tiff"), whole(slides["boxes"]))
     for slide_id, row in rows.items():
         cause = "cut short|cannot open|cannot be decoded|Slidedat|not a slide|damaged"
         assert row["run_status"] == "failed", slide_id
@@ -98,7 +102,7 @@ def test_renamed_copies_are_read_by_their_content(slides, tmp_path, suffix):
             assert open_slide(copy).pixel_um is None
             continue
         original, renamed = open_slide(path), open_slide(copy)
-        assert renamed.info == original.info
+        assert renamed.info == original.info and not original.info.warnings
         np.testing.assert_array_equal(*(s.read((0, 0, 99, 99)) for s in (original, renamed)))
 
 
@@ -114,11 +118,15 @@ def test_the_pixels_are_openslides(slides, slide_id, is_fast):
     box = box._replace(right=min(box.right, box.left + 1200))
     expected = openslide.OpenSlide(slide.path).read_region((box.left, box.top), 0, box.shape[::-1])
     np.testing.assert_array_equal(slide.read(box), np.asarray(expected)[..., :3])
+    assert slide.info.levels == openslide.OpenSlide(slide.path).level_count
     assert getattr(slide.source, "is_fast", False) == is_fast
 
 
-def test_a_scanners_profile_is_recorded_as_not_applied(slides):
-    assert open_slide(slides["luna-1065626"]).info.icc == "not applied"
+def test_a_scanners_profile_is_not_applied_nor_in_the_way_of_a_crop(slides, tmp_path):
+    path, crop = slides["luna-1065626"], tmp_path / "crop.png"
+    openslide.OpenSlide(path).read_region((0, 0), 0, (50, 50)).save(crop)
+    assert open_slide(path).info.icc == open_slide(crop).info.icc == "not applied"
+    np.testing.assert_array_equal(whole(crop), open_slide(path).read((0, 0, 50, 50)))
 
 
 def test_mirax_bounds_gaps_and_lost_files(slides, tmp_path):

@@ -178,6 +178,11 @@ def test_self_crossing_outlines_keep_all_that_they_go_around(read):
     ]
 
 
+def test_an_outline_that_one_mending_leaves_invalid(read):
+    (region,) = read(feature([[4, 3], [7, 3], [3, 6], [5, 0], [3, 4], [3, 6]])).regions
+    assert region.geometry.is_valid and region.geometry.area == pytest.approx(6.5)
+
+
 def test_qupath_counts_from_the_bounds_and_xml_from_the_canvas(read):
     bounds = Box(top=500, left=1000, bottom=1500, right=2000)
     assert read(TUMOR, blank_slide(bounds)).regions[0].geometry.bounds == (1000, 500, 1100, 600)

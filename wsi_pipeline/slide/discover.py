@@ -16,7 +16,13 @@ SUFFIXES = (
     *(".isyntax", ".vsi"),  # Unreadable, but reported rather than passed over.
 )
 
-_RESULT_MARKS = {"nuclei.parquet", "stains.ome.zarr", "summary.json"}
+_RESULT_MARKS = {
+    ".wsi-pipeline",
+    "nuclei.parquet",
+    "stains.ome.zarr",
+    "summary.json",
+    "thumbnail.jpg",
+}
 _SAMPLES, _SAMPLE_BYTES = 128, 4096
 _WHOLE_SLIDE_CLASS = "1.2.840.10008.5.1.4.1.1.77.1.6"
 
@@ -45,7 +51,8 @@ def find_slides(folder: str | Path) -> list[Path]:
     found, seen = [], set()
     for parent, folders, names in os.walk(folder, onerror=_refuse_folder, followlinks=True):
         real = Path(parent).resolve()
-        if real in seen or "Slidedat.ini" in names or _is_result({*folders, *names}):
+        is_result = len(_RESULT_MARKS.intersection(folders + names)) > 1
+        if real in seen or is_result or "Slidedat.ini" in names:
             folders.clear()
             continue
         seen.add(real)
@@ -65,10 +72,6 @@ def _refuse_folder(error: OSError) -> None:
 
 def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
-
-
-def _is_result(names: set[str]) -> bool:
-    return len(names & _RESULT_MARKS) > 1 or names >= {"summary.json", "thumbnail.jpg"}
 
 
 def _named_parts(path: Path, siblings: list[Path] | None = None) -> list[Path]:
@@ -149,7 +152,7 @@ def fingerprint(path: str | Path) -> str:
                 size = os.fstat(file.fileno()).st_size
                 digest.update(size.to_bytes(8))
                 # Small files are hashed whole: a few pixels are much of such an image.
-                if size <= 32 * _SAMPLES * _SAMPLE_BYTES:
+                if size <= 8 * _SAMPLES * _SAMPLE_BYTES:
                     digest.update(hashlib.file_digest(file, "sha256").digest())
                     continue
                 for i in range(_SAMPLES):

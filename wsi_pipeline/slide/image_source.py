@@ -30,6 +30,9 @@ IMAGE_FILES = {
 }
 """Pillow's readers by a file's first bytes."""
 
+# Crops that OpenSlide made carry the scanner's ICC profile, which is past Pillow's 1 MB.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 32 * 2**20)
+
 _PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError)
 
 

@@ -42,7 +42,7 @@ def _open_source(path: Path, settings: SlideSettings) -> Source:
         raise SlideError(f"{path}: the file is empty. Copy it again.")
     vendor = OpenSlide.detect_format(path)
     if vendor not in (None, "generic-tiff", *_PLAIN_TILE_GRIDS):
-        return OpenSlideSource(path)
+        return _open_with_openslide(path)
     if start[128:] == b"DICM" and not vendor:
         raise SlideError(
             f"{path}: this DICOM file is cut short, or is no whole-slide image. "
@@ -64,13 +64,27 @@ def _open_source(path: Path, settings: SlideSettings) -> Source:
     )
 
 
+def _open_with_openslide(path: Path) -> Source:
+    """Opening proves little: OpenSlide opens half of a DICOM file, and then reads no frame."""
+    source = OpenSlideSource(path)
+    rows, columns = source.levels[0].shape
+    diagonal = [
+        (rows * i // SAMPLED_BLOCKS, columns * i // SAMPLED_BLOCKS) for i in range(SAMPLED_BLOCKS)
+    ]
+    if _decodes(source, [Box(y, x, y + 1, x + 1) for y, x in diagonal]):
+        return source
+    raise SlideError(
+        f"{path}: its pixels cannot be decoded; it is cut short or damaged. Copy it again."
+    )
+
+
 def _open_tiff(path: Path, vendor: str | None, settings: SlideSettings) -> Source:
     """OpenSlide where it reads the file rightly, else tifffile."""
     try:
         content = read_tiff(path)
     except UnparsedTiffError:
         if vendor in _PLAIN_TILE_GRIDS:
-            return OpenSlideSource(path)
+            return _open_with_openslide(path)
         raise
     sample = content.levels[0].telling_blocks(SAMPLED_BLOCKS)
     source: Source
@@ -81,7 +95,7 @@ def _open_tiff(path: Path, vendor: str | None, settings: SlideSettings) -> Sourc
             )
             if vendor == "generic-tiff":
                 source.stated_um, source.stated_in = content.stated_um, content.stated_in
-                source.warnings = content.warnings
+            source.warnings = content.warnings
             # OpenSlide opens some files of which it can read no tile: raw ones of 240 px, say.
             if _decodes(source, sample):
                 return source

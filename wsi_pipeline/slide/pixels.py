@@ -91,7 +91,7 @@ def _blocks(
     across = _cell_ranges(xs[:-1], xs[1:], gaps.scale.columns.as_integer_ratio(), gaps.cells.left)
     columns = list(zip(xs[:-1].tolist(), xs[1:].tolist(), across, strict=True))
     for top, bottom, rows in zip(ys[:-1].tolist(), ys[1:].tolist(), down, strict=True):
-        needed = wanted[rows].any(axis=0).tolist()
+        needed = np.logical_or.reduce(wanted[rows]).tolist()
         for left, right, cells in columns:
             if any(needed[cells]):
                 yield Box(top, left, bottom, right)

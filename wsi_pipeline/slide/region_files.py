@@ -103,11 +103,17 @@ def _areas(path: Path, shapes: list[Shape]) -> tuple[list[Shape], Geometries, li
     outlines = np.array([shape_geometry(shape.polygons) for shape in drawn], object)
     invalid = ~shapely.is_valid(outlines)
     _refuse_scribbles(path, outlines, outlines[invalid])
+    as_drawn = shapely.area(outlines)
     # This method keeps all that an outline goes around, also where it goes around twice.
     outlines[invalid] = shapely.make_valid(
         outlines[invalid], method="structure", keep_collapsed=False
     )
-    has_area = shapely.area(outlines) > 0
+    invalid[invalid] = ~shapely.is_valid(outlines[invalid])  # Now and then it leaves a fault.
+    outlines[invalid] = _polygonal(shapely.make_valid(outlines[invalid]))
+    areas = shapely.area(outlines)
+    has_area = areas > 0
+    # Most freehand outlines cross themselves a little where they close.
+    tangled = has_area & ~np.isclose(as_drawn, areas, rtol=0.02)
     if not has_area.any():
         raise SlideError(
             f"{path}: it holds no annotation that encloses an area. "
@@ -116,7 +122,7 @@ def _areas(path: Path, shapes: list[Shape]) -> tuple[list[Shape], Geometries, li
     notes = [
         (len(shapes) - len(drawn), "Detections in the regions file were passed over"),
         (np.count_nonzero(~has_area), "Points and lines in the regions file were passed over"),
-        (np.count_nonzero(invalid & has_area), "Self-crossing outlines of regions were mended"),
+        (np.count_nonzero(tangled), "Self-crossing outlines were filled to their outer edge"),
     ]
     kept = [shape for shape, keep in zip(drawn, has_area, strict=True) if keep]
     return kept, outlines[has_area], [f"{what} ({count})." for count, what in notes if count]
@@ -135,7 +141,7 @@ def _refuse_scribbles(path: Path, outlines: Geometries, invalid: Geometries) -> 
         tree = shapely.STRtree(edges)
         for first in range(0, len(edges), 64):
             one, other = tree.query(edges[first : first + 64], "intersects")
-            crossings += np.count_nonzero(other > one + first + 1)
+            crossings += int(np.count_nonzero(other > one + first + 1))
             if crossings > MAX_CROSSINGS + len(rings):
                 raise SlideError(
                     f"{path}: its outlines cross themselves over {MAX_CROSSINGS:,} times. {advice}"

@@ -13,34 +13,34 @@ class SlideSettings(Record):
     """How a slide's pixels are read, and at what resolution they are analysed."""
 
     analysis_mpp: float = Field(
-        0.5,
+        default=0.5,
         ge=0.05,
         le=2.0,
         description="Pixel size to analyse at, in µm; met within a quarter, and never enlarging.",
     )
     coarsest_mpp: float = Field(
-        1.25,
+        default=1.25,
         ge=0.25,
         le=4.0,
         description="Slides with larger pixels than this, in µm, are too coarse to find nuclei in.",
     )
     force_mpp: bool = Field(
-        False, description="Use --mpp even for slides that state a plausible pixel size."
+        default=False, description="Use --mpp even for slides that state a plausible pixel size."
     )
     icc: IccPolicy = Field(
-        "colour-spaces",
+        default="colour-spaces",
         description="Which ICC profiles to convert to sRGB: colour-spaces, all or none.",
     )
     fast_decode: bool = Field(
-        True,
+        default=True,
         description="Decode TIFF tiles directly, where that gives OpenSlide's very pixels.",
     )
     exclude_classes: tuple[str, ...] = Field(
-        ("Ignore*", "Ignore", "Exclude", "Excluded", "Exclusion", "Exclusions"),
+        default=("Ignore*", "Ignore", "Exclude", "Excluded", "Exclusion", "Exclusions"),
         description="Drawn regions of these classes, in any case, are cut out of all others.",
     )
     geojson_origin: Literal["bounds", "canvas"] = Field(
-        "bounds",
+        default="bounds",
         description="Where GeoJSON counts from on a slide with bounds; QuPath crops to the bounds.",
     )
 

@@ -75,7 +75,7 @@ class Slide:
             format=source.format,
             width_px=self.shape[1],
             height_px=self.shape[0],
-            levels=len(source.levels),
+            levels=sum(level.is_stored for level in source.levels),
             pixel_um=pixel_um,
             pixel_um_source=origin,
             stated_um=source.stated_um,

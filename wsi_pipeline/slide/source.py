@@ -26,6 +26,8 @@ class Level(NamedTuple):
     block: tuple[int, int]
     """The unit of reading: the file's tile, or a few small ones."""
     downsample: tuple[float, float] = (1.0, 1.0)
+    is_stored: bool = True
+    """False for a level that is made by decoding level 0 at a reduced size."""
 
     def shows(self, full: tuple[int, int]) -> bool:
         """Whether it has the slide's proportions. OpenSlide can take a label for a level."""

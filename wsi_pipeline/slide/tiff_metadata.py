@@ -59,7 +59,13 @@ def read_tiff(path: Path) -> TiffContent:
         if levels[0].is_cut_short:
             raise SlideError(f"{path}: the file is cut short; tiles are missing. Copy it again.")
         others = [p for p in pages if p is not main and p not in reduced and _is_large(p, main)]
-        note = f"Only the largest image in the file is analysed; it holds {len(others)} more."
+        warnings = []
+        if others:
+            warnings.append(
+                f"Only the file's largest image is analysed; it has {len(others)} more."
+            )
+        if _lacks_pages(tiff) or any(level.is_cut_short for level in levels):
+            warnings.append("The file is cut short, but its full-resolution image is whole.")
         stated_um, stated_in = _pixel_size(tiff, main)
         return TiffContent(
             levels,
@@ -69,7 +75,7 @@ def read_tiff(path: Path) -> TiffContent:
             profile=main.iccprofile,
             is_deep=main.bitspersample > 8,
             is_plain=not (tiff.is_ome or below) and main is pages[0] and _is_plain(main),
-            warnings=(note,) if others else (),
+            warnings=tuple(warnings),
         )
 
 
@@ -93,6 +99,12 @@ def _opened(path: Path) -> Iterator[TiffFile]:
 
 def _pages(pages: TiffPages) -> list[TiffPage]:
     return [page.aspage() for page in itertools.islice(pages, _MAX_PAGES)]
+
+
+def _lacks_pages(tiff: TiffFile) -> bool:
+    """Whether the last page that can be found points on to another."""
+    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+    return any(tiff.filehandle.read(tiff.tiff.offsetsize))
 
 
 def _shape(page: TiffPage) -> tuple[int, int]:

@@ -70,13 +70,8 @@ def _eighth_level(full: TiffTiles, levels: tuple[Level, ...]) -> tuple[Level, ..
     """Where a pyramid is lacking, JPEG tiles give a level for a part of their cost."""
     if len(levels) > 1 or not full.has_eighths:
         return ()
-    return (
-        Level(
-            Box.of_shape(full.shape).coarser(8).shape,
-            (full.block[0] // 8, full.block[1] // 8),
-            (8, 8),
-        ),
-    )
+    shape, block = (Box.of_shape(one).coarser(8).shape for one in (full.shape, full.block))
+    return (Level(shape, block, (8, 8), is_stored=False),)
 
 
 class FastTiffSource(OpenSlideSource):

@@ -57,7 +57,7 @@ class TiffTiles:
         else:
             self._segment = (min(page.rowsperstrip, self.shape[0]), self.shape[1])
             if page.is_final and page.bitspersample in (8, 16):
-                self._cut_into_rows(np.dtype(page.parent.byteorder + str(page.dtype.char)))
+                self._cut_into_rows(np.dtype(f"{page.parent.byteorder}u{page.bitspersample // 8}"))
             rows = self._segment[0]
             self.block = (rows * max(_STRIP_ROWS // rows, 1), self.shape[1])
         if self.block[0] * self.block[1] > MAX_BLOCK_PX:
@@ -185,7 +185,7 @@ class TiffTiles:
         if samples.dtype != np.uint8:
             samples = (samples >> self.shift).clip(None, 255).astype(np.uint8)
         if self._alpha == EXTRASAMPLE.UNSPECIFIED:
-            return np.require(samples[..., :3], requirements="CW")
+            return np.require(samples[..., :3], requirements=["C", "W"])
         if self._alpha == EXTRASAMPLE.ASSOCALPHA:
             alpha = samples[..., 3:4]
             rgb = (samples[..., :3] * np.uint16(255) + alpha // 2) // alpha.clip(1)
