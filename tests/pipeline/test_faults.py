@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-import tifffile
 
 import wsi_pipeline
 from tests.runs import COMMAND, assert_same_result, command, snapshot
+from tests.slide.slide_files import spoil
 from wsi_pipeline.nuclei.settings import DetectionSettings
 from wsi_pipeline.nuclei.sgms_detector import SgmsDetector
 from wsi_pipeline.synthetic.render import write_slide
@@ -179,11 +179,7 @@ def test_two_runs_on_one_folder(slide, undisturbed, tmp_path):
 
 def test_a_corrupt_tile_costs_its_own_area(slide, undisturbed, tmp_path):
     broken = Path(shutil.copy(slide, tmp_path))
-    with tifffile.TiffFile(broken) as tiff:
-        start, length = tiff.pages[0].dataoffsets[8], tiff.pages[0].databytecounts[8]
-    with broken.open("r+b") as file:
-        file.seek(start)
-        file.write(bytes(length))
+    spoil(broken, 8, "zero")
     with pytest.raises(wsi_pipeline.SlideError, match="cannot be decoded"):
         wsi_pipeline.run(broken, tmp_path / "results")
     settings = {"output.max_damaged_share": 0.2}
@@ -196,6 +192,15 @@ def test_a_corrupt_tile_costs_its_own_area(slide, undisturbed, tmp_path):
     assert result.nuclei(box=box).empty
     expected = whole.summary.nuclei - len(whole.nuclei(box=box))
     assert result.summary.nuclei == pytest.approx(expected, rel=0.03)
+
+
+def test_tissue_that_cannot_be_decoded_is_not_a_blank_slide(tmp_path):
+    slide = tmp_path / "lost.tiff"
+    write_slide(slide, Specimen(shape=(2304, 2304), tissue_share=0.1, jpeg_quality=80))
+    for tile in range(9, 72):
+        spoil(slide, tile, "zero")
+    with pytest.raises(wsi_pipeline.SlideError, match="cannot be decoded"):
+        wsi_pipeline.run(slide, tmp_path / "results")
 
 
 def test_fifty_slides_leave_memory_and_open_files_level(tmp_path):

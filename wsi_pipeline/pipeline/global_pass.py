@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 
+from wsi_pipeline.errors import SlideError
 from wsi_pipeline.nuclei.detector import FittedDetector, Tile
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.tasks import Held, Tasks
@@ -61,7 +62,9 @@ def start_sample(job: Held, survey: Held, tasks: Tasks, *, patches: int) -> Held
         found += tasks.get(tasks.start(_count, *reads))
         tried += len(boxes)
         batches += reads
-    return tasks.start(_fit_stains, job, survey, *batches) if found else None
+    if not found:
+        return tasks.get(tasks.start(_refuse_hidden_tissue, job, survey, candidates[:patches]))
+    return tasks.start(_fit_stains, job, survey, *batches)
 
 
 def start_model(job: Held, survey: Held, sample: Held, tasks: Tasks) -> Held:
@@ -84,6 +87,15 @@ def _candidates(job: Job, survey: Survey) -> list[Box]:
 
 def _read_sample(job: Job, survey: Survey, boxes: Sequence[Box]) -> list[Patch]:
     return read_patches(job.view, boxes, survey, job.settings.tissue, job.settings.stain.priors)
+
+
+def _refuse_hidden_tissue(job: Job, survey: Survey, boxes: Sequence[Box]) -> None:
+    """A slide is not blank merely because its tissue cannot be decoded."""
+    if survey.damaged or any(job.view.read(box).damaged.any() for box in boxes):
+        raise SlideError(
+            f"{job.view.slide.name}: parts of it cannot be decoded, and the rest has no tissue. "
+            "Copy or scan the slide again."
+        )
 
 
 def _count(*batches: list[Patch]) -> int:

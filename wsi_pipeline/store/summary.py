@@ -3,8 +3,6 @@
 import json
 from typing import Any, Literal
 
-from pydantic import ConfigDict
-
 from wsi_pipeline import __version__
 from wsi_pipeline.errors import UsageError
 from wsi_pipeline.records import Record
@@ -36,8 +34,6 @@ class Origin(Record):
 
 class Summary(Record):
     """One slide's outcome. What was not measured is None."""
-
-    model_config = ConfigDict(extra="ignore")
 
     format_version: int = FORMAT_VERSION
     slide_id: str
@@ -79,7 +75,7 @@ def read_summary(folder: Folder) -> Summary | None:
                 f"{folder} holds results of format version {fields['format_version']}, and this "
                 f"release reads up to {FORMAT_VERSION}. Upgrade wsi-pipeline."
             )
-        return Summary.model_validate(fields)
+        return Summary.model_validate(fields, extra="ignore")
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         return None
 
