@@ -74,7 +74,7 @@ def _print_table(slides: Sequence["Inspection"]) -> None:
 def _row(slide: "Inspection") -> tuple[str, ...]:
     from rich.filesize import decimal
 
-    from wsi_pipeline.cli.progress import duration as duration
+    from wsi_pipeline.cli.progress import duration
 
     sizes = (f"{size:.4g}" for size in (slide.mpp_x, slide.mpp_y) if size)
     cells = (
@@ -94,7 +94,7 @@ def _row(slide: "Inspection") -> tuple[str, ...]:
 def _total(slides: Sequence["Inspection"]) -> str:
     from rich.filesize import decimal
 
-    from wsi_pipeline.cli.progress import duration as duration
+    from wsi_pipeline.cli.progress import duration
 
     usable = [slide for slide in slides if not slide.problems]
     area = sum(slide.tissue_mm2 or 0 for slide in usable)

@@ -50,11 +50,11 @@ def inspect(
     """
 
     @cache
-    def settings_for(stains: PathLike | None, force_mpp: bool) -> Settings:
+    def settings_for(stains: str | None, force_mpp: bool) -> Settings:
         forced = {"slide.force_mpp": True} if force_mpp else {}
         return load_settings(load_settings(config, settings, stains=stains), forced)
 
-    settings_for(stains, False)
+    settings_for(None if stains is None else str(stains), False)
     check_cluster_options(workers=workers, scheduler=None, cluster=None)
     for file, suffix in ((manifest, ".csv"), (contact_sheet, ".html")):
         if file is not None:
@@ -92,6 +92,9 @@ def _manifest(entries: Sequence[SlideEntry], found: Sequence[Inspection], folder
         # Links to slides keep their names; the folders are resolved so that ".." leads back.
         return os.path.relpath(Path(path).parent.resolve() / Path(path).name, folder.resolve())
 
+    def preset_or_file(stains: str) -> str:
+        return relative(stains) if Path(stains).is_file() else stains
+
     rows = [
         {
             "path": relative(entry.path),
@@ -99,9 +102,7 @@ def _manifest(entries: Sequence[SlideEntry], found: Sequence[Inspection], folder
             "patient_id": None,
             # A manifest's pixel size overrides the file's, so only one that was given belongs here.
             "mpp": entry.mpp if entry.mpp_forced or slide.mpp_source == "given" else None,
-            "stains": relative(entry.stains)
-            if Path(entry.stains or "").is_file()
-            else entry.stains,
+            "stains": entry.stains and preset_or_file(entry.stains),
             "regions": entry.regions and relative(entry.regions),
             **entry.metadata,
         }

@@ -89,6 +89,7 @@ def forecast_run(
     blank = Forecast(seconds, seconds, _BLANK_BYTES, None)
     if not patches:
         return blank
+    _warm_up()
     image = _side_by_side(patches, survey)
     if (cost := _rehearse(Job(image, job.settings, job.view.grid.mpp))) is None:
         return blank
@@ -149,7 +150,7 @@ def _side_by_side(patches: list[Patch], survey: Survey) -> NDArray[np.uint8]:
 
 
 @cache
-def warm_up() -> None:
+def _warm_up() -> None:
     """Load, or compile, all the code that is about to be timed."""
     _rehearse(Job(render_image(Specimen(shape=(128, 128))).rgb, Settings(), 0.5))
 
@@ -206,4 +207,4 @@ def _load(job: Job, survey: Survey, regions: Regions | None, halo: int) -> _Load
     windows = (Box(r, c, r + 1, c + 1).finer(execution.shard_px).grown(halo) for r, c in shards)
     read = sum(np.count_nonzero(survey.wanted(window.coarser(CELL_PX))) for window in windows)
     share = len(corners) / len(survey.shortlist.patches)
-    return _Load(read * CELL_PX**2, spans.prod(axis=1).sum(), len(shards), share)
+    return _Load(int(read) * CELL_PX**2, spans.prod(axis=1).sum(), len(shards), share)

@@ -93,16 +93,12 @@ def _look(job: Job, regions: Path | None, workers: int | None, facts: dict[str, 
         except SlideError as error:
             facts["problems"].append(str(error))
 
-        if workers is not None and not facts["problems"]:
-            from wsi_pipeline.pipeline.forecast import forecast_run, warm_up
-
-            warm_up()
         start = time.perf_counter()
         survey = survey_slide(job.view, job.settings.tissue)
         survey_seconds = time.perf_counter() - start
         facts["preview"] = preview = _preview(job, survey)
         inked = np.count_nonzero(survey.tissue_map & (preview.cells == Cell.INK))
-        clean = 1 - inked / max(np.count_nonzero(survey.tissue_map), 1)
+        clean = 1 - inked / max(int(survey.tissue_map.sum()), 1)
         facts["empty"] = not survey.tissue_mm2
         if slide.pixel_um:
             facts["tissue_mm2"] = round(survey.tissue_mm2 * clean, 4)
@@ -120,6 +116,8 @@ def _look(job: Job, regions: Path | None, workers: int | None, facts: dict[str, 
             drawn = read_regions(regions, slide)
             facts["warnings"] += drawn.warnings
         if workers is not None and not facts["problems"]:
+            from wsi_pipeline.pipeline.forecast import forecast_run
+
             forecast = forecast_run(
                 job, survey, drawn, survey_seconds=survey_seconds, workers=workers
             )

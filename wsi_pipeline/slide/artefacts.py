@@ -107,6 +107,7 @@ def find_edges(densities: Densities, norms: Norms) -> Mask:
     """Thin lines that are greyer than the tissue."""
     low, high = densities.darkest.min(axis=0), densities.darkest.max(axis=0)
     grey = (low > 120) & (low > min(max(norms.greyness + 0.08, 0.7), 0.93) * high)
+    grey |= low > norms.greyness * high + 70
     return grow(_find_lines(grey, ~grey, norms, flank_um=32), norms.cells(8))
 
 
@@ -128,12 +129,13 @@ def find_folds(densities: Densities, norms: Norms) -> Mask:
     return spread(bands | patches, mean > max(400, 1.3 * norms.mean), norms.cells(8))
 
 
-def find_blur(cells: CellFeatures, norms: Norms) -> Mask:
+def find_blur(cells: CellFeatures, stained: Mask, norms: Norms) -> Mask:
     """Areas with under half the sharpness of the slide's good parts, and too little for nuclei."""
     sharpness = measure_sharpness(cells, norms)
     limit = min(BLURRED, 0.5 * (norms.sharpness or 0))
     size = max(3, norms.cells(32))
-    firm = cover(over_window(np.logical_and, sharpness < limit, size), size)
+    # The smooth outline of a section is no evidence, so a window must lie within the tissue.
+    firm = cover(over_window(np.logical_and, (sharpness < limit) & stained, size), size)
     soft = (sharpness < 1.3 * limit) | np.isinf(sharpness)
     return grow(spread(firm, soft, norms.cells(32)), norms.cells(8))
 

@@ -53,7 +53,7 @@ def _sum_band(rows: NDArray[np.uint8], top: int, band: NDArray[np.uint16]) -> No
 def _add_detail(band: NDArray[np.uint16], out: NDArray[np.uint16]) -> None:
     """Add up green's second differences over 2 px and first differences over 6 px, per cell."""
     for cell in range(out.size // 3):
-        fine = coarse = 0
+        fine = coarse = np.int64(0)
         for x in range(3, 13, 2):
             at = 48 * cell + 3 * x + 1
             sides = np.int32(band[np.uint64(at - 6)]) + np.int32(band[np.uint64(at + 6)])

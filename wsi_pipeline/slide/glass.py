@@ -50,7 +50,7 @@ def estimate_glass(images: Sequence[tuple[CellFeatures, NDArray[np.bool_]]]) -> 
     flat &= (level >= _DARKEST_GLASS) & (tint <= _STRONGEST_TINT) & (pink <= _PINKEST_GLASS)
     real = peak < FILLER_LEVEL
     grey_glass = np.count_nonzero(flat & real & (tint <= 20))
-    if grey_glass >= max(_MIN_GLASS_CELLS, np.count_nonzero(flat) // 10):
+    if grey_glass >= max(_MIN_GLASS_CELLS, int(flat.sum()) // 10):
         flat, peak, level = flat & real, peak[real], level * real
     if np.count_nonzero(flat) < _MIN_GLASS_CELLS:
         return UNSEEN_GLASS

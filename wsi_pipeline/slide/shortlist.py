@@ -41,7 +41,7 @@ def find_hints(
 ) -> Hints:
     """Look for anything but glass in an overview (rows, columns, 3)."""
     whole = Box.of_shape(rgb.shape)
-    hints = Hints(*np.zeros((2, *whole.shape), bool), np.zeros(whole.shape, np.uint8))
+    hints = Hints(*(np.zeros(whole.shape, kind) for kind in (bool, bool, np.uint8)))
     faintest = round(1000 * min_stain_od)
     for block in whole.tiles(_BLOCK_PX):
         read = block.grown(_HALO_PX).clipped(whole)

@@ -73,7 +73,7 @@ def classify_features(features: CellFeatures, model: TissueModel) -> NDArray[np.
     stained = find_stained(densities, glass, min_stain_od=settings.min_stain_od)
     cells = stained.astype(np.uint8)
     if settings.find_blur and norms.shows_gaps:
-        cells[stained & artefacts.find_blur(features, norms)] = Cell.BLUR
+        cells[stained & artefacts.find_blur(features, stained, norms)] = Cell.BLUR
     if settings.find_folds and norms.shows_gaps:
         cells[stained & artefacts.find_folds(densities, norms)] = Cell.FOLD
     if settings.find_ink:

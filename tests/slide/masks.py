@@ -1,0 +1,40 @@
+"""Taking an image through the survey, the sample and the mask, as the pipeline does."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wsi_pipeline.slide.grid import CELL_PX
+from wsi_pipeline.slide.sample import fit_tissue, read_patches, sample_order
+from wsi_pipeline.slide.slide import Slide
+from wsi_pipeline.slide.survey import Survey, survey_slide
+from wsi_pipeline.slide.tissue import TissueModel, classify_cells
+from wsi_pipeline.slide.tissue_settings import TissueSettings
+from wsi_pipeline.slide.view import View, analysis_grid
+from wsi_pipeline.stain.settings import StainSettings
+
+
+class Masked(NamedTuple):
+    view: View
+    survey: Survey
+    patches: list
+    model: TissueModel
+    cells: np.ndarray
+
+    @property
+    def pixels(self):
+        """The class of every analysed pixel."""
+        rows, columns = self.view.grid.shape
+        return self.cells.repeat(CELL_PX, 0).repeat(CELL_PX, 1)[:rows, :columns]
+
+
+def mask(source, *, mpp=0.5, preset="h-e", **options):
+    slide = source if isinstance(source, Slide) else Slide.from_array(source, mpp=mpp)
+    view = View(slide, analysis_grid(slide, need_mpp=False))
+    settings, priors = TissueSettings(**options), StainSettings(preset=preset).priors
+    survey = survey_slide(view, settings)
+    patches = read_patches(view, sample_order(survey, view.grid), survey, settings, priors)
+    patches = patches[: settings.sample_patches]
+    model = fit_tissue(patches, survey, view.grid, settings, priors)
+    pixels = view.read(view.grid.box, wanted=survey.wanted(view.grid.cells), fill=model.glass)
+    return Masked(view, survey, patches, model, classify_cells(pixels, model))

@@ -1,0 +1,136 @@
+import csv
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.slide.masks import mask
+from wsi_pipeline.pipeline.local import analyse_image
+from wsi_pipeline.slide.grid import CELL_PX
+from wsi_pipeline.slide.sample import clean_patches
+from wsi_pipeline.slide.tissue import Cell, classify_cells
+from wsi_pipeline.synthetic.marks import PENS, stroke, with_blur, with_dye, with_fold, with_paint
+from wsi_pipeline.synthetic.render import render_image
+from wsi_pipeline.synthetic.specimen import Specimen
+
+SHAPE = (800, 800)
+
+
+@pytest.fixture(scope="module")
+def section():
+    return render_image(Specimen(shape=SHAPE, tissue_share=0.7, density_per_mm2=6000))
+
+
+def band(width_px, *, through=(400, 400), angle_deg=33):
+    return stroke(SHAPE, through=through, angle_deg=angle_deg, width_px=width_px, soft_px=4)
+
+
+def read(path, *, reduce=1):
+    return np.array(Image.open(path).convert("RGB").reduce(reduce))
+
+
+@pytest.mark.parametrize("opaque", [False, True])
+@pytest.mark.parametrize("pen", PENS)
+def test_pen_is_found_over_tissue_and_glass_and_painted_out_of_the_sample(section, pen, opaque):
+    ink = band(120)
+    masked = mask((with_paint if opaque else with_dye)(section.rgb, 0.9 * ink, PENS[pen]))
+    assert (masked.pixels[ink > 0] == Cell.INK).all()
+    assert np.mean(masked.pixels[section.tissue & (band(240) == 0)] == Cell.TISSUE) > 0.995
+    (patch,) = clean_patches(masked.patches, masked.model)
+    assert (patch.rgb[ink > 0] == masked.model.glass).all()
+
+
+SPOILERS = {
+    Cell.FOLD: (70, with_fold, "find_folds"),
+    Cell.BLUR: (200, lambda rgb, at: with_blur(rgb, at, sigma_px=4), "find_blur"),
+    Cell.EDGE: (14, lambda rgb, at: with_dye(rgb, at, (70, 70, 70)), "find_ink"),
+    Cell.INK: (100, lambda rgb, at: with_dye(rgb, at, PENS["green"]), "find_ink"),
+}
+
+
+@pytest.mark.parametrize("kind", SPOILERS, ids=lambda kind: kind.name)
+def test_each_artefact_is_named_and_can_be_switched_off(section, kind):
+    width, spoil, setting = SPOILERS[kind]
+    rgb = spoil(section.rgb, band(width))
+    found = mask(rgb).pixels
+    assert np.mean(found[section.tissue & (band(width) == 1)] == kind) > 0.75
+    assert found[band(width + 130) == 0].max() == Cell.TISSUE
+    assert kind not in mask(rgb, **{setting: False}).cells
+
+
+def test_a_wholly_blurred_slide_is_counted_with_a_warning(section):
+    masked = mask(with_blur(section.rgb, np.ones(SHAPE, np.float32), sigma_px=4))
+    assert np.mean(masked.pixels[section.tissue] == Cell.TISSUE) > 0.95
+    assert "out of focus" in masked.model.warnings[0]
+
+
+@pytest.mark.parametrize("mpp", [0.4, 0.5, 0.62, 1.0])
+def test_classes_do_not_depend_on_what_lies_beyond_the_reach(section, mpp):
+    rgb = section.rgb
+    for (width, spoil, _), angle in zip(SPOILERS.values(), (0, 50, 95, 140), strict=True):
+        rgb = spoil(rgb, band(0.7 * width, through=(200 + 3 * angle, 400), angle_deg=angle))
+    masked = mask(rgb, mpp=mpp)
+    view, model = masked.view, masked.model
+    assert len(np.unique(masked.cells)) >= 4
+    for tile in view.grid.box.tiles(5 * CELL_PX):
+        window = tile.grown(model.reach_px).clipped(view.grid.box)
+        cells = classify_cells(view.read(window), model)
+        own = cells[tile.relative_to(window).coarser(CELL_PX).slices]
+        np.testing.assert_array_equal(own, masked.cells[tile.coarser(CELL_PX).slices])
+
+
+def test_pen_strokes_give_no_nuclei_and_leave_the_rest_as_it_was(shared_data):
+    rgb = np.array(Image.open(shared_data / "slides" / "CMU-1-Small-Region.svs").convert("RGB"))
+    green, black = (
+        stroke(rgb.shape, through=(2200, x), angle_deg=angle, width_px=120, soft_px=20)
+        for x, angle in ((1100, 20), (2000, 90))
+    )
+    inked = with_paint(with_dye(rgb, green, PENS["green"]), 0.9 * black, PENS["black"])
+
+    before, after = (analyse_image(image, mpp=0.5) for image in (rgb, inked))
+
+    cosines = np.multiply(before.stains.vectors, after.stains.vectors).sum(axis=1)
+    assert cosines.min() > np.cos(np.radians(1))
+    assert before.labels[green > 0.25].any()
+    rows, columns = (after.nuclei[name].to_numpy().astype(int) for name in ("y_px", "x_px"))
+    assert (green + black)[rows, columns].max() < 0.25
+    away = stroke(rgb.shape, through=(2200, 1100), angle_deg=20, width_px=320) == 0
+    old, new = (len(np.unique(one.labels[away])) for one in (before, after))
+    assert new == pytest.approx(old, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "spoilt", "clean"),
+    [
+        ("tcga-green-pen", {(100, 450): Cell.INK, (550, 240): Cell.INK}, [(300, 650), (120, 150)]),
+        ("tcga-red-pen", {(250, 60): Cell.INK, (350, 100): Cell.INK}, [(250, 350), (420, 400)]),
+        (
+            "high-nuclei-score-red-pen-level1",
+            {(50, 265): Cell.INK, (200, 295): Cell.INK, (265, 100): Cell.FOLD},
+            [(80, 60), (430, 150), (150, 450)],
+        ),
+        ("wsi-blue-pen", {(66, 160): Cell.INK}, [(80, 70), (30, 100)]),
+    ],
+)
+def test_real_pen_crops(shared_data, name, spoilt, clean):
+    found = mask(read(shared_data / "slides" / "pen-crops" / f"{name}.png"), mpp=1.0).pixels
+    assert {place: found[place] for place in spoilt} == spoilt
+    assert [found[place] for place in clean] == [Cell.TISSUE] * len(clean)
+
+
+@pytest.mark.parametrize("name", ["monuseg_train", "tnbc", "consep"])
+def test_annotated_nuclei_are_not_masked(shared_data, name):
+    folder, lost, total = shared_data / "nuclei" / name, 0, 0
+    for row in csv.DictReader((folder / "index.csv").read_text().splitlines()):
+        step = round(0.5 / float(row["mpp"]))
+        rgb = read(folder / f"{row['name']}.png", reduce=step)
+        nuclear = np.array(Image.open(folder / f"{row['name']}.labels.png"))[::step, ::step] > 0
+        lost += np.count_nonzero(mask(rgb).pixels[nuclear] != Cell.TISSUE)
+        total += np.count_nonzero(nuclear)
+    assert lost / total < 0.003
+
+
+@pytest.mark.parametrize("preset", ["h-dab", "trichrome", "papanicolaou", "pas"])
+def test_other_stains_are_not_ink_under_their_presets(shared_data, preset):
+    images = [read(path) for path in shared_data.glob(f"stains/{preset.replace('-', '_')}/*.png")]
+    assert {Cell.INK in mask(rgb, preset=preset).cells for rgb in images} == {False}

@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from tests.slide.masks import mask
+from wsi_pipeline.slide import tissue as tissue_module
+from wsi_pipeline.slide.grid import CELL_PX, Grid
+from wsi_pipeline.slide.tissue import Cell, cell_areas_mm2, classify_cells, close_tissue
+from wsi_pipeline.slide.tissue_settings import TissueSettings
+from wsi_pipeline.synthetic.render import render_image
+from wsi_pipeline.synthetic.specimen import DAB, HEMATOXYLIN, Specimen
+
+
+def grid_of(cells):
+    return Grid(shape=np.multiply(cells.shape, CELL_PX).tolist(), step=(1, 1), pixel_um=(0.5, 0.5))
+
+
+def closed(cells, **options):
+    return close_tissue(cells, grid_of(cells), TissueSettings(**options))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"strength": 0.25},
+        {"strength": 1.5, "density_per_mm2": 14_000},
+        {"density_per_mm2": 0},
+        {"density_per_mm2": 150, "noise": 0},
+        {"density_per_mm2": 300, "jpeg_quality": 70},
+        {"glass": (225, 218, 220), "jpeg_quality": 70},
+        {"glass": (200, 200, 200), "noise": 4},
+        {"glass": (255, 255, 255)},
+        {"mpp": 0.4},
+        {"vectors": (HEMATOXYLIN, DAB), "positive_share": 0.8, "density_per_mm2": 10_000},
+    ],
+    ids=str,
+)
+def test_a_section_is_found_whole_and_clean(options):
+    specimen = Specimen(shape=(768, 768), tissue_share=0.5, **options)
+    truth = render_image(specimen)
+    preset = "h-dab" if "positive_share" in options else "h-e"
+
+    masked = mask(truth.rgb, mpp=specimen.mpp, preset=preset)
+
+    assert masked.cells.max() == Cell.TISSUE
+    assert np.mean(masked.pixels[truth.tissue] == Cell.TISSUE) > 0.99
+    assert not masked.pixels[~ndimage.maximum_filter(truth.tissue, 6 * CELL_PX)].any()
+    assert masked.model.warnings == ()
+
+
+def test_missing_cells_are_glass_and_damaged_ones_say_so():
+    masked = mask(render_image(Specimen(shape=(128, 128))).rgb)
+    pixels = masked.view.read(masked.view.grid.box)
+    pixels.missing[0], pixels.damaged[1] = True, True
+    assert classify_cells(pixels, masked.model)[:3, 0].tolist() == [0, Cell.DAMAGED, Cell.TISSUE]
+
+
+def test_closing_fills_fat_but_not_lumens_bays_or_the_glass_between_sections():
+    cells = np.zeros((120, 120), np.uint8)
+    cells[5:100, 5:80] = cells[5:100, 86:115] = Cell.TISSUE
+    cells[40:80, 10:50] = cells[5:20, 60:70] = Cell.GLASS
+    cells[90:94, 30:34] = Cell.INK
+    expected = cells.copy()
+    cells[10:35, 10:35] = cells[60:70, 60:70] = Cell.GLASS
+    cells[64:66, 70:80] = Cell.GLASS  # A break in a wall.
+
+    np.testing.assert_array_equal(closed(cells), expected)
+    np.testing.assert_array_equal(closed(cells, max_hole_um=0), cells)
+    assert not closed(cells, max_hole_um=190)[10:35, 10:35].any()
+
+
+def test_closing_does_not_depend_on_its_blocks(monkeypatch):
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal((150, 170)), 3)
+    cells = (noise > -0.02).astype(np.uint8)
+    whole = closed(cells)
+    monkeypatch.setattr(tissue_module, "_BLOCK_CELLS", 41)
+    assert whole.sum() > 1.05 * cells.sum()
+    np.testing.assert_array_equal(closed(cells), whole)
+
+
+@given(st.integers(1, 90), st.integers(1, 90))
+def test_areas_count_cut_short_cells_exactly(rows, columns):
+    grid = Grid(shape=(rows, columns), step=(1, 1), pixel_um=(0.4, 0.55))
+    cells = np.random.default_rng(rows).integers(0, len(Cell), grid.cells.shape, np.uint8)
+    pixels = cells.repeat(CELL_PX, 0).repeat(CELL_PX, 1)[:rows, :columns]
+    expected = {cell.name.lower(): np.sum(pixels == cell) * 0.22e-6 for cell in Cell}
+    assert cell_areas_mm2(cells, grid) == pytest.approx(expected)
