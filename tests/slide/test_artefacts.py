@@ -3,6 +3,7 @@ import csv
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import ndimage
 
 from tests.slide.masks import mask
 from wsi_pipeline.pipeline.local import analyse_image
@@ -134,3 +135,40 @@ def test_annotated_nuclei_are_not_masked(shared_data, name):
 def test_other_stains_are_not_ink_under_their_presets(shared_data, preset):
     images = [read(path) for path in shared_data.glob(f"stains/{preset.replace('-', '_')}/*.png")]
     assert {Cell.INK in mask(rgb, preset=preset).cells for rgb in images} == {False}
+
+
+def drawn(ground, discs, *, count, radius_px=7):
+    """Discs of one density on an even ground of another, as simple simulators draw tissue."""
+    rng = np.random.default_rng(0)
+    centres = np.ones((512, 512), bool)
+    centres[*rng.integers(0, 512, (2, count))] = False
+    inside = ndimage.distance_transform_edt(centres) <= radius_px
+    light = 245 * 10 ** -np.where(inside[..., None], discs, ground)
+    return np.rint(light + rng.normal(0, 1.5, light.shape)).clip(0, 255).astype(np.uint8)
+
+
+NUCLEAR = (0.6, 0.65, 0.27)
+
+
+@pytest.mark.parametrize(
+    ("preset", "ground", "discs", "count"),
+    [
+        pytest.param("h-e", (0.1, 0.4, 0.35), NUCLEAR, 40, id="orange eosin"),
+        pytest.param("h-e", (0.26, 0.26, 0.11), NUCLEAR, 40, id="hematoxylin alone"),
+        pytest.param("h-e", (0.05, 0.2, 0.1), NUCLEAR, 2500, id="lymphocytes"),
+        pytest.param("h-e", (0.03, 0.2, 0.12), (0.1, 0.75, 0.65), 2500, id="blood"),
+        pytest.param("h-dab", (0.3, 0.6, 0.8), NUCLEAR, 40, id="sheet of DAB"),
+        pytest.param("trichrome", (0.7, 0.48, 0.2), NUCLEAR, 40, id="aniline blue"),
+        pytest.param("trichrome", (0.15, 0.85, 0.55), NUCLEAR, 40, id="fuchsin"),
+        pytest.param("papanicolaou", (0.6, 0.28, 0.24), NUCLEAR, 40, id="light green"),
+        pytest.param("papanicolaou", (0.08, 0.45, 0.55), NUCLEAR, 40, id="orange G"),
+    ],
+)
+def test_even_sheets_of_stain_and_packed_cells_are_tissue(preset, ground, discs, count):
+    assert (mask(drawn(ground, discs, count=count), preset=preset).cells == Cell.TISSUE).all()
+
+
+def test_a_straight_row_of_nuclei_is_not_a_line():
+    centres = [(x, 200) for x in range(20, 490, 12)]
+    specimen = Specimen(shape=(400, 512), density_per_mm2=0, diameter_um=10, centres=centres)
+    assert (mask(render_image(specimen).rgb).cells == Cell.TISSUE).all()

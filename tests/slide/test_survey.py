@@ -10,6 +10,7 @@ from wsi_pipeline.slide import survey as survey_module
 from wsi_pipeline.slide.grid import CELL_PX, Box
 from wsi_pipeline.slide.image_source import ArraySource
 from wsi_pipeline.slide.open import open_slide
+from wsi_pipeline.slide.sample import clean_patches
 from wsi_pipeline.slide.settings import SlideSettings
 from wsi_pipeline.slide.slide import Slide
 from wsi_pipeline.slide.tiff_writer import write_pyramid
@@ -198,3 +199,13 @@ def test_real_sparse_slide_is_mostly_skipped(shared_data):
     assert masked.survey.wanted(masked.view.grid.cells).mean() < 0.25
     assert 0.004 < np.mean(masked.cells == Cell.TISSUE) < 0.015
     assert np.mean(masked.cells > Cell.TISSUE) < 1e-4
+
+
+def test_ink_that_grazes_patches_stays_out_of_the_sample():
+    rgb = glass(LARGE)
+    rgb[512:1024, 512:1024] = tissue(512)
+    ink = stroke(LARGE, through=(0, 965), angle_deg=90, width_px=150, soft_px=10)
+    masked = mask(with_dye(rgb, ink, PENS["navy"]))
+    patches = clean_patches(masked.patches, masked.model)
+    assert {box[:2] for box, _ in patches} == {(512, 512), (512, 768), (768, 512), (768, 768)}
+    assert all((rgb[ink[box.slices] > 0] == masked.model.glass).all() for box, rgb in patches)

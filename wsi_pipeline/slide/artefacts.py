@@ -40,7 +40,8 @@ def find_ink(densities: Densities, norms: Norms) -> Mask:
     if not firm.any():
         return specks
     red, green, blue = densities.lightest
-    tinged = (red > norms.red_slope * green + 30) | (blue > norms.blue_slope * green + 20)
+    tinged = red > (1 if norms.warm_stain else min(norms.red_slope, 1)) * green + 30
+    tinged |= blue > min(norms.blue_slope, 0.85) * green + 20
     return specks | grow(spread(firm, tinged, norms.cells(48)), norms.cells(8))
 
 
@@ -56,14 +57,18 @@ def _is_narrow_stroke(floor: NDArray[np.int16], relief: NDArray[np.int32], norms
     bare = relief.max(axis=0) < 15 + high // 16  # No structure at all: ink on glass, or opaque.
     black = (low > 0.8 * high) & (low > np.where(bare, 400, 800 if norms.warm_stain else 450))
     if norms.cool_stain:
-        cool = bare & (red > 450) & (red > green)
+        cool = bare & (red > np.where(red > 1.25 * norms.coolest * green, 200, 850)) & (red > green)
     else:
         cool = (red > green + 100) | (bare & (red > 80) & (red > 1.3 * green))
-        cool |= (red > 2 * relief[0] + 280) & (red > (0.9 if norms.warm_stain else 0.6) * green)
+        slope = max(0.9 if norms.warm_stain else 0.6, norms.red_slope)
+        cool |= (red > 2 * relief[0] + 280) & (red > slope * green)
+        cool |= bare & (red > 500) & (red > green)
     scarlet = (blue > 0.75 * green) & (blue < 1.3 * green) & (red < 0.3 * green)
     if norms.warm_stain:
-        return black | cool | (scarlet & bare & (green > 450))
-    bold = (bare & (green > 120)) | ((green > 500) & (blue > (norms.blue_slope + 0.06) * green))
+        return black | cool | (scarlet & bare & (green > 700) & (blue > 0.85 * green))
+    bold = (bare & (green > 120) & (blue > norms.blue_slope * green)) | (
+        (green > 500) & (blue > (norms.blue_slope + 0.06) * green)
+    )
     return black | cool | (scarlet & bold)
 
 
@@ -71,14 +76,14 @@ def _is_wide_stroke(floor: NDArray[np.int16], relief: NDArray[np.int32], norms: 
     """Floors that no tissue has over 40 µm: thin ink, through which the tissue shows."""
     red, green, blue = floor
     if norms.cool_stain:
-        cool = (red > 2 * relief[0] + 450) & (red > 0.8 * green)
+        cool = (red > 2 * relief[0] + 800) & (red > 0.8 * green)
     else:
-        slope = 0.8 if norms.warm_stain else 0.55
+        slope = max(0.8 if norms.warm_stain else 0.55, norms.red_slope)
         cool = (red > 2 * relief[0] + 100) & (red > 180) & (red > slope * green)
-        cool |= red > max(norms.red_slope, slope) * green + 130
+        cool |= red > slope * green + 130
     cool |= floor.min(axis=0) > 750
     if norms.warm_stain:
-        return cool | ((blue > 0.8 * green) & (green > 550) & (red < 0.2 * green))
+        return cool | ((blue > 0.85 * green) & (green > 700) & (red < 0.2 * green))
     deep = (blue > 300) | ((blue > 200) & (blue > 2 * relief[2] + 100))
     return cool | (deep & (blue > max(0.75, norms.blue_slope + 0.06) * green))
 
@@ -86,11 +91,30 @@ def _is_wide_stroke(floor: NDArray[np.int16], relief: NDArray[np.int32], norms: 
 def _is_thin_stroke(densities: Densities, norms: Norms) -> Mask:
     """Colours that a cell or two of tissue may have, but not a straight line of them."""
     red, green, blue = mean = densities.mean
-    cool = (red > max(0.95, norms.red_slope + 0.15) * green) & (red > 350)
-    scarlet = (blue > 0.8 * green) & (green > 600) & (red < 0.25 * green)
-    scarlet &= 5 * densities.lightest[1] > 3 * green  # A capillary has gaps.
+    solid = 5 * densities.lightest[1] > 3 * green  # A capillary or a row of nuclei has gaps.
+    cool = (red > np.maximum(np.where(solid, 0.98, 1.2), norms.red_slope) * green) & (red > 350)
+    scarlet = solid & (blue > max(0.8, norms.blue_slope) * green) & (green > 600)
+    scarlet &= red < 0.25 * green
     black = mean.min(axis=0) > np.clip(0.85 * mean.max(axis=0), 500, 800)
     return (cool & (not norms.cool_stain)) | ((scarlet | black) & (not norms.warm_stain))
+
+
+def find_slivers(densities: Densities, norms: Norms) -> Mask:
+    """Inky cells at the border of a patch, whose stroke may lie just outside it.
+
+    For the sample only, which loses nothing by a few cells left out in error.
+    """
+    red, green, blue = densities.darkest
+    low, high = densities.darkest.min(axis=0), densities.darkest.max(axis=0)
+    inky = (red > 1.05 * green + 10) & (red > 80) & (not norms.cool_stain)
+    inky |= (blue > 0.85 * green) & (green > 200) & (red < 0.3 * green)
+    inky |= low > np.maximum(300, 0.85 * high)
+    inky &= not norms.warm_stain
+    outermost = inky.copy()
+    outermost[1:-1, 1:-1] = False
+    slivers = spread(outermost, inky, norms.cells(24))
+    # A colour that is also scattered through the patch is the tissue's own.
+    return grow(slivers, 1) & (4 * np.count_nonzero(inky & ~slivers) <= np.count_nonzero(slivers))
 
 
 def guess_ink(depth: NDArray[np.int16], norms: Norms) -> Mask:

@@ -10,7 +10,7 @@ from wsi_pipeline.records import Record
 from wsi_pipeline.slide.cell_features import DETAIL_PER_LEVEL, CellFeatures, Densities
 from wsi_pipeline.slide.grid import CELL_PX
 from wsi_pipeline.slide.pixels import Colour
-from wsi_pipeline.slide.windows import over_window
+from wsi_pipeline.slide.windows import grow, over_window
 from wsi_pipeline.stain.settings import StainPrior
 
 BLURRED = 0.27
@@ -21,13 +21,13 @@ class Norms(Record):
     """Densities are in thousandths. With the defaults only unmistakable ink is abnormal."""
 
     cell_um: float
-    cool_stain: bool
-    """A stain is green or sky blue, so that hue is no proof of ink."""
+    coolest: float
+    """The most red per green density that any of the stains has."""
     warm_stain: bool
     """A stain is brown, orange or brick red."""
-    red_slope: float = 1.0
-    blue_slope: float = 0.9
-    """Red and blue density per green density: a little more than in cells' lightest spots."""
+    red_slope: float = 1.15
+    blue_slope: float = 0.95
+    """Red and blue density per green density: a little more than a typical cell has."""
     greyness: float = 1.0
     """Weakest per strongest channel, which nine in ten of cells' darkest spots stay under."""
     floor: int = 1000
@@ -42,13 +42,18 @@ class Norms(Record):
         vectors = [prior.vector for prior in priors]
         return cls(
             cell_um=round(mpp * CELL_PX, 3),
-            cool_stain=any(red > 1.3 * green for red, green, _ in vectors),
+            coolest=round(max(red / max(green, 0.01) for red, green, _ in vectors), 2),
             warm_stain=any(blue > 0.7 * green for _, green, blue in vectors),
         )
 
     def cells(self, length_um: float) -> int:
         """A length in whole cells, at least one."""
         return max(1, int(length_um / self.cell_um + 0.5))
+
+    @property
+    def cool_stain(self) -> bool:
+        """A stain is green or sky blue, so that hue is no proof of ink."""
+        return self.coolest > 1.3
 
     @property
     def shows_gaps(self) -> bool:
@@ -87,21 +92,22 @@ def learn_norms(
     parts = [np.empty((6, 0))]
     for cells, tissue in images:
         mean, lightest, darkest = Densities.of(cells, glass)
+        red, _, blue = np.maximum(*(part / np.maximum(part[1], 50) for part in (mean, lightest)))
         greyness = darkest.min(axis=0) / np.maximum(darkest.max(axis=0), 150)
-        maps = (*lightest, mean[1], greyness, measure_sharpness(cells, first))
-        parts.append(np.stack(maps)[:, tissue])
-    red, green, blue, mean_green, greyness, sharpness = np.concatenate(parts, axis=1)
+        maps = (red, blue, lightest[1], mean[1], greyness, measure_sharpness(cells, first))
+        # Ink on bare glass has no structure, and must not pass for the norm.
+        structured = grow((darkest - lightest).max(axis=0) >= 30, 1)
+        parts.append(np.stack(maps)[:, tissue & structured])
+    red, blue, floor, green, greyness, sharpness = np.concatenate(parts, axis=1)
     if not green.size:
         return first
-    # Hue is noise where there is hardly any stain, and the darkest cells may be the ink itself.
-    tinted = green >= min(_quantile(green, 0.75), 150)
     focused = sharpness[np.isfinite(sharpness)]
     learnt = {
-        "red_slope": _quantile(red[tinted] / np.maximum(green[tinted], 20) + 0.15, 0.5),
-        "blue_slope": _quantile(blue[tinted] / np.maximum(green[tinted], 20) + 0.08, 0.5),
+        "red_slope": _quantile(red + 0.1, 0.4),
+        "blue_slope": _quantile(blue + 0.08, 0.4),
         "greyness": _quantile(greyness, 0.9),
-        "floor": int(_quantile(green, 0.75)),
-        "mean": int(_quantile(mean_green, 0.75)),
+        "floor": int(_quantile(floor, 0.75)),
+        "mean": int(_quantile(green, 0.75)),
         "sharpness": _quantile(focused, 0.75) if focused.size else None,
     }
     return first.model_copy(update=learnt)

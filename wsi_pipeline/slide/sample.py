@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.slide.cell_features import density, measure_cells
+from wsi_pipeline.slide.artefacts import find_slivers
+from wsi_pipeline.slide.cell_features import CellFeatures, Densities, density, measure_cells
 from wsi_pipeline.slide.glass import Glass, estimate_glass
 from wsi_pipeline.slide.grid import CELL_PX, Box, Grid
 from wsi_pipeline.slide.norms import Norms, learn_norms
@@ -52,7 +53,7 @@ def read_patches(
     for box in boxes:
         rgb = view.read(box, fill=model.glass).rgb
         features = measure_cells(rgb)
-        tissue = classify_features(features, model) == Cell.TISSUE
+        tissue = _classify_patch(box, features, model) == Cell.TISSUE
         colour = np.ptp(density(features.mean[:, tissue], model.glass), axis=0)
         if colour.sum() >= PATCH_COLOUR_FACTOR * 1000 * settings.min_stain_od:
             patches.append(Patch(box, rgb))
@@ -90,11 +91,19 @@ def _first_model(
     )
 
 
+def _classify_patch(box: Box, features: CellFeatures, model: TissueModel) -> NDArray[np.uint8]:
+    cells = classify_features(features, model)
+    # A small image is its own patch: it starts at the origin, and has nothing outside it.
+    if model.settings.find_ink and (box.top or box.left):
+        cells[find_slivers(Densities.of(features, model.glass), model.norms)] = Cell.INK
+    return cells
+
+
 def clean_patches(patches: Sequence[Patch], model: TissueModel) -> list[Patch]:
     """The patches with their artefacts painted as glass."""
     cleaned = []
     for box, rgb in patches:
-        spoilt = classify_features(measure_cells(rgb), model) > Cell.TISSUE
+        spoilt = _classify_patch(box, measure_cells(rgb), model) > Cell.TISSUE
         if spoilt.any():
             rgb = rgb.copy()
             spoilt = spoilt.repeat(CELL_PX, axis=0).repeat(CELL_PX, axis=1)
