@@ -13,8 +13,8 @@ from PIL import Image
 from wsi_pipeline.errors import PipelineError, SlideError
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.records import Record
-from wsi_pipeline.slide.artefacts import guess_ink
 from wsi_pipeline.slide.cell_features import density
+from wsi_pipeline.slide.ink import guess_ink
 from wsi_pipeline.slide.norms import Norms
 from wsi_pipeline.slide.survey import Survey, survey_slide
 from wsi_pipeline.slide.tissue import Cell

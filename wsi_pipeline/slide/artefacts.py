@@ -1,130 +1,22 @@
-"""Pen marks, cover-slip edges, folds and blur, found in the features of cells.
+"""Cover-slip edges, folds and blur, found in the features of cells.
 
-Ink lies over the section like a veil: it darkens even the gaps between fibres and nuclei, which
-in the densest lymphoid tissue or blood stay light. So the tests look at the *floor*, the density
-of the lightest spot in a window. Densities are in thousandths. Each finder needs firm evidence
-over a whole window, and only then follows weaker evidence outwards for a few cells.
+Densities are in thousandths. Each finder needs firm evidence over a whole window or line, and only
+then follows weaker evidence outwards for a few cells.
 """
 
-import math
-from functools import cache
-
 import numpy as np
-from numpy.typing import NDArray
 
 from wsi_pipeline.slide.cell_features import CellFeatures, Densities
+from wsi_pipeline.slide.lines import find_lines, line_reach
 from wsi_pipeline.slide.norms import BLURRED, Norms, measure_sharpness
-from wsi_pipeline.slide.windows import cover, grow, over_window, spread
-
-Mask = NDArray[np.bool_]
-
-_LINE_UNITS = 5
-_LINE_DIRECTIONS = 24
+from wsi_pipeline.slide.windows import Mask, cover, grow, over_window, spread, window_mean
 
 
-def find_ink(densities: Densities, norms: Norms) -> Mask:
-    """Green, blue, black and red pen, over tissue or glass, with its soft fringe."""
-    firm = np.zeros(densities.mean.shape[1:], bool)
-    for width_um, is_ink in ((24, _is_narrow_stroke), (40, _is_wide_stroke)):
-        size = max(2, norms.cells(width_um))
-        floor = densities.floor(size)
-        if norms.shows_gaps and floor.max() > 80:
-            relief = _window_mean(densities.mean, size) - floor
-            firm |= cover(is_ink(floor, relief, norms), size)
-    # Specks and thin lines of a hue that no stain has, such as a surgeon's marking dye.
-    red, green, _ = densities.darkest
-    specks = (red > 1.5 * green + 120) & (not norms.cool_stain)
-    specks = spread(specks, red > 1.2 * green + 20, norms.cells(40))
-    thin = _is_thin_stroke(densities, norms)
-    specks |= grow(_find_lines(thin, ~thin, norms, flank_um=32), 2 * norms.cells(8))
-    if not firm.any():
-        return specks
-    red, green, blue = densities.lightest
-    tinged = red > (1 if norms.warm_stain else min(norms.red_slope, 1)) * green + 30
-    tinged |= blue > min(norms.blue_slope, 0.85) * green + 20
-    return specks | grow(spread(firm, tinged, norms.cells(48)), norms.cells(8))
-
-
-def _window_mean(values: NDArray[np.int16], size: int) -> NDArray[np.int32]:
-    count = over_window(np.add, np.ones(values.shape[1:], np.int32), size)
-    return over_window(np.add, values.astype(np.int32), size) // count
-
-
-def _is_narrow_stroke(floor: NDArray[np.int16], relief: NDArray[np.int32], norms: Norms) -> Mask:
-    """Floors that no tissue has over 24 µm. Relief is the mean density above the floor."""
-    red, green, blue = floor
-    low, high = floor.min(axis=0), floor.max(axis=0)
-    bare = relief.max(axis=0) < 15 + high // 16  # No structure at all: ink on glass, or opaque.
-    black = (low > 0.8 * high) & (low > np.where(bare, 400, 800 if norms.warm_stain else 450))
-    if norms.cool_stain:
-        cool = bare & (red > np.where(red > 1.25 * norms.coolest * green, 200, 850)) & (red > green)
-    else:
-        cool = (red > green + 100) | (bare & (red > 80) & (red > 1.3 * green))
-        slope = max(0.9 if norms.warm_stain else 0.6, norms.red_slope)
-        cool |= (red > 2 * relief[0] + 280) & (red > slope * green)
-        cool |= bare & (red > 500) & (red > green)
-    scarlet = (blue > 0.75 * green) & (blue < 1.3 * green) & (red < 0.3 * green)
-    if norms.warm_stain:
-        return black | cool | (scarlet & bare & (green > 700) & (blue > 0.85 * green))
-    bold = (bare & (green > 120) & (blue > norms.blue_slope * green)) | (
-        (green > 500) & (blue > (norms.blue_slope + 0.06) * green)
-    )
-    return black | cool | (scarlet & bold)
-
-
-def _is_wide_stroke(floor: NDArray[np.int16], relief: NDArray[np.int32], norms: Norms) -> Mask:
-    """Floors that no tissue has over 40 µm: thin ink, through which the tissue shows."""
-    red, green, blue = floor
-    if norms.cool_stain:
-        cool = (red > 2 * relief[0] + 800) & (red > 0.8 * green)
-    else:
-        slope = max(0.8 if norms.warm_stain else 0.55, norms.red_slope)
-        cool = (red > 2 * relief[0] + 100) & (red > 180) & (red > slope * green)
-        cool |= red > slope * green + 130
-    cool |= floor.min(axis=0) > 750
-    if norms.warm_stain:
-        return cool | ((blue > 0.85 * green) & (green > 700) & (red < 0.2 * green))
-    deep = (blue > 300) | ((blue > 200) & (blue > 2 * relief[2] + 100))
-    return cool | (deep & (blue > max(0.75, norms.blue_slope + 0.06) * green))
-
-
-def _is_thin_stroke(densities: Densities, norms: Norms) -> Mask:
-    """Colours that a cell or two of tissue may have, but not a straight line of them."""
-    red, green, blue = mean = densities.mean
-    solid = 5 * densities.lightest[1] > 3 * green  # A capillary or a row of nuclei has gaps.
-    cool = (red > np.maximum(np.where(solid, 0.98, 1.2), norms.red_slope) * green) & (red > 350)
-    scarlet = solid & (blue > max(0.8, norms.blue_slope) * green) & (green > 600)
-    scarlet &= red < 0.25 * green
-    black = mean.min(axis=0) > np.clip(0.85 * mean.max(axis=0), 500, 800)
-    return (cool & (not norms.cool_stain)) | ((scarlet | black) & (not norms.warm_stain))
-
-
-def find_slivers(densities: Densities, norms: Norms) -> Mask:
-    """Inky cells at the border of a patch, whose stroke may lie just outside it.
-
-    For the sample only, which loses nothing by a few cells left out in error.
-    """
-    red, green, blue = densities.darkest
-    low, high = densities.darkest.min(axis=0), densities.darkest.max(axis=0)
-    inky = (red > 1.05 * green + 10) & (red > 80) & (not norms.cool_stain)
-    inky |= (blue > 0.85 * green) & (green > 200) & (red < 0.3 * green)
-    inky |= low > np.maximum(300, 0.85 * high)
-    inky &= not norms.warm_stain
-    outermost = inky.copy()
-    outermost[1:-1, 1:-1] = False
-    slivers = spread(outermost, inky, norms.cells(24))
-    # A colour that is also scattered through the patch is the tissue's own.
-    return grow(slivers, 1) & (4 * np.count_nonzero(inky & ~slivers) <= np.count_nonzero(slivers))
-
-
-def guess_ink(depth: NDArray[np.int16], norms: Norms) -> Mask:
-    """Ink that colour alone gives away in an overview (3, rows, columns). For previews only."""
-    red, green, blue = depth
-    cool = (red > 1.15 * green + 40) & (not norms.cool_stain)
-    black = depth.min(axis=0) > np.maximum(600, 0.8 * depth.max(axis=0))
-    scarlet = (green > 700) & (blue > 0.85 * green) & (red < 0.25 * green)
-    inky = cool | ((black | scarlet) & (not norms.warm_stain))
-    return grow(cover(over_window(np.logical_and, inky, 3), 3), 1)
+def artefact_reach(norms: Norms) -> int:
+    """How many cells away the finders of this module look."""
+    fold = line_reach(norms, flank_um=48) + max(2, norms.cells(24)) // 2
+    blur = max(3, norms.cells(40)) // 2 + max(3, norms.cells(32)) - 1 + norms.cells(32)
+    return max(fold, blur) + norms.cells(8)
 
 
 def find_edges(densities: Densities, norms: Norms) -> Mask:
@@ -132,7 +24,7 @@ def find_edges(densities: Densities, norms: Norms) -> Mask:
     low, high = densities.darkest.min(axis=0), densities.darkest.max(axis=0)
     grey = (low > 120) & (low > min(max(norms.greyness + 0.08, 0.7), 0.93) * high)
     grey |= low > norms.greyness * high + 70
-    return grow(_find_lines(grey, ~grey, norms, flank_um=32), norms.cells(8))
+    return grow(find_lines(grey, ~grey, norms, flank_um=32), norms.cells(8))
 
 
 def find_folds(densities: Densities, norms: Norms) -> Mask:
@@ -145,54 +37,22 @@ def find_folds(densities: Densities, norms: Norms) -> Mask:
     if not dark.any():
         return dark
     size = max(2, norms.cells(24))
-    around = _window_mean(densities.mean[1:2], size)[0]
+    around = window_mean(mean, size)
     ordinary = (around > 0.2 * norms.mean) & (around < 1.3 * norms.mean)
-    bands = _find_lines(dark, ordinary, norms, flank_um=48)
+    bands = find_lines(dark, ordinary, norms, flank_um=48)
     opaque = over_window(np.logical_and, lightest > max(800, 3 * norms.floor), size)
     patches = spread(cover(opaque, size), dark, norms.cells(32))
     return spread(bands | patches, mean > max(400, 1.3 * norms.mean), norms.cells(8))
 
 
-def find_blur(cells: CellFeatures, stained: Mask, norms: Norms) -> Mask:
+def find_blur(cells: CellFeatures, densities: Densities, norms: Norms) -> Mask:
     """Areas with under half the sharpness of the slide's good parts, and too little for nuclei."""
     sharpness = measure_sharpness(cells, norms)
-    limit = min(BLURRED, 0.5 * (norms.sharpness or 0))
+    limit = min(BLURRED, 0.45 * (norms.sharpness or 0))
     size = max(3, norms.cells(32))
-    # The smooth outline of a section is no evidence, so a window must lie within the tissue.
-    firm = cover(over_window(np.logical_and, (sharpness < limit) & stained, size), size)
+    # The smooth outline of a section is no evidence, nor is a window that the border cuts short.
+    blurred = (sharpness < limit) & (densities.mean[1] > 20)
+    blurred[[0, -1]] = blurred[:, [0, -1]] = False
+    firm = cover(over_window(np.logical_and, blurred, size), size)
     soft = (sharpness < 1.3 * limit) | np.isinf(sharpness)
     return grow(spread(firm, soft, norms.cells(32)), norms.cells(8))
-
-
-def _find_lines(marked: Mask, clear: Mask, norms: Norms, *, flank_um: float) -> Mask:
-    """Marked cells that run straight for 90 µm, with clear ones ``flank_um`` to either side."""
-    unit, flank = norms.cells(8), max(2, norms.cells(flank_um))
-    if np.count_nonzero(marked) <= 2 * _LINE_UNITS:
-        return np.zeros_like(marked)
-    along, flanks = _line_offsets(unit, flank)
-    margin = int(max(np.abs(along).max(), np.abs(flanks).max()))
-    padded = np.pad(marked, margin)
-    on_line, beside = padded.ravel(), np.pad(clear, margin).ravel()
-    steps = np.array([padded.shape[1], 1])
-    found = np.zeros(padded.size, bool)
-    candidates = np.flatnonzero(padded)
-    for line, sides in zip(along @ steps, flanks @ steps, strict=True):
-        centres = candidates
-        for offset in line:
-            centres = centres[on_line[centres + offset]]
-        found[centres[beside[centres[:, None] + sides].all(axis=1)]] = True
-    inner = found.reshape(padded.shape)[margin:-margin, margin:-margin]
-    return spread(inner, marked, 3 * unit)
-
-
-@cache
-def _line_offsets(unit: int, flank: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Per direction, the (row, column) offsets of the cells on a line and of those beside it."""
-    # The small turn keeps every offset well away from a tie in rounding.
-    angles = [math.pi * (k + 0.01) / _LINE_DIRECTIONS for k in range(_LINE_DIRECTIONS)]
-    ahead = np.array([(math.sin(angle), math.cos(angle)) for angle in angles])[:, None]
-    aside = ahead[..., ::-1] * (flank, -flank)
-    line = ahead * unit * np.arange(-_LINE_UNITS, _LINE_UNITS + 1)[:, None]
-    middle = line[:, 1:-1]
-    flanks = np.concatenate([middle + aside, middle - aside], axis=1)
-    return np.rint(line).astype(np.intp), np.rint(flanks).astype(np.intp)

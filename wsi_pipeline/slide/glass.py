@@ -16,8 +16,11 @@ FILLER_LEVEL = 254
 SPECK_FACTOR = 7
 """The smallest speck of tissue is as dark as this many cells of the faintest, taken together."""
 
-FAINT_CELLS = 8
+_FAINT_CELLS = 8
 """How far barely visible tissue, such as the walls of fat cells, is followed from the rest."""
+
+STAINED_REACH = 2 + _FAINT_CELLS
+"""How many cells away ``find_stained`` looks."""
 
 _DARKEST_GLASS = 140
 _STRONGEST_TINT = 70
@@ -89,4 +92,4 @@ def find_stained(densities: Densities, glass: Glass, *, min_stain_od: float) -> 
     coloured = (textured & (dotted | (colour >= faintest))) | (colour >= 3 * faintest)
     faint = coloured | textured
     amount = over_window(np.add, np.minimum(darkness, 500) * faint, 5)
-    return spread(coloured & (amount >= SPECK_FACTOR * faintest), faint, FAINT_CELLS)
+    return spread(coloured & (amount >= SPECK_FACTOR * faintest), faint, _FAINT_CELLS)

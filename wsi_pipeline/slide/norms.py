@@ -61,12 +61,6 @@ class Norms(Record):
         return self.cell_um <= 2.5 * CELL_PX
 
     @property
-    def reach(self) -> int:
-        """How many cells away something can affect a cell's class: at most a line's length."""
-        ink = self.cells(40) + self.cells(48) + self.cells(8) - 1
-        return max(12 * self.cells(8) + self.cells(48) - 6 * self.cells(8), ink, 12)
-
-    @property
     def out_of_focus(self) -> bool:
         """Even the best parts are blurred. Pixels under 0.5 µm look softer in proportion."""
         limit = 0.9 * BLURRED * min(1, self.cell_um / 8)
@@ -81,8 +75,8 @@ def measure_sharpness(cells: CellFeatures, norms: Norms) -> NDArray[np.float64]:
     size = max(3, norms.cells(40))
     fine, coarse = over_window(np.add, cells.detail.astype(np.int32), size)
     level = DETAIL_PER_LEVEL * size**2
-    above_noise = np.maximum(fine - 0.6 * level, 0)
-    return np.where(coarse > 2 * level, above_noise / np.maximum(coarse, 1), np.inf)
+    above_noise = np.maximum(fine - 0.4 * level, 0)
+    return np.where(coarse > 3 * level, above_noise / np.maximum(coarse, 1), np.inf)
 
 
 def learn_norms(

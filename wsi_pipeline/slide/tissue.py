@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from wsi_pipeline.records import Record
-from wsi_pipeline.slide import artefacts
+from wsi_pipeline.slide.artefacts import artefact_reach, find_blur, find_edges, find_folds
 from wsi_pipeline.slide.cell_features import CellFeatures, Densities, measure_cells
-from wsi_pipeline.slide.glass import Glass, find_stained
+from wsi_pipeline.slide.glass import STAINED_REACH, Glass, find_stained
 from wsi_pipeline.slide.grid import CELL_PX, Box, Grid
+from wsi_pipeline.slide.ink import find_ink, ink_reach
 from wsi_pipeline.slide.norms import Norms
 from wsi_pipeline.slide.pixels import Colour, Pixels
 from wsi_pipeline.slide.tissue_settings import TissueSettings
@@ -45,7 +46,7 @@ class TissueModel(Record):
     @property
     def reach_px(self) -> int:
         """How far beyond a cell ``classify_cells`` looks."""
-        return self.norms.reach * CELL_PX
+        return max(STAINED_REACH, ink_reach(self.norms), artefact_reach(self.norms)) * CELL_PX
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -73,12 +74,12 @@ def classify_features(features: CellFeatures, model: TissueModel) -> NDArray[np.
     stained = find_stained(densities, glass, min_stain_od=settings.min_stain_od)
     cells = stained.astype(np.uint8)
     if settings.find_blur and norms.shows_gaps:
-        cells[stained & artefacts.find_blur(features, stained, norms)] = Cell.BLUR
+        cells[stained & find_blur(features, densities, norms)] = Cell.BLUR
     if settings.find_folds and norms.shows_gaps:
-        cells[stained & artefacts.find_folds(densities, norms)] = Cell.FOLD
+        cells[stained & find_folds(densities, norms)] = Cell.FOLD
     if settings.find_ink:
-        cells[artefacts.find_edges(densities, norms)] = Cell.EDGE
-        cells[artefacts.find_ink(densities, norms)] = Cell.INK
+        cells[find_edges(densities, norms)] = Cell.EDGE
+        cells[find_ink(densities, norms)] = Cell.INK
     return cells
 
 

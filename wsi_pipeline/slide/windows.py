@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Value = TypeVar("Value", bound=np.generic)
+Mask = NDArray[np.bool_]
 
 
 def over_window(
@@ -29,18 +30,24 @@ def over_window(
     return values
 
 
-def grow(mask: NDArray[np.bool_], margin: int) -> NDArray[np.bool_]:
+def grow(mask: Mask, margin: int) -> Mask:
     """The mask and all within ``margin`` rows and columns of it."""
     return over_window(np.logical_or, mask, 2 * margin + 1) if mask.any() else mask
 
 
-def cover(centres: NDArray[np.bool_], size: int) -> NDArray[np.bool_]:
+def cover(centres: Mask, size: int) -> Mask:
     """All that the windows at ``centres`` cover."""
     return over_window(np.logical_or, centres, size, mirrored=True) if centres.any() else centres
 
 
-def spread(seeds: NDArray[np.bool_], through: NDArray[np.bool_], steps: int) -> NDArray[np.bool_]:
+def spread(seeds: Mask, through: Mask, steps: int) -> Mask:
     """The seeds and what can be reached from them in ``steps`` steps through ``through``."""
     for _ in range(steps if seeds.any() else 0):
         seeds = seeds | (grow(seeds, 1) & through)
     return seeds
+
+
+def window_mean(values: NDArray[np.int16], size: int) -> NDArray[np.int32]:
+    """The mean over squares of ``size``, rounded down."""
+    count = over_window(np.add, np.ones(values.shape[-2:], np.int32), size)
+    return over_window(np.add, values.astype(np.int32), size) // count
