@@ -1,5 +1,3 @@
-import sys
+from wsi_pipeline.cli.main import launch
 
-from wsi_pipeline.cli.main import main
-
-sys.exit(main())
+launch()

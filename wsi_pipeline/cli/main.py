@@ -1,13 +1,16 @@
 """The ``wsi-pipeline`` command."""
 
 import argparse
+import gc
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
 from wsi_pipeline import __version__
 from wsi_pipeline.cli import demo, evaluate, export, inspect, normalize, run, stains, summarize
 from wsi_pipeline.errors import PipelineError, UsageError
+from wsi_pipeline.pipeline.allocator import share_one_heap
 
 COMMANDS = (
     run,
@@ -53,3 +56,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted. Run the same command to go on.", file=sys.stderr)
         return 130
+
+
+def launch() -> None:
+    """Run the command line as a process of its own, which may be tuned as no library may."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask does the parallel work.
+    share_one_heap()
+    # Imports make a million lasting objects, and collecting among them is a fifth of the start.
+    gc.set_threshold(200_000, 5, 5)
+    status = main()
+    gc.freeze()
+    sys.exit(status)

@@ -7,7 +7,7 @@ for every page of it: about a third of the tile pass.
 import ctypes
 import platform
 
-_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -2, -3, -4
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -2, -3, -4, -8
 _MIB = 1 << 20
 
 
@@ -18,6 +18,11 @@ def _set(options: dict[int, int], *, trim: bool = False) -> None:
             libc.mallopt(option, value)
         if trim:
             libc.malloc_trim(0)
+
+
+def share_one_heap() -> None:
+    """Let threads that start from now on reuse each other's memory. This cannot be undone."""
+    _set({_ARENA_MAX: 1})
 
 
 def keep_freed_memory() -> None:

@@ -101,6 +101,7 @@ def _worker_processes(
     command += ["--no-dashboard", *(f"--{name}={value}" for name, value in options.items())]
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(sys.path),  # So that a plugged-in detector can be imported.
+        "MALLOC_ARENA_MAX": "1",
         "DASK_INTERNAL_INHERIT_CONFIG": dask.config.serialize(dask.config.config),
     }
     log = scratch / "workers.log"
