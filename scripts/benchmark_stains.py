@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 from stain_cases import (
     CASES,
+    DATA,
     H_E_SETS,
     MACENKO,
     RUIFROK,
@@ -139,15 +140,14 @@ def stages(_: Peer) -> None:
         for keep in (lambda c: not {"foreign", "preset"} & set(c), lambda c: "foreign" in c)
     ]
     parts = halves(rgb for folder in H_E_SETS for rgb in real_images(folder, step=3))
-    header(
-        "variant", "rendered", "with foreign colours", "real halves", "real with a component < 0.01"
-    )
+    header("variant", "rendered", "with foreign colours", "real halves", "with a zero", "narrowest")
     for name, changes in variants.items():
         fit = partial(fit_stains, settings=StainSettings(**changes))
         errors = [[angle_deg(fit(rgb).vectors, s.unit_vectors) for rgb, s in g] for g in groups]
         real = np.array([fit(rgb).vectors for rgb in parts])
+        narrowest = angle_deg(real[:, 0], real[:, 1]).min()
         zeros = f"{(real.min((1, 2)) < 0.0099).sum()} of {len(real)}"
-        row(name, *map(degrees, errors), degrees(between_halves(real)), zeros)
+        row(name, *map(degrees, errors), degrees(between_halves(real)), zeros, f"{narrowest:.0f}")
 
 
 def lone_stains(_: Peer) -> None:
@@ -193,7 +193,7 @@ def speed(peer: Peer) -> None:
     images = real_images(H_E_SETS[0])
     patches = [np.ascontiguousarray(rgb[:256, :256]) for rgb in images]
 
-    def milliseconds(function: Callable[[Rgb], object], inputs: Sequence[Rgb]) -> str:
+    def milliseconds(function: Callable[[Any], object], inputs: Sequence[Any]) -> str:
         function(inputs[0])
         seconds = []
         for rgb in inputs:
@@ -204,6 +204,8 @@ def speed(peer: Peer) -> None:
 
     header("job", "ours, ms", "HistomicsTK, ms")
     row("`stains`", milliseconds(stains, images), f"{1000 * peer('time-fit', images):.0f}")
+    paths = sorted((DATA / H_E_SETS[0]).glob("*.png"))
+    row("`stains`, decoding the PNG file too", milliseconds(stains, paths), "")
     row("`fit_stains` alone", milliseconds(fit_stains, images), "")
     row("exact depths", milliseconds(partial(unmix_fixed, model=stains(images[0])), images), "")
     ours = milliseconds(make_normalizer(*images[:2]), patches)

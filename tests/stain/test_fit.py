@@ -55,6 +55,8 @@ def test_a_lone_stain_is_reported_and_no_second_is_invented(strength, missing):
     assert model.strengths[missing] == 0
     assert angle_deg(model.vectors, specimen.unit_vectors)[1 - missing] < 1.5
     assert f"No {model.names[missing]} was found" in model.warnings[0]
+    assumed = fit_stains(rgb, StainSettings(assume_present=True))
+    assert (assumed.present, assumed.vectors) == ((True, True), model.vectors)
 
 
 @pytest.mark.parametrize("share", [0, 0.02, 0.5])

@@ -70,7 +70,7 @@ def normalize(
         ) as client,
     ):
         for warning in opened.info.warnings:
-            _log.warning("warning: %s: %s", slide, warning)
+            _log.warning("%s: %s", slide, warning)
         watcher.begin([slide_id])
         write_normalized(
             job,
@@ -129,7 +129,7 @@ def _find_stains(place: Reference, settings: Settings, mpp: float | None) -> Sta
     if not any(model.present):
         raise SlideError(f"{name}: too little is stained to normalise by. Choose another slide.")
     for warning in model.warnings:
-        _log.warning("warning: %s: %s", name, warning)
+        _log.warning("%s: %s", name, warning)
     return model
 
 

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.stain.colour import Floats, angle_deg, unit
-from wsi_pipeline.stain.rays import weighted_quantile
 from wsi_pipeline.stain.unmix import solve_depths
 
 _MAX_COLOURS = 20_000
@@ -40,11 +39,15 @@ def find_anchors(
     for stain, depth in zip(np.flatnonzero(present), depths, strict=True):
         # Rounding makes equal colours tie on any processor.
         purity = np.arctan2(depths.sum(0) - depth, depth).round(6)
-        edge = weighted_quantile(purity, leverage[None], _PUREST_SHARE).round(6)
+        edge = _quantile(purity, leverage, _PUREST_SHARE)
         directions[stain] = unit(density @ (leverage * (purity <= edge)))
     powers = np.where(nuclear, _NUCLEAR_POWER, 1)
     strengths = [
-        weighted_quantile(depth, (depth**power * familiar)[None], _STRONG_SHARE)
+        _quantile(depth, depth**power * familiar, _STRONG_SHARE)
         for depth, power in zip(solve_depths(density, directions), powers, strict=True)
     ]
-    return directions * strengths * present[:, None]
+    return directions * (present * strengths)[:, None]
+
+
+def _quantile(values: Floats, weights: Floats, share: float) -> float:
+    return float(np.quantile(values, share, weights=weights + 1e-100, method="inverted_cdf"))

@@ -19,13 +19,13 @@ _NUCLEAR_FADE, _OTHER_FADE = np.radians([8, 15])
 outweigh a common one; the more so for nuclei, which are often rare and must not be missed."""
 _OVERSHOOT_FADE = np.radians(13)
 """Past its typical colour, where blood and ink lie, weight falls as a Gaussian of this scale."""
-_SIDEWAYS_FADE = {2: np.radians(15), 3: np.radians(6)}
-"""The same across a stain's axis, by the number of stains: with three, the others lie there."""
+_SIDEWAYS_FADE = np.radians(7)
+"""The same across a stain's axis, where pigment lies, or a third stain."""
 _BANDWIDTH_RANGE = np.radians([0.3, 1.5])
 _SHIFTS = 3
-_PRIOR_PULL = {2: 0.3, 3: 1.0}
-"""Weight of the typical colours in the axes of the search, by the number of stains. It keeps the
-axes apart where NMF has put two vectors on one stain."""
+_PRIOR_PULL = {2: 0.4, 3: 1.0}
+"""Weight of the typical colours, beside NMF's vectors, in the axes of the search, by the number of
+stains. It keeps the axes apart where NMF has missed a rare stain."""
 _TINY = 1e-200
 
 
@@ -64,20 +64,23 @@ def _corner(
     base, outward = _frame(guides, stain)
     purity = np.arctan2(outward @ directions, base @ directions)
     sideways = np.cross(base, outward) @ directions
-    weights = weights * np.exp(-((sideways / _SIDEWAYS_FADE[len(guides)]) ** 2)) + _TINY
     past = purity - np.arctan2(outward @ prior.vector, base @ prior.vector)
     fade = _NUCLEAR_FADE if prior.nuclear else _OTHER_FADE
-    likely = weights * np.exp(np.where(past < 0, past / fade, -((past / _OVERSHOOT_FADE) ** 2)))
-    edge = weighted_quantile(purity, likely, 1 - _OUTSIDE_SHARE)
+    along = np.where(past < 0, past / fade, -((past / _OVERSHOOT_FADE) ** 2))
+    weights = weights + _TINY
+    likely = weights * np.exp(along - (sideways / _SIDEWAYS_FADE) ** 2)
+    edge, side = weighted_quantile(purity, likely, 1 - _OUTSIDE_SHARE)[:, None], 0.0
 
     # Noise carries that edge past the pure stain. Mean shift undoes this (Tweedie's formula),
     # at a bandwidth taken from the scatter across the axis, which only noise can cause.
     low, high = (weighted_quantile(sideways, likely[:1], share)[0] for share in (0.25, 0.75))
     bandwidth = np.clip(high - low, *_BANDWIDTH_RANGE)
     for _ in range(_SHIFTS):
-        near = weights * (np.exp(-0.5 * ((purity - edge[:, None]) / bandwidth) ** 2) + 1e-50)
-        edge = near @ purity / near.sum(1)
-    return unit((near / near.sum(1, keepdims=True)) @ directions.T)
+        away = 0.5 * ((purity - edge) / bandwidth) ** 2 + ((sideways - side) / _SIDEWAYS_FADE) ** 2
+        near = weights * np.exp(-np.minimum(away, 100))
+        near /= near.sum(1, keepdims=True)
+        edge, side = near @ purity[:, None], near @ sideways[:, None]
+    return unit(near @ directions.T)
 
 
 def widen(corners: Floats, typical: Floats, min_separation_deg: float) -> Floats:

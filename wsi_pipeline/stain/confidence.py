@@ -25,7 +25,7 @@ a counterstain, whose fine fibres JPEG greys, and otherwise up to about 3°."""
 
 _SAME_CORNER_DEG = 9.0
 _MAX_FROM_TYPICAL_DEG = 26.0
-_UNLIKE_EOSIN_DEG = 25.0
+_UNLIKE_EOSIN_DEG, _EOSIN_BENEFIT_DEG = 25.0, 7.0
 _MAX_RESIDUAL = 0.15
 _MAX_SPREAD_DEG = 4.0
 _MIN_DISTINCT_DEG = 3.0
@@ -83,10 +83,13 @@ def list_warnings(model: StainModel, corners: Floats, typical: Sequence[Vector])
         unusual = angle_deg(corners[stain], typical[stain])
         if not model.present[stain]:
             effect = "" if nuclei_stained or stain else ", so no nuclei can be found"
-            warnings.append(f"No {name} was found{effect}. If that is unexpected, check --stains.")
+            warnings.append(
+                f"No {name} was found{effect}. If that is unexpected, check --stains, "
+                "or use --set stain.assume_present=true."
+            )
         elif stain and len(vectors) == 2 and _taken_for_eosin(corners[stain], typical[stain]):
             warnings.append(
-                f"The colour taken for {name} looks more like eosin. "
+                f"The colour taken for {name} looks like eosin. "
                 "The preset may be wrong: try --stains h-e."
             )
         elif unusual > _MAX_FROM_TYPICAL_DEG:
@@ -116,5 +119,5 @@ def _taken_for_eosin(corner: Floats, typical: Vector) -> bool:
     """H&E is the likeliest slide to meet a wrong preset, and pink is not far from brown."""
     eosin = DYES["eosin"].vector
     return bool(angle_deg(typical, eosin) > _UNLIKE_EOSIN_DEG) and bool(
-        angle_deg(corner, eosin) < angle_deg(corner, typical)
+        angle_deg(corner, eosin) < angle_deg(corner, typical) + _EOSIN_BENEFIT_DEG
     )

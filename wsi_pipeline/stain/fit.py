@@ -93,7 +93,7 @@ def _fit(density: Floats, coarse: Floats, settings: StainSettings) -> tuple[dict
     vectors = np.where(is_fitted, samples[0] if settings.tighten_cone else factors, typical)
     fields = {
         "vectors": as_vectors(vectors),
-        "present": tuple(present.tolist()),
+        "present": tuple((present | settings.assume_present).tolist()),
         "anchors": as_vectors(find_anchors(density, vectors, present, [p.nuclear for p in priors])),
         "hue_histogram": _rounded(clusters.histogram / clusters.histogram.sum()),
         "mixture": Mixture(

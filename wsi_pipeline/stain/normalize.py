@@ -80,6 +80,11 @@ def median_model(models: Sequence[StainModel]) -> StainModel:
     )
 
 
+def _is_fitted(model: StainModel) -> tuple[bool, ...]:
+    """Which stains were seen, and not just assumed. A bare list of vectors is taken on trust."""
+    return tuple(map(bool, model.strengths)) if model.anchors else model.present
+
+
 def _both_anchored(source: StainModel, target: StainModel) -> NDArray[np.bool_]:
     return np.minimum(source.strengths, target.strengths) > 0
 
@@ -100,7 +105,7 @@ def _density_map(source: StainModel, target: StainModel) -> Floats:
         for one in (source, target)
     )
     change = _gains(source, target)[:, None] * goals - vectors
-    change *= np.logical_and(source.present, target.present)[:, None]
+    change *= np.logical_and(_is_fitted(source), _is_fitted(target))[:, None]
     # A damped pseudo-inverse: where stains are hard to tell apart, depths are mostly noise.
     left, singular, right = np.linalg.svd(vectors.T, full_matrices=False)
     inverse = (left * singular / np.maximum(singular, _MIN_SINGULAR_VALUE) ** 2) @ right

@@ -47,7 +47,7 @@ def bin_rays(density: Floats) -> Rays:
 
 def weighted_quantile(values: Floats, weights: Floats, share: float) -> Floats:
     """The value with ``share`` of the weight below it, for each row of weights (rows, values)."""
-    order = np.argsort(values)
+    order = np.argsort(values, kind="stable")  # Other sorts break ties by processor.
     ordered, weights = values[order], weights[:, order]
     totals = np.cumsum(weights, axis=1)
     return np.array(

@@ -48,6 +48,10 @@ class StainSettings(Record):
         le=3,
         description="Mean DAB depth from which a nucleus counts as positive.",
     )
+    assume_present: bool = Field(
+        default=False,
+        description="Treat a stain that is not found as there, in its typical colour.",
+    )
     block_px: int = Field(
         default=4,
         ge=1,
