@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 import wsi_pipeline
+from tests.slide.slide_files import spoil
 from wsi_pipeline.cli.main import main
 from wsi_pipeline.cohort.inputs import collect_slides
 from wsi_pipeline.errors import UsageError
@@ -124,3 +125,12 @@ def test_undecodable_tiles_are_reported(tmp_path):
     data[len(data) // 3 : len(data) // 2] = 0
     data.tofile(path)
     assert "cannot be decoded" in wsi_pipeline.inspect(path, forecast=False)[0].warnings[0]
+
+
+def test_tissue_that_only_the_pyramid_still_shows_is_a_failure(tmp_path):
+    path = tmp_path / "torn.tiff"
+    write_slide(path, Specimen(shape=(2304, 2304), tissue_share=0.05, jpeg_quality=85))
+    for tile in range(81):
+        spoil(path, tile, "zero")
+    (slide,) = wsi_pipeline.inspect(path)
+    assert slide.status == "failed" and "cannot be decoded" in slide.problems[0]

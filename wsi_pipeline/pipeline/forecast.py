@@ -36,12 +36,15 @@ from wsi_pipeline.synthetic.specimen import Specimen
 START_SECONDS = 2.0
 """Imports, the local cluster and the cohort's files: once a run, however many slides."""
 
-_SLIDE_SECONDS = 0.5
+_SLIDE_SECONDS = 1.0
 _SLIDE_BYTES = 600_000
 """The report and other costs that every slide has, whatever its size."""
 
 _BLANK_BYTES = 100_000
 _PARALLEL_EFFICIENCY = 0.92
+_FINISH_FACTOR = 2
+"""Masks, upper levels and statistics take as long again as what is rehearsed of storing."""
+
 _SIDE_PATCHES = 5
 _TIMED_READ_PX = 1024
 
@@ -88,6 +91,7 @@ def forecast_run(
         patches = _take_patches(job, survey)
     blank = Forecast(seconds, seconds, _BLANK_BYTES, None)
     if not patches:
+        start_sample(job, survey, InlineTasks(), patches=1)  # Raises if damage hides the tissue.
         return blank
     _warm_up()
     image = _side_by_side(patches, survey)
@@ -106,7 +110,7 @@ def forecast_run(
         sampling[0] * growth
         + _time_reading(job, patches[0].box) * load.read
         + cost.tile_seconds * analysed / pixels
-        + cost.store_seconds * stored / pixels
+        + cost.store_seconds * _FINISH_FACTOR * stored / pixels
     )
     busy = 1 + (min(workers, load.shards) - 1) * _PARALLEL_EFFICIENCY
     return Forecast(
@@ -203,8 +207,18 @@ def _load(job: Job, survey: Survey, regions: Regions | None, halo: int) -> _Load
     np.minimum.at(first, tile_of.ravel(), corners)
     np.maximum.at(last, tile_of.ravel(), corners + PATCH_PX)
     spans = np.minimum(last + halo, grid.shape) - np.maximum(first - halo, 0)
-    shards = np.unique(corners // execution.shard_px, axis=0).tolist()
-    windows = (Box(r, c, r + 1, c + 1).finer(execution.shard_px).grown(halo) for r, c in shards)
-    read = sum(np.count_nonzero(survey.wanted(window.coarser(CELL_PX))) for window in windows)
     share = len(corners) / len(survey.shortlist.patches)
-    return _Load(int(read) * CELL_PX**2, spans.prod(axis=1).sum(), len(shards), share)
+    windows = (shard.grown(halo).clipped(grid.box) for shard in grid.box.tiles(execution.shard_px))
+    read = share * CELL_PX**2 * sum(_decoded_cells(job, survey, window) for window in windows)
+    shards = np.unique(corners // execution.shard_px, axis=0)
+    return _Load(read, spans.prod(axis=1).sum(), len(shards), share)
+
+
+def _decoded_cells(job: Job, survey: Survey, window: Box) -> int:
+    """About how many cells a read decodes, given that a file's tiles are decoded whole."""
+    wanted, sides = survey.wanted(window.coarser(CELL_PX)), job.view.slide.source.levels[0].block
+    size = wanted.size
+    for axis, (side, step) in enumerate(zip(sides, job.view.grid.step, strict=True)):
+        starts = np.arange(0, wanted.shape[axis], math.ceil(side / step / CELL_PX))
+        wanted = np.logical_or.reduceat(wanted, starts, axis)
+    return round(size * float(wanted.mean()))
