@@ -33,16 +33,16 @@ def find_folds(densities: Densities, norms: Norms) -> Mask:
     Crowded nuclei can be as dark, so a patch of any other shape must be nearly opaque.
     """
     lightest, mean = densities.lightest[1], densities.mean[1]
-    dark = (lightest > max(220, 1.7 * norms.floor)) & (mean > max(450, 1.6 * norms.mean))
+    dark = (lightest > max(120, 1.7 * norms.floor)) & (mean > max(330, 1.6 * norms.mean))
     if not dark.any():
         return dark
     size = max(2, norms.cells(24))
     around = window_mean(mean, size)
     ordinary = (around > 0.2 * norms.mean) & (around < 1.3 * norms.mean)
     bands = find_lines(dark, ordinary, norms, flank_um=48)
-    opaque = over_window(np.logical_and, lightest > max(800, 3 * norms.floor), size)
+    opaque = over_window(np.logical_and, lightest > max(950, 3 * norms.floor), size)
     patches = spread(cover(opaque, size), dark, norms.cells(32))
-    return spread(bands | patches, mean > max(400, 1.3 * norms.mean), norms.cells(8))
+    return spread(bands | patches, mean > max(300, 1.3 * norms.mean), norms.cells(8))
 
 
 def find_blur(cells: CellFeatures, densities: Densities, norms: Norms) -> Mask:
