@@ -24,9 +24,9 @@ import shapely
 from PIL import Image
 
 import wsi_pipeline
+from wsi_pipeline.cohort.slide_result import SlideResult
 from wsi_pipeline.report.slide_report import render_slide_report
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.result import SlideResult
 from wsi_pipeline.store.summary import write_summary
 from wsi_pipeline.synthetic.render import write_slide
 from wsi_pipeline.synthetic.specimen import Specimen

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pyarrow.parquet as pq
 
-from wsi_pipeline.store.result import SlideResult
+from wsi_pipeline.cohort.slide_result import SlideResult
 
 COMMAND = [sys.executable, "-m", "wsi_pipeline"]
 

@@ -1,4 +1,5 @@
 from .cohort.results import Results as Results
+from .cohort.slide_result import SlideResult as SlideResult
 from .commands.demo import demo as demo
 from .commands.evaluate import evaluate as evaluate
 from .commands.export import export as export
@@ -13,6 +14,7 @@ from .commands.summarize import summarize as summarize
 from .errors import PipelineError as PipelineError
 from .errors import SlideError as SlideError
 from .errors import UsageError as UsageError
+from .pipeline.local import analyse_image as analyse_image
 from .pipeline.runner import Progress as Progress
 from .pipeline.settings import Settings as Settings
 from .pipeline.settings import load_settings as load_settings
@@ -23,6 +25,5 @@ from .stain.model import StainModel as StainModel
 from .stain.normalize import Normalizer as Normalizer
 from .stain.settings import StainSettings as StainSettings
 from .stain.unmix import unmix as unmix
-from .store.result import SlideResult as SlideResult
 
 __version__: str

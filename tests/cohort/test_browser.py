@@ -1,38 +1,10 @@
 """The cohort report and a slide's report, driven in Chromium."""
 
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.cohort.stored import random_nuclei, store_outcome, store_slide
 from wsi_pipeline import open_results, run, summarize
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-gpu", "--disable-quic"]
-        )
-
-
-@pytest.fixture
-def page(browser):
-    """A page that must raise no error, open no dialog and ask for nothing but local files."""
-    page = browser.new_page(offline=True)
-    faults = []
-    page.on("pageerror", faults.append)
-    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda sent: sent.url.startswith(("file:", "data:")) or faults.append(sent))
-    yield page
-    page.close()
-    assert faults == []
 
 
 def listed(page):

@@ -7,11 +7,9 @@ import shapely
 from markupsafe import escape
 from playwright.sync_api import expect
 
-from tests.cohort.test_browser import browser, page  # noqa: F401
 from tests.sample_results import REGIONS, SCRIPT, sample_results
 from wsi_pipeline import SlideResult, UsageError, run
 from wsi_pipeline.report import slide_pictures as pictures
-from wsi_pipeline.report.figure import plot_result
 from wsi_pipeline.report.page import number
 from wsi_pipeline.report.plots import Plot, round_ticks
 from wsi_pipeline.report.slide_plots import hue_plot
@@ -28,7 +26,7 @@ def results(tmp_path_factory):
 
 
 @pytest.fixture
-def show(page, results):  # noqa: F811
+def show(page, results):
     def open_report(slide):
         page.goto((results / slide / "report.html").as_uri())
         return page
@@ -154,14 +152,14 @@ def test_numbers_and_ticks_are_round():
 def test_the_figure_shows_the_map_and_the_outlines_of_a_box(results):
     pyplot = pytest.importorskip("matplotlib.pyplot")
     result, box = SlideResult(results / "plain"), (600, 400, 1100, 800)
-    _, mean, field, _ = plot_result(result, "area_um2", box=box).axes
+    _, mean, field, _ = result.plot("area_um2", box=box).axes
     assert np.ma.median(mean.images[0].get_array()) == pytest.approx(
         result.nuclei().area_um2.mean(), rel=0.1
     )
     assert (*field.get_xlim(), *field.get_ylim()) == (600, 1100, 800, 400)
     corners = shapely.get_coordinates(shapely.from_wkb(result.nuclei(box=box).geometry))
     assert set(map(tuple, corners)) <= set(map(tuple, field.lines[0].get_xydata()))
-    assert len(plot_result(SlideResult(results / "blank")).axes) == 1
+    assert len(SlideResult(results / "blank").plot().axes) == 1
     with pytest.raises(UsageError, match="failed"):
-        plot_result(SlideResult(results / "broken"))
+        SlideResult(results / "broken").plot()
     pyplot.close("all")

@@ -4,7 +4,6 @@ from scipy import ndimage, stats
 
 from tests.sample_results import sample_results
 from wsi_pipeline import SlideResult, UsageError
-from wsi_pipeline.store.maps import nucleus_map
 
 
 @pytest.fixture
@@ -15,7 +14,7 @@ def result(tmp_path_factory):
 @pytest.mark.parametrize("square_um", [1, 50, 10_000])
 def test_maps_agree_with_binned_statistics(result, square_um):
     table = result.nuclei()
-    density, means = (nucleus_map(result, name, square_um=square_um) for name in (None, "area_um2"))
+    density, means = (result.map(name, square_um=square_um) for name in (None, "area_um2"))
     edges = [
         np.arange(count + 1) * side
         for count, side in zip(density.values.shape, density.square_px, strict=True)
@@ -34,11 +33,11 @@ def test_maps_agree_with_binned_statistics(result, square_um):
 def test_cells_cut_short_by_the_edge_count_their_own_area(result, monkeypatch):
     monkeypatch.setattr(result, "cells", lambda: np.ones(result.grid.cells.shape, np.uint8))
     total_mm2 = 1290 * 0.27 * 1810 * 0.23 / 1e6
-    assert nucleus_map(result).analysed_mm2.sum() == pytest.approx(total_mm2)
+    assert result.map().analysed_mm2.sum() == pytest.approx(total_mm2)
 
 
 def test_smoothing_is_a_gaussian_weighted_by_area(result):
-    smooth = nucleus_map(result, square_um=16, smooth_um=150)
+    smooth = result.map(square_um=16, smooth_um=150)
     sigma = 150 / np.multiply(smooth.square_px, (0.27, 0.23))
     nuclei, area = (
         ndimage.gaussian_filter(layer.astype(float), sigma, mode="constant")
@@ -50,7 +49,7 @@ def test_smoothing_is_a_gaussian_weighted_by_area(result):
 
 def test_only_drawn_regions_count_as_analysed(tmp_path_factory):
     result = SlideResult(sample_results(tmp_path_factory) / "ki67")
-    positive = nucleus_map(result, "positive", square_um=10_000)
+    positive = result.map("positive", square_um=10_000)
     assert result.summary.analysed_mm2 < 0.9 * result.summary.areas_mm2["tissue"]
     assert positive.analysed_mm2.sum() == pytest.approx(result.summary.analysed_mm2, rel=0.04)
     assert positive.values[0, 0] == pytest.approx(result.nuclei().positive.mean())
@@ -58,6 +57,6 @@ def test_only_drawn_regions_count_as_analysed(tmp_path_factory):
 
 def test_wrong_arguments_name_the_choices(result):
     with pytest.raises(UsageError, match="area_um2"):
-        nucleus_map(result, "geometry")
+        result.map("geometry")
     with pytest.raises(UsageError, match="square_um"):
-        nucleus_map(result, square_um=0)
+        result.map(square_um=0)

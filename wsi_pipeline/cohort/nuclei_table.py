@@ -11,7 +11,7 @@ import pyarrow.dataset as ds
 from wsi_pipeline.cohort.listing import read_each
 from wsi_pipeline.errors import UsageError
 from wsi_pipeline.store.folder import Folder
-from wsi_pipeline.store.result import SlideResult
+from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.table import centroid_filter
 
 PARTITION_ROWS = 250_000
@@ -27,7 +27,7 @@ class _Partition(NamedTuple):
 
 def lazy_nuclei(
     folder: Folder,
-    results: Mapping[str, SlideResult],
+    results: Mapping[str, StoredSlide],
     columns: Sequence[str] | None,
     box: Sequence[float] | None,
 ) -> dd.DataFrame:

@@ -16,7 +16,7 @@ from wsi_pipeline.cohort.slide_rows import (
     vector_columns,
 )
 from wsi_pipeline.store.folder import Folder
-from wsi_pipeline.store.result import SlideResult
+from wsi_pipeline.store.result import StoredSlide
 
 _TEXT = (
     *("slide_id", "slide_format", "pipeline_version"),
@@ -80,7 +80,7 @@ def build_tables(folder: Folder, listing: Listing) -> Cohort:
     return Cohort(tables, metadata, _warnings(members, listing, has_patients=bool(patients)))
 
 
-def _statistics(result: SlideResult) -> dict[str, Any]:
+def _statistics(result: StoredSlide) -> dict[str, Any]:
     """Empty if they cannot be read: that slide's row says so, and the others are not held up."""
     try:
         return result.statistics

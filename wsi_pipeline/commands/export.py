@@ -14,7 +14,7 @@ from wsi_pipeline.store.export_h5ad import write_h5ad
 from wsi_pipeline.store.export_ome_tiff import write_ome_tiff
 from wsi_pipeline.store.export_selection import select
 from wsi_pipeline.store.new_file import new_file
-from wsi_pipeline.store.result import SlideResult
+from wsi_pipeline.store.result import StoredSlide
 
 SUFFIXES = {
     "geojson": (".geojson", ".json", ".geojson.gz", ".json.gz"),
@@ -25,7 +25,7 @@ SUFFIXES = {
 
 
 def export(
-    result: str | os.PathLike[str] | SlideResult,
+    result: str | os.PathLike[str] | StoredSlide,
     output: str | os.PathLike[str],
     *,
     format: str | None = None,
@@ -47,7 +47,7 @@ def export(
         raise UsageError(f"{output}: exports are local files. Give a path, then copy the file.")
     path = Path(output)
     format = _choose_format(path, format)
-    result = result if isinstance(result, SlideResult) else SlideResult(result)
+    result = result if isinstance(result, StoredSlide) else StoredSlide(result)
     selection = select(result, region=region, box=box)
     with new_file(path, overwrite=overwrite) as partial:
         if format == "h5ad":

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wsi_pipeline.cohort.inputs import SlideEntry, collect_slides, select_slides
 from wsi_pipeline.cohort.publish import check_results_folder
 from wsi_pipeline.cohort.results import Results
+from wsi_pipeline.cohort.slide_settings import settings_by_slide
 from wsi_pipeline.commands.summarize import summarize as write_cohort_files
 from wsi_pipeline.errors import SlideError, UsageError
 from wsi_pipeline.pipeline.cluster import check_cluster_options, connect
@@ -22,7 +23,7 @@ from wsi_pipeline.store.folder import Folder
 if TYPE_CHECKING:
     from wsi_pipeline.nuclei.detector import Detector
     from wsi_pipeline.slide.view import View
-    from wsi_pipeline.store.result import SlideResult
+    from wsi_pipeline.store.result import StoredSlide
 
 SMALL_JOB_BYTES = 200_000_000
 """Slide files smaller than this in all are done before worker processes would have started."""
@@ -75,17 +76,13 @@ def run(
         UsageError: before any work, if the call is wrong or other results are in the way.
         SlideError: after all other slides are done, if one failed.
     """
-
-    @cache
-    def settings_for(stains: str | None, force_mpp: bool) -> Settings:
-        extra: dict[str, object] = {"slide.force_mpp": True} if force_mpp else {}
-        extra |= {} if tile_size is None else {"execution.tile_px": tile_size}
-        return load_settings(load_settings(config, settings, stains=stains), extra)
-
-    mode = settings_for(None if stains is None else str(stains), False).execution.mode
+    tiling = {} if tile_size is None else {"execution.tile_px": tile_size}
+    config = load_settings(config, tiling)
+    mode = load_settings(config, settings, stains=stains).execution.mode
     check_cluster_options(workers=workers, scheduler=scheduler, cluster=cluster)
     entries = collect_slides(inputs, mpp=mpp, stains=stains, regions=regions)
     entries = select_slides(entries, only=only, part=part)
+    slide_settings = settings_by_slide(entries, config, settings)
     results = Folder(output)
     _check_writable(results)
     if summarize:
@@ -95,14 +92,14 @@ def run(
             entry.slide_id,
             entry.path,
             results / entry.slide_id,
-            settings_for(entry.stains, entry.mpp_forced),
+            own_settings,
             entry.mpp,
             entry.regions,
             detector,
             entry.metadata,
             entry.problem,
         )
-        for entry in entries
+        for entry, own_settings in zip(entries, slide_settings, strict=True)
     ]
     if mode == "auto" and sum(_sizes(entries)) < SMALL_JOB_BYTES:
         mode = "threads"
@@ -123,7 +120,7 @@ def run(
     return cohort
 
 
-def _render_report(result: SlideResult, view: View | None) -> str:
+def _render_report(result: StoredSlide, view: View | None) -> str:
     from wsi_pipeline.report.slide_report import render_slide_report  # Skipped slides need none.
 
     return render_slide_report(result, view)

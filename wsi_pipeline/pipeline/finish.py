@@ -21,14 +21,14 @@ from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.store import images, layout
 from wsi_pipeline.store.folder import Folder
 from wsi_pipeline.store.parts import Part
-from wsi_pipeline.store.result import SlideResult
+from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.statistics import describe_nuclei
 from wsi_pipeline.store.summary import Summary
 from wsi_pipeline.store.table import write_table
 
 NOTABLE_ARTEFACT_SHARE = 0.1
 
-Renderer = Callable[[SlideResult, View | None], str]
+Renderer = Callable[[StoredSlide, View | None], str]
 """Makes a slide's report."""
 
 
@@ -141,7 +141,7 @@ def _with_areas(summary: Summary, areas: dict[str, Any], job: Job) -> Summary:
 def _write_report(
     job: Job, summary: Summary, staged: Folder, render: Renderer, *_after: None
 ) -> None:
-    (staged / layout.REPORT).write_bytes(render(SlideResult(staged, summary), job.view).encode())
+    (staged / layout.REPORT).write_bytes(render(StoredSlide(staged, summary), job.view).encode())
 
 
 def _write_masks(shard: Box, grid: Grid, cells: NDArray[np.uint8], staged: Folder) -> None:

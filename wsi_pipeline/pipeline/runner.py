@@ -19,7 +19,7 @@ from wsi_pipeline.pipeline.settings import digest_of
 from wsi_pipeline.pipeline.tasks import ClusterTasks, count_threads
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.folder import Folder
-from wsi_pipeline.store.result import SlideResult
+from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.summary import Summary, read_summary, write_summary
 from wsi_pipeline.store.workspace import (
     check_not_foreign,
@@ -195,7 +195,7 @@ class _Batch:
         stored = read_summary(request.folder)
         if stored is not None and stored.run_status != "failed":
             return Outcome(summary, error=f"{message} Its earlier result is kept.")
-        page = self.render(SlideResult(request.folder, summary), None)
+        page = self.render(StoredSlide(request.folder, summary), None)
         (request.folder / layout.REPORT).write_bytes(page.encode())
         write_summary(request.folder, summary)
         return Outcome(summary, error=message)

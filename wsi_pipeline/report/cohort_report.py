@@ -15,7 +15,7 @@ from wsi_pipeline.report.cohort_evidence import Factor, Feature, Row
 from wsi_pipeline.report.cohort_plots import plot_feature
 from wsi_pipeline.report.page import image_url, render_page
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.result import SlideResult
+from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.summary import Summary
 
 MARK = '<meta name="generator" content="wsi-pipeline">'
@@ -42,7 +42,7 @@ class Line(NamedTuple):
     vectors: dict[str, Sequence[float]]
 
 
-def small_thumbnail(result: SlideResult) -> str | None:
+def small_thumbnail(result: StoredSlide) -> str | None:
     """A data URL of a few kB, or None if the slide has no readable thumbnail."""
     try:
         with Image.open(io.BytesIO((result.folder / layout.THUMBNAIL).read_bytes())) as image:

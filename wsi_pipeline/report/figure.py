@@ -16,7 +16,7 @@ from wsi_pipeline.slide.grid import CELL_PX, Box
 from wsi_pipeline.stain.unmix import render
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.export_selection import analysed_box
-from wsi_pipeline.store.result import SlideResult
+from wsi_pipeline.store.result import StoredSlide
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,7 +26,7 @@ MAX_FIELD_PX = 25_000_000
 
 
 def plot_result(
-    result: SlideResult, column: str | None = None, *, box: Sequence[float] | None = None
+    result: StoredSlide, column: str | None = None, *, box: Sequence[float] | None = None
 ) -> Figure:
     """Draw the tissue, a map of density or of a ``column``'s mean, and one field's outlines.
 
@@ -77,7 +77,7 @@ def _frame_panel(panel: Axes, frame: Frame, title: str) -> None:
     panel.set_aspect("equal")
 
 
-def _draw_field(panel: Axes, result: SlideResult, field: Box) -> None:
+def _draw_field(panel: Axes, result: StoredSlide, field: Box) -> None:
     frame, model = Frame.of(field, result.grid.step), result.summary.stain_model
     if model is not None and (result.folder / layout.IMAGES).exists():
         rgb = render(result.read_depths(field), model.vectors, model.background)

@@ -16,7 +16,7 @@ from wsi_pipeline.slide.grid import CELL_PX, Box
 from wsi_pipeline.slide.tissue import Cell
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.maps import SlideMap, nucleus_map
-from wsi_pipeline.store.result import SlideResult
+from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.table import centroid_filter
 
 CELL_KINDS = {
@@ -52,12 +52,12 @@ class Frame(NamedTuple):
         return cls(box.left * step[1], box.top * step[0], columns * step[1], rows * step[0])
 
 
-def read_thumbnail(result: SlideResult) -> NDArray[np.uint8]:
+def read_thumbnail(result: StoredSlide) -> NDArray[np.uint8]:
     """The stored picture of the whole grid."""
     return np.asarray(Image.open(io.BytesIO((result.folder / layout.THUMBNAIL).read_bytes())))
 
 
-def scanned_cells(result: SlideResult) -> Box:
+def scanned_cells(result: StoredSlide) -> Box:
     """The cells that the scanner covered. On some slides that is a speck of the canvas."""
     grid, bounds = result.grid, result.summary.slide.get("bounds")
     if not bounds:
@@ -80,7 +80,7 @@ def paint_cells(cells: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return palette.take(classes, axis=0)
 
 
-def overview_map(result: SlideResult, column: str | None = None) -> SlideMap:
+def overview_map(result: StoredSlide, column: str | None = None) -> SlideMap:
     """A smoothed map with about as much detail as fits on a page."""
     side_um = max(scanned_cells(result).shape) * CELL_PX * result.grid.mpp
     square_um = max(side_um / _MAP_SQUARES, 8)
@@ -101,7 +101,7 @@ def density_gradient() -> str:
     return f"linear-gradient(to right, {', '.join(map(hex_colour, DENSITY_RAMP))})"
 
 
-def choose_fields(result: SlideResult, density: SlideMap) -> list[Box]:
+def choose_fields(result: StoredSlide, density: SlideMap) -> list[Box]:
     """Fields from crowded to sparse tissue that do not overlap and hold little glass."""
     grid, (rows, columns) = result.grid, np.nonzero(density.nuclei)
     order = np.argsort(np.nan_to_num(density.values[rows, columns]), kind="stable")
@@ -126,7 +126,7 @@ def choose_fields(result: SlideResult, density: SlideMap) -> list[Box]:
     return fields
 
 
-def outlines_in(result: SlideResult, frame: Frame) -> tuple[NDArray[np.object_], NDArray[np.bool_]]:
+def outlines_in(result: StoredSlide, frame: Frame) -> tuple[NDArray[np.object_], NDArray[np.bool_]]:
     """The outlines that may reach into a frame, and which of them are positive."""
     margin = result.summary.settings["measure"]["max_radius_um"] * max(
         np.divide(result.grid.step, result.grid.pixel_um)
@@ -140,7 +140,7 @@ def outlines_in(result: SlideResult, frame: Frame) -> tuple[NDArray[np.object_],
     return outlines, np.array(rows.get("positive", np.zeros(len(outlines))), bool)
 
 
-def artefacts_in(result: SlideResult, box: Box, cells: NDArray[np.uint8]) -> NDArray[np.object_]:
+def artefacts_in(result: StoredSlide, box: Box, cells: NDArray[np.uint8]) -> NDArray[np.object_]:
     """A square for each artefact cell under a box of analysed pixels."""
     part = box.coarser(CELL_PX)
     corners = np.argwhere(cells[part.slices] > Cell.TISSUE) + part[:2]
@@ -150,7 +150,7 @@ def artefacts_in(result: SlideResult, box: Box, cells: NDArray[np.uint8]) -> NDA
     return shapely.box(left, top, right, bottom)
 
 
-def regions_in(result: SlideResult, frame: Frame) -> NDArray[np.object_]:
+def regions_in(result: StoredSlide, frame: Frame) -> NDArray[np.object_]:
     """The drawn regions, cut off well outside a frame."""
     drawn = [region.geometry for region in result.regions.regions] if result.regions else []
     x, y, width, height = frame

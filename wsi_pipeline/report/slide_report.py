@@ -17,7 +17,7 @@ from wsi_pipeline.slide.view import View
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.unmix import render, unmix
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.result import SlideResult
+from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.statistics_tally import STATISTICS, Tally
 
 LISTED_REGIONS = 50
@@ -36,7 +36,7 @@ _MEASURES = {
 Context = dict[str, Any]
 
 
-def render_slide_report(result: SlideResult, view: View | None = None) -> str:
+def render_slide_report(result: StoredSlide, view: View | None = None) -> str:
     """The report of a stored result of any status. Sample fields need the slide's ``view``."""
     summary, model = result.summary, result.summary.stain_model
     context: Context = dict.fromkeys(["tissue", "regions", "model", "hues", "nuclei", "density"])
@@ -60,14 +60,14 @@ def _title(stain: str) -> str:
     return stain.upper() if stain in ("dab", "pas") else stain.replace("_", " ").capitalize()
 
 
-def _scale_bar(result: SlideResult, frame: Frame) -> Context:
+def _scale_bar(result: StoredSlide, frame: Frame) -> Context:
     width_um = frame.width * result.grid.pixel_um[1] / result.grid.step[1]
     length_um = round_step(width_um / 8)
     label = f"{length_um / 1000:g} mm" if length_um >= 1000 else f"{length_um:g} µm"
     return {"share": length_um / width_um, "label": label}
 
 
-def _tissue(result: SlideResult) -> Context:
+def _tissue(result: StoredSlide) -> Context:
     grid, scanned, areas = result.grid, pictures.scanned_cells(result), result.summary.areas_mm2
     frame = Frame.of(scanned.finer(CELL_PX).clipped(grid.box), grid.step)
     return {
@@ -84,7 +84,7 @@ def _tissue(result: SlideResult) -> Context:
     }
 
 
-def _regions(result: SlideResult) -> Context | None:
+def _regions(result: StoredSlide) -> Context | None:
     if result.regions is None:
         return None
     areas, statistics = result.summary.region_areas_mm2 or {}, result.statistics
@@ -110,7 +110,7 @@ def _regions(result: SlideResult) -> Context | None:
     }
 
 
-def _nuclei(result: SlideResult, model: StainModel) -> Context:
+def _nuclei(result: StoredSlide, model: StainModel) -> Context:
     names, slide = result.statistics["measures"], result.statistics["slide"]
     tally, threshold = Tally.from_json(slide), model.positive_threshold_od
     described = {
@@ -141,7 +141,7 @@ def _nuclei(result: SlideResult, model: StainModel) -> Context:
     }
 
 
-def _density_and_fields(result: SlideResult, model: StainModel, view: View | None) -> Context:
+def _density_and_fields(result: StoredSlide, model: StainModel, view: View | None) -> Context:
     density = pictures.overview_map(result)
     picture, top = pictures.paint_density(density)
     context: Context = {
@@ -173,7 +173,7 @@ def _density_and_fields(result: SlideResult, model: StainModel, view: View | Non
     return context
 
 
-def _field(result: SlideResult, box: Box, cells: NDArray[np.uint8]) -> Context:
+def _field(result: StoredSlide, box: Box, cells: NDArray[np.uint8]) -> Context:
     frame = Frame.of(box, result.grid.step)
     outlines, positive = pictures.outlines_in(result, frame)
     return {

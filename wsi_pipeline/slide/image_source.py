@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin
@@ -33,7 +34,7 @@ IMAGE_FILES = {
 # Crops that OpenSlide made carry the scanner's ICC profile, which is past Pillow's 1 MB.
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 32 * 2**20)
 
-_PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError)
+_DECODER_ERRORS = (OSError, SyntaxError, ValueError, EOFError, RuntimeError)
 
 
 class ArraySource(Source):
@@ -59,13 +60,13 @@ class ImageSource(Source):
     def __init__(self, path: Path, reader: type[Image.Image]) -> None:
         self._path, self._reader = path, reader
         self._lock = threading.Lock()
-        self._image: Image.Image | None = None
+        self._pixels: NDArray[np.uint8] | None = None
         self.format = str(reader.format).lower()
         try:
             with reader(path) as image:  # type: ignore[call-arg]
                 (width, height), mode = image.size, image.mode
                 self._profile = image.info.get("icc_profile")
-        except _PILLOW_ERRORS as error:
+        except _DECODER_ERRORS as error:
             raise self._unreadable(error) from error
         if mode not in ("RGB", "RGBA", "P"):
             raise not_brightfield(path, "a CMYK image" if mode == "CMYK" else "a grey image")
@@ -77,28 +78,30 @@ class ImageSource(Source):
         self.levels = (Level((height, width), _BLOCK),)
 
     def read(self, level: int, boxes: Iterable[Box]) -> Iterator[Piece]:
-        image = self._decoded()
-        mode = "RGBA" if image.has_transparency_data else "RGB"
-        for box in boxes:
-            part = image.crop((box.left, box.top, box.right, box.bottom)).convert(mode)
-            yield piece_of(box, np.asarray(part), box[:2])
+        pixels = self._decoded()
+        return (piece_of(box, pixels, (0, 0)) for box in boxes)
 
     def icc_profile(self) -> bytes | None:
         return self._profile
 
     def close(self) -> None:
-        self._image = None
+        self._pixels = None
 
-    def _decoded(self) -> Image.Image:
+    def _decoded(self) -> NDArray[np.uint8]:
         with self._lock:
-            if self._image is None:
+            if self._pixels is None:
                 try:
-                    with self._reader(self._path) as image:  # type: ignore[call-arg]
-                        image.load()
-                except _PILLOW_ERRORS as error:
+                    self._pixels = self._decode()
+                except _DECODER_ERRORS as error:
                     raise self._unreadable(error) from error
-                self._image = image
-            return self._image
+            return self._pixels
+
+    def _decode(self) -> NDArray[np.uint8]:
+        if self.format == "png":  # libpng takes two thirds of Pillow's time.
+            pixels = imagecodecs.png_decode(self._path.read_bytes())
+            return pixels if pixels.dtype == np.uint8 else (pixels >> 8).astype(np.uint8)
+        with self._reader(self._path) as image:  # type: ignore[call-arg]
+            return np.asarray(image.convert("RGB"))
 
     def _unreadable(self, error: Exception) -> SlideError:
         return SlideError(

@@ -18,7 +18,7 @@ from PIL import Image
 from wsi_pipeline.errors import import_extra
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.export_selection import Selection, measurement_columns
-from wsi_pipeline.store.result import SlideResult
+from wsi_pipeline.store.result import StoredSlide
 
 _SPOT_UM = 7.0
 """Diameter of the dot that squidpy draws for a nucleus."""
@@ -76,7 +76,7 @@ def _stack(*columns: pa.Array) -> NDArray[Any]:
     return np.column_stack([column.to_numpy(zero_copy_only=False) for column in columns])
 
 
-def _slide_picture(result: SlideResult) -> dict[str, Any]:
+def _slide_picture(result: StoredSlide) -> dict[str, Any]:
     """The thumbnail and its scale, where squidpy looks for them."""
     grid = result.grid
     thumbnail = Image.open(io.BytesIO((result.folder / layout.THUMBNAIL).read_bytes()))

@@ -12,7 +12,7 @@ import shapely
 from wsi_pipeline.errors import UsageError
 from wsi_pipeline.slide.grid import Box, Grid
 from wsi_pipeline.slide.regions import Regions
-from wsi_pipeline.store.result import SlideResult
+from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.table import centroid_filter
 
 BATCH_ROWS = 8192
@@ -45,7 +45,7 @@ def analysed_box(grid: Grid, box: Sequence[float]) -> Box:
 class Selection(NamedTuple):
     """The nuclei whose centroid is in ``box`` and in one of ``regions``. None sets no limit."""
 
-    result: SlideResult
+    result: StoredSlide
     box: Sequence[float] | None
     regions: Regions | None
     pixels: Box
@@ -71,7 +71,7 @@ class Selection(NamedTuple):
 
 
 def select(
-    result: SlideResult, *, region: str | None = None, box: Sequence[float] | None = None
+    result: StoredSlide, *, region: str | None = None, box: Sequence[float] | None = None
 ) -> Selection:
     """Select by a region's name or class, by a box of level-0 pixels, or by both."""
     pixels = result.grid.box if box is None else analysed_box(result.grid, box)

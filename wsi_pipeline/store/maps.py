@@ -14,7 +14,7 @@ from wsi_pipeline.slide.grid import CELL_PX
 from wsi_pipeline.slide.tissue import Cell
 
 if TYPE_CHECKING:
-    from wsi_pipeline.store.result import SlideResult
+    from wsi_pipeline.store.result import StoredSlide
 
 _REGION_PROBES = 1_000_000
 """At most this many cells are tested against drawn regions. Each stands for those around it."""
@@ -39,7 +39,7 @@ class SlideMap(NamedTuple):
 
 
 def nucleus_map(
-    result: SlideResult,
+    result: StoredSlide,
     column: str | None = None,
     *,
     square_um: float = 100.0,
@@ -70,7 +70,7 @@ def nucleus_map(
     return SlideMap(values, nuclei.astype(np.int64), area_mm2, square_px)
 
 
-def _analysed_px(result: SlideResult, factor: int) -> NDArray[np.int64]:
+def _analysed_px(result: StoredSlide, factor: int) -> NDArray[np.int64]:
     """Analysed pixels in each square. A cell is in a drawn region if its centre is."""
     grid, analysed = result.grid, result.cells() == Cell.TISSUE.value
     if result.regions is not None:
@@ -96,7 +96,7 @@ def _sum_squares(flags: NDArray[np.bool_], factor: int) -> NDArray[np.int64]:
 
 
 def _tally(
-    result: SlideResult, column: str | None, square_px: tuple[float, float], shape: tuple[int, ...]
+    result: StoredSlide, column: str | None, square_px: tuple[float, float], shape: tuple[int, ...]
 ) -> NDArray[np.float64]:
     """In each square: nuclei, the column's sum, and nuclei that have a value."""
     dataset = result.dataset()

@@ -30,11 +30,8 @@ if TYPE_CHECKING:
     from wsi_pipeline.slide.regions import Regions
 
 
-class SlideResult:
-    """The stains, nuclei and tissue of one slide, read lazily from its folder.
-
-    Images are on the analysis grid (``grid``); the table is in level-0 pixels.
-    """
+class StoredSlide:
+    """A slide's folder, read lazily."""
 
     def __init__(
         self, folder: str | os.PathLike[str] | Folder, summary: Summary | None = None
@@ -50,10 +47,11 @@ class SlideResult:
 
     def __repr__(self) -> str:
         summary = self.summary
+        name = f"{type(self).__name__} {summary.slide_id!r}"
         if summary.run_status != "ok":
-            return f"<SlideResult {summary.slide_id!r}: {summary.run_status}, {summary.reason}>"
+            return f"<{name}: {summary.run_status}, {summary.reason}>"
         return (
-            f"<SlideResult {summary.slide_id!r}: {summary.nuclei:,} nuclei in "
+            f"<{name}: {summary.nuclei:,} nuclei in "
             f"{summary.analysed_mm2:.3g} mm², {' + '.join(s.name for s in summary.stains)}>"
         )
 

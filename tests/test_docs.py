@@ -1,0 +1,81 @@
+"""The manual's examples run, and its links lead somewhere.
+
+Blocks marked `sh` or `python` are run, page by page. tests/cohort runs those of docs/cohort.md.
+"""
+
+import json
+import re
+import shlex
+import shutil
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import pytest
+import shapely
+
+import wsi_pipeline
+from wsi_pipeline.cli.main import main
+from wsi_pipeline.synthetic.render import render_image, write_slide
+from wsi_pipeline.synthetic.specimen import DAB, HEMATOXYLIN, Specimen
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SPECIMEN = Specimen(shape=(600, 700), jpeg_quality=90)
+
+
+def examples(page):
+    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.M)
+
+
+@pytest.fixture(scope="module")
+def readers_files(tmp_path_factory):
+    """The files that the examples speak of."""
+    folder = tmp_path_factory.mktemp("reader")
+    for name in ("slides", "annotations"):
+        (folder / name).mkdir()
+    for name in ("slide.svs", "slides/other.svs"):
+        write_slide(folder / name, SPECIMEN)
+    write_slide(folder / "reference.svs", Specimen(strength=1.3))
+    write_slide(folder / "ki67.svs", Specimen(vectors=(HEMATOXYLIN, DAB), positive_share=0.3))
+    for name in ("slide.geojson", "annotations/other.geojson"):
+        (folder / name).write_text(json.dumps(shapely.box(50, 50, 400, 400).__geo_interface__))
+    for name in ("conf", "workflows"):
+        shutil.copytree(ROOT / name, folder / name)
+    assert main(["demo", "-o", str(folder / "demo-results")]) == 0
+    return folder
+
+
+def test_the_demo_finds_what_was_drawn(readers_files):
+    outcome = wsi_pipeline.demo(readers_files / "demo-results")
+    assert outcome.result.summary.nuclei == pytest.approx(outcome.true_nuclei, rel=0.05)
+    assert max(outcome.stain_errors_deg.values()) < 2
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if examples(p) and p.stem != "cohort"], ids=lambda page: page.name
+)
+def test_examples_run(page, readers_files, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(readers_files, tmp_path / "here"))
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    rgb = render_image(SPECIMEN).rgb
+    names = {"rgb": rgb, "patches": rgb[None, :256, :256]}
+    for language, code in examples(page):
+        if language == "python":
+            exec(code, names)
+            continue
+        for line in code.splitlines():
+            command, _, target = line.partition(" > ")
+            program, *words = shlex.split(command, comments=True)
+            assert program == "wsi-pipeline", "mark a block that cannot be run here as `shell`"
+            with Path(target or "printed.txt").open("w") as output, redirect_stdout(output):
+                assert main(words) == 0, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        file = page.parent / target if target else page
+        assert file.exists()
+        if heading:
+            titles = re.findall(r"^#+ (.*)", file.read_text("utf-8"), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]

@@ -1,0 +1,34 @@
+"""One slide's result as Python users get it: what is stored, and pictures of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from wsi_pipeline.store.result import StoredSlide
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from wsi_pipeline.store.maps import SlideMap
+
+
+class SlideResult(StoredSlide):
+    """The stains, nuclei and tissue of one slide, read lazily from its folder.
+
+    Images are on the analysis grid (``grid``); the table is in level-0 pixels.
+    """
+
+    def map(
+        self, column: str | None = None, *, square_um: float = 100.0, smooth_um: float = 0.0
+    ) -> SlideMap:
+        """Nuclei per analysed mm², or the mean of a ``column``, on a grid of squares."""
+        from wsi_pipeline.store.maps import nucleus_map
+
+        return nucleus_map(self, column, square_um=square_um, smooth_um=smooth_um)
+
+    def plot(self, column: str | None = None, *, box: Sequence[float] | None = None) -> Figure:
+        """The tissue, that map, and the outlines in ``box`` or in a typical field."""
+        from wsi_pipeline.report.figure import plot_result
+
+        return plot_result(self, column, box=box)
