@@ -80,24 +80,23 @@ def test_classes_do_not_depend_on_what_lies_beyond_the_reach(section, mpp):
         np.testing.assert_array_equal(own, masked.cells[tile.coarser(CELL_PX).slices])
 
 
-def test_pen_strokes_give_no_nuclei_and_leave_the_rest_as_it_was(shared_data):
-    rgb = np.array(Image.open(shared_data / "slides" / "CMU-1-Small-Region.svs").convert("RGB"))
-    green, black = (
+def test_pen_strokes_give_no_nuclei_and_leave_the_stains_as_they_were(shared_data):
+    rgb = read(shared_data / "slides" / "CMU-1-Small-Region.svs")
+    green, navy = (
         stroke(rgb.shape, through=(2200, x), angle_deg=angle, width_px=120, soft_px=20)
-        for x, angle in ((1100, 20), (2000, 90))
+        for x, angle in ((1100, 20), (2100, 90))
     )
-    inked = with_paint(with_dye(rgb, green, PENS["green"]), 0.9 * black, PENS["black"])
+    beside = with_paint(rgb, 0.9 * navy, PENS["navy"])
+    images = (rgb, beside, with_dye(beside, green, PENS["green"]))
 
-    before, after = (analyse_image(image, mpp=0.5) for image in (rgb, inked))
+    clean, marked, crossed = (analyse_image(image, mpp=0.5) for image in images)
 
-    cosines = np.multiply(before.stains.vectors, after.stains.vectors).sum(axis=1)
+    assert len(marked.nuclei) == pytest.approx(len(clean.nuclei), rel=0.01)
+    cosines = np.multiply(clean.stains.vectors, crossed.stains.vectors).sum(axis=1)
     assert cosines.min() > np.cos(np.radians(1))
-    assert before.labels[green > 0.25].any()
-    rows, columns = (after.nuclei[name].to_numpy().astype(int) for name in ("y_px", "x_px"))
-    assert (green + black)[rows, columns].max() < 0.25
-    away = stroke(rgb.shape, through=(2200, 1100), angle_deg=20, width_px=320) == 0
-    old, new = (len(np.unique(one.labels[away])) for one in (before, after))
-    assert new == pytest.approx(old, rel=0.02)
+    assert clean.labels[green > 0.25].any()
+    rows, columns = (crossed.nuclei[name].to_numpy().astype(int) for name in ("y_px", "x_px"))
+    assert (green + navy)[rows, columns].max() < 0.25
 
 
 @pytest.mark.parametrize(
