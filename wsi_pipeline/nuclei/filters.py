@@ -1,5 +1,7 @@
 """Neighbourhood filters that give the same numbers on any crop and any processor."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,9 +10,13 @@ from wsi_pipeline.compiled import kernel
 _TAP_SCALE = 4096
 
 
+def blur_reach_px(sigma_px: float) -> int:
+    return math.ceil(2 * sigma_px)
+
+
 def gaussian_taps(sigma_px: float) -> NDArray[np.float32]:
-    """Weights at 0, 1, 2, ... pixels from the centre, cut off at 2.5 sigma."""
-    offsets = np.arange(round(2.5 * sigma_px) + 1)
+    """Weights at 0, 1, 2, ... pixels from the centre, cut off at 2 sigma."""
+    offsets = np.arange(blur_reach_px(sigma_px) + 1)
     taps = np.rint(_TAP_SCALE * np.exp(-0.5 * np.square(offsets / max(sigma_px, 0.1))))
     return (taps / (2 * taps.sum() - taps[0])).astype(np.float32)
 

@@ -14,6 +14,7 @@ from wsi_pipeline.compiled import kernel
 AREA, SUM_Y, SUM_X, SUM_YY, SUM_XY, SUM_XX, TOP, LEFT, BOTTOM, RIGHT = range(10)
 """Columns of `Groups.shapes`: the moments, which add up, and the half-open bounding box."""
 _PEAK, _OUTSIDE = 4, 9
+_BLOCK = 2048
 
 
 class Groups(NamedTuple):
@@ -22,42 +23,39 @@ class Groups(NamedTuple):
     basins: NDArray[np.int32]
     """Per pixel, its basin's row, or 0."""
     shapes: NDArray[np.int64]
-    children: NDArray[np.int32]
-    """The two groups that were merged, or zeros for a basin."""
-    heights: NDArray[np.int32]
-    """The highest point of the group, and the pass over which it was merged (0 for a basin)."""
+    parents: NDArray[np.int64]
+    """The row that a group merges into; 0 if it touches nothing, -1 if that would be too large."""
+    peaks: NDArray[np.int64]
+    """Flat index of the highest pixel of basins 1, 2, ... Later rows are merges."""
 
 
 def find_groups(relief: NDArray[np.int16], *, max_extent_px: int) -> Groups:
     """Split the positive part of ``relief`` into basins, and merge them, highest pass first.
 
-    Merging stops where a group would outgrow ``max_extent_px``. Groups are therefore nested, and
-    all that contain a pixel lie within that distance of it. The outermost pixels belong to no
-    basin. Ties go to the first in raster order.
+    Merging stops where a group would outgrow ``max_extent_px``. Whether a group exists depends
+    only on the relief within two pixels of it. The outermost pixels belong to no basin. Ties go
+    to the first in raster order.
     """
     slopes = np.full(relief.shape, _OUTSIDE, np.uint8)
     _find_slopes(relief, slopes)
     peaks = np.flatnonzero(slopes == _PEAK)
     basins = np.zeros(relief.shape, np.int32)
-    basins.flat[peaks] = np.arange(1, peaks.size + 1)
-    steps = (np.arange(-1, 2)[:, None] * relief.shape[1] + np.arange(-1, 2)).ravel()
+    basins.ravel()[peaks] = np.arange(1, peaks.size + 1)
+    steps = np.zeros(_OUTSIDE + 1, np.int64)
+    steps[:9] = (np.arange(-1, 2)[:, None] * relief.shape[1] + np.arange(-1, 2)).ravel()
     _climb(slopes.ravel(), steps, basins.ravel())
 
     shapes = np.zeros((2 * peaks.size + 1, 10), np.int64)
     shapes[:, TOP : LEFT + 1] = max(relief.shape)
     _add_runs(basins, np.empty(relief.shape[1] + 1, np.int64), shapes)
-    # Basins that share an edge of a pixel are nearly a planar graph, but may cross diagonally.
-    passes = np.empty((8 * peaks.size + 8, 4), np.int64)
+    passes = np.empty((2 * peaks.size + 8, 4), np.int64)
     while (count := _find_passes(basins, relief, np.zeros(peaks.size + 1, np.int64), passes)) < 0:
         passes = np.empty((2 * len(passes), 4), np.int64)
-    passes = passes[1:count]
-    passes = passes[np.argsort(-passes[:, 2])]
+    passes = passes.take(1 + np.argsort(-passes[1:count, 2]), axis=0)
 
-    children = np.zeros((len(shapes), 2), np.int32)
-    heights = np.zeros((len(shapes), 2), np.int32)
-    heights[1 : peaks.size + 1, 0] = relief.flat[peaks]
-    count = _merge(passes, max_extent_px, np.arange(len(shapes)), shapes, children, heights)
-    return Groups(basins, shapes[:count], children[:count], heights[:count])
+    parents = np.zeros(len(shapes), np.int64)
+    count = _merge(passes, max_extent_px, shapes, parents)
+    return Groups(basins, shapes[:count], parents[:count], peaks)
 
 
 @kernel
@@ -77,16 +75,24 @@ def _find_slopes(relief: NDArray[np.int16], slopes: NDArray[np.uint8]) -> None:
 
 @kernel
 def _climb(slopes: NDArray[np.uint8], steps: NDArray[np.int64], basins: NDArray[np.int32]) -> None:
-    for start in range(slopes.size):
-        if slopes[start] == _OUTSIDE:
-            continue
-        end = start
-        while basins[end] == 0 and slopes[end] != _OUTSIDE:
-            end += steps[slopes[end]]
-        at = start
-        while at != end:
-            basins[at] = basins[end]
-            at += steps[slopes[at]]
+    """Give each pixel the label of the peak that it leads to.
+
+    Branches cost more than steps here. So pixels are listed first, and each takes a few steps,
+    which mark time on a peak, before any question is asked.
+    """
+    listed = np.empty(_BLOCK, np.uint64)
+    for first in range(0, slopes.size, _BLOCK):
+        count = np.uint64(0)
+        for at in range(np.uint64(first), np.uint64(min(first + _BLOCK, slopes.size))):
+            listed[count] = at
+            count += np.uint64(slopes[at] != _OUTSIDE)
+        for index in range(count):
+            end = listed[index]
+            for _ in range(5):
+                end += np.uint64(steps[slopes[end]])
+            while steps[slopes[end]]:
+                end += np.uint64(steps[slopes[end]])
+            basins[listed[index]] = basins[end]
 
 
 @kernel
@@ -97,7 +103,7 @@ def _add_runs(
     for y in range(rows):
         count = 0
         for x in range(columns - 1):
-            starts[count] = x + 1
+            starts[np.uint64(count)] = x + 1
             count += basins[y, x] != basins[y, x + 1]
         for run in range(count - 1):
             left, right = starts[run], starts[run + 1]
@@ -130,12 +136,20 @@ def _find_passes(
     Returns the number of rows used, or -1 if there are too few.
     """
     rows, columns = basins.shape
+    meets, meetings = np.empty(columns, np.uint8), np.empty(columns, np.int64)
     count = 1
     for y in range(rows - 1):
         for x in range(columns - 1):
+            here, right, below = basins[y, x], basins[y, x + 1], basins[y + 1, x]
+            meets[x] = (here != 0) & (
+                (right != 0) & (right != here) | (below != 0) & (below != here)
+            )
+        listed = 0
+        for x in range(columns - 1):
+            meetings[np.uint64(listed)] = x
+            listed += meets[x]
+        for x in meetings[:listed]:
             here = basins[y, x]
-            if here == 0:
-                continue
             for down in range(2):
                 there = basins[y + down, x + 1 - down]
                 if there == here or there == 0:
@@ -162,35 +176,27 @@ def _find_passes(
 def _merge(
     passes: NDArray[np.int64],
     max_extent: int,
-    roots: NDArray[np.int64],
     shapes: NDArray[np.int64],
-    children: NDArray[np.int32],
-    heights: NDArray[np.int32],
+    parents: NDArray[np.int64],
 ) -> int:
-    """Kruskal's algorithm. Groups that grow too large, and all that they touch, join row 0."""
+    """Kruskal's algorithm. A group that touches one that grew too large merges no further."""
     count = len(shapes) // 2 + 1
     for row in range(len(passes)):
         a, b = passes[row, 0], passes[row, 1]
-        while roots[a] != a:
-            a = roots[a]
-        while roots[b] != b:
-            b = roots[b]
+        while parents[a] > 0:
+            a = parents[a]
+        while parents[b] > 0:
+            b = parents[b]
         if a == b:
             continue
         for column in range(TOP):
             shapes[count, column] = shapes[a, column] + shapes[b, column]
-        extent = 0
+        fits = parents[a] == 0 and parents[b] == 0
         for axis in range(2):
             low = min(shapes[a, TOP + axis], shapes[b, TOP + axis])
             high = max(shapes[a, BOTTOM + axis], shapes[b, BOTTOM + axis])
             shapes[count, TOP + axis], shapes[count, BOTTOM + axis] = low, high
-            extent = max(extent, high - low)
-        if a == 0 or b == 0 or extent > max_extent:
-            roots[a] = roots[b] = 0
-            continue
-        roots[a] = roots[b] = count
-        children[count, 0], children[count, 1] = a, b
-        heights[count, 0] = max(heights[a, 0], heights[b, 0])
-        heights[count, 1] = passes[row, 2] >> 40
-        count += 1
+            fits &= high - low <= max_extent
+        parents[a] = parents[b] = count if fits else -1
+        count += fits
     return count

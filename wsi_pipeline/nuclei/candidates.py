@@ -1,0 +1,204 @@
+"""From a tile to hypotheses with outlines and features, ready to be judged."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsi_pipeline.nuclei.channels import UNIT, Channels, fit_channels, pick_pixels
+from wsi_pipeline.nuclei.contest import Spans, group_spans, outline_spans
+from wsi_pipeline.nuclei.contours import (
+    LANES,
+    Floats,
+    Search,
+    ellipse_outlines,
+    fit_outlines,
+    pack_corners,
+)
+from wsi_pipeline.nuclei.detector import Tile
+from wsi_pipeline.nuclei.features import (
+    Features,
+    density_table,
+    find_ellipses,
+    measure_features,
+    soft_log,
+    spread,
+)
+from wsi_pipeline.nuclei.hypotheses import FINE, Hypotheses, find_hypotheses, relief_reach_px
+from wsi_pipeline.nuclei.mean_shift import find_guides, mean_shift
+from wsi_pipeline.nuclei.settings import DetectionSettings
+from wsi_pipeline.nuclei.threshold import otsu
+from wsi_pipeline.nuclei.watershed import Groups
+from wsi_pipeline.records import Record
+from wsi_pipeline.stain.model import StainModel
+
+ROUGH = Search(rays=16, inner=0.65, outer=1.8, stiffness=0.02, tolerance=0.09, saturation=6)
+EXACT = Search(rays=32, inner=0.7, outer=1.35, stiffness=0.09, tolerance=0.22, saturation=6)
+_MIN_PROMISE = 1.0
+"""About a third of the rough outlines fall short of this, and next to none that would have won."""
+_GROWTH_UM = 0.08
+"""People draw outlines this far outside the steepest slope."""
+_SURROUND_UM = 3.0
+_GUIDE_PIXELS = 20_000
+_CHUNK_BATCHES = 8
+
+
+class Candidates(NamedTuple):
+    """Hypotheses, in the raster order of their anchors, with what was measured of them."""
+
+    hypotheses: Hypotheses
+    features: Features
+    outlines: Floats
+    """Shape (batches, 2, rays, LANES)."""
+    groups: Groups
+    """Of the fine watershed."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The tile's, which is the signal's without its border."""
+        rows, columns = self.groups.basins.shape
+        return rows - 2, columns - 2
+
+    @property
+    def is_basin(self) -> NDArray[np.bool_]:
+        found = self.hypotheses
+        return (found.sources == FINE) & (found.groups <= len(self.groups.peaks))
+
+    @property
+    def is_isolated(self) -> NDArray[np.bool_]:
+        """True for the whole of a piece of the mask."""
+        is_fine = self.hypotheses.sources == FINE
+        return is_fine & (self.groups.parents[self.hypotheses.groups * is_fine] == 0)
+
+
+class Finder(Record):
+    """The steps before the refinement, with what they need to know of the slide."""
+
+    settings: DetectionSettings
+    mpp: float
+    glass: tuple[float, float, float]
+    channels: Channels
+    guides: tuple[tuple[int, ...], ...]
+    threshold: float = 0.0
+    """Otsu's, on the filtered first channel."""
+
+    @property
+    def radius_px(self) -> int:
+        """No part of a hypothesis lies farther than this from its anchor, in rows or columns."""
+        return math.ceil(self.settings.max_length_um / 2 / self.mpp)
+
+    @property
+    def reach_px(self) -> int:
+        """How far beyond that the pixels decide a candidate."""
+        return relief_reach_px(self.settings, self.mpp) + self.settings.iterations + 1
+
+    def shift(self, planes: NDArray[np.int16]) -> NDArray[np.int16]:
+        """Filter the channels in place, and return the first."""
+        mean_shift(
+            planes,
+            np.array(self.guides),
+            bandwidth=self.settings.bandwidth * UNIT,
+            guide_weight=self.settings.guide_weight,
+            iterations=self.settings.iterations,
+        )
+        return planes[0]
+
+    def find(self, tile: Tile) -> Candidates:
+        settings, planes = self.settings, self.channels.of(tile)
+        raw = pack_corners(planes[0], UNIT)
+        signal = self.shift(planes)
+        origin = (tile.origin[0] - 1, tile.origin[1] - 1)
+        threshold = settings.threshold_share * self.threshold
+        found, groups = find_hypotheses(signal, threshold, settings, mpp=self.mpp, origin=origin)
+        row, column = found.anchors.astype(np.int64)
+        found = found.take(np.argsort(row * signal.shape[1] + column, kind="stable"))
+        if settings.fit_outlines:
+            found = self._rough_fit(found, pack_corners(signal, UNIT))
+        return Candidates(found, *self._measure(found, raw, tile.rgb), groups)
+
+    def spans(self, candidates: Candidates, chosen: NDArray[np.intp]) -> Spans:
+        """The pixels of some candidates, in the tile."""
+        found = candidates.hypotheses.take(chosen)
+        if not self.settings.fit_outlines:
+            return group_spans(candidates.groups, found.groups)
+        outlines = candidates.outlines[chosen // LANES, :, :, chosen % LANES]
+        frames = _frames(found.anchors - 1, np.array(candidates.shape), self.radius_px)
+        return outline_spans(outlines, frames.T.copy(), growth_px=_GROWTH_UM / self.mpp)
+
+    def _batched_frames(self, found: Hypotheses, shape: tuple[int, ...]) -> NDArray[np.int32]:
+        radius = self.radius_px + math.ceil(_SURROUND_UM / self.mpp)
+        return _batched(_frames(found.anchors, np.array(shape), radius))
+
+    def _rough_fit(self, found: Hypotheses, corners: NDArray[np.uint32]) -> Hypotheses:
+        """Move the ellipses to edges of the filtered signal, and drop those that find none."""
+        frames, count = self._batched_frames(found, corners.shape), len(found.areas)
+        outlines, edges = fit_outlines(
+            corners, frames, _batched(found.ellipses), ROUGH, mpp=self.mpp
+        )
+        ellipses, areas = find_ellipses(outlines)
+        area_um2 = np.maximum(areas * self.mpp**2, 0.1)
+        kept = area_um2 > self.settings.min_area_um2
+        kept &= _promise(edges[:, 0], edges[:, 1], area_um2) > _MIN_PROMISE
+        moved = found._replace(ellipses=ellipses.swapaxes(0, 1).reshape(5, -1)[:, :count])
+        return moved.take(np.flatnonzero(kept.ravel()[:count]))
+
+    def _measure(
+        self, found: Hypotheses, corners: NDArray[np.uint32], rgb: NDArray[np.uint8]
+    ) -> tuple[Features, Floats]:
+        frames, ellipses = self._batched_frames(found, corners.shape), _batched(found.ellipses)
+        if self.settings.fit_outlines:
+            outlines, _ = fit_outlines(corners, frames, ellipses, EXACT, mpp=self.mpp)
+        else:
+            outlines = ellipse_outlines(ellipses, EXACT.rays)
+        rgb, densities = np.require(rgb, np.uint8, "CW"), density_table(self.glass)
+        columns = np.empty((len(Features._fields), len(frames), LANES), np.float32)
+        for start in range(0, len(frames), _CHUNK_BATCHES):
+            part = slice(start, start + _CHUNK_BATCHES)
+            columns[:, part] = measure_features(
+                corners, rgb, densities, frames[part], outlines[part], mpp=self.mpp
+            )
+        return Features(*columns.reshape(len(columns), -1)[:, : len(found.areas)]), outlines
+
+
+def fit_finder(
+    sample: Sequence[Tile], stains: StainModel, settings: DetectionSettings, *, mpp: float
+) -> Finder:
+    """The slide's scale of colours, its guide colours and its threshold."""
+    picked = [pick_pixels(tile, mpp=mpp) for tile in sample]
+    channels = fit_channels(sample, picked, stains, settings, mpp=mpp)
+    planes = [channels.of(tile) for tile in sample]
+    colours = np.hstack([one.reshape(3, -1)[:, at] for one, at in zip(planes, picked, strict=True)])
+    finder = Finder(
+        settings=settings,
+        mpp=mpp,
+        glass=stains.background,
+        channels=channels,
+        guides=find_guides(colours[:, :: colours.shape[1] // _GUIDE_PIXELS + 1]).tolist(),
+    )
+    filtered = np.concatenate(list(map(np.take, map(finder.shift, planes), picked)))
+    threshold = otsu(filtered, classes=settings.otsu_classes).threshold
+    return finder.model_copy(update={"threshold": threshold})
+
+
+def _promise(edge: Floats, edge_squared: Floats, area_um2: Floats) -> Floats:
+    """High for an outline that is long, and whose edge is strong and even."""
+    strength, scatter = np.maximum(edge, 0) + 0.05, spread(edge, edge_squared) + 0.05
+    return soft_log(strength) - 0.7 * soft_log(scatter) + 0.3 * soft_log(area_um2)
+
+
+def _frames(anchors: NDArray[np.int32], shape: NDArray[np.int64], radius: int) -> NDArray[np.int32]:
+    """Anchors, then the least and greatest offsets within the radius and the image."""
+    least, greatest = (
+        np.maximum(-anchors, -radius),
+        np.minimum(shape[:, None] - 1 - anchors, radius),
+    )
+    return np.concatenate([anchors, least, greatest], dtype=np.int32)
+
+
+def _batched(columns: NDArray) -> NDArray:
+    """From (k, n) to (batches, k, LANES). The last batch is filled up with repeats."""
+    count = columns.shape[1]
+    index = np.minimum(np.arange(-(-count // LANES) * LANES), count - 1)
+    return columns.take(index, axis=1).reshape(len(columns), -1, LANES).swapaxes(0, 1).copy()

@@ -1,0 +1,225 @@
+"""Overlapping hypotheses compete for pixels, and the best fit wins (Zhou et al., section 2.4).
+
+Picking winners one after another would let a choice travel along a chain of touching nuclei. Here
+a hypothesis depends only on those that overlap it, whether or not they win in the end.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsi_pipeline.compiled import kernel
+from wsi_pipeline.nuclei.watershed import BOTTOM, LEFT, RIGHT, TOP, Groups
+
+MAX_OVERLAP = 0.3
+"""A hypothesis loses if better ones cover more than this share of it."""
+
+_MARKED, _COVERED = 1, 2
+_OTHER, _OWN, _SEEN, _KEPT, _WALL = range(5)
+
+
+class Spans(NamedTuple):
+    """Shapes as one run of pixels on each row: ``runs[starts[i]:starts[i + 1]]`` for shape i."""
+
+    starts: NDArray[np.int64]
+    runs: NDArray[np.int32]
+    """Rows of (row, first column, column after the last). A run may be empty."""
+
+
+def outline_spans(
+    outlines: NDArray[np.float32], frames: NDArray[np.int32], *, growth_px: float
+) -> Spans:
+    """The pixels in outlines (n, 2, rays), which are grown in place and cut to their frames.
+
+    Rows of ``frames`` (n, 6) are anchors, then the least and the greatest offsets from them.
+    """
+    tops, starts = np.empty(len(outlines), np.int64), np.zeros(len(outlines) + 1, np.int64)
+    _grow(outlines, frames, np.float32(growth_px), tops, starts)
+    spans = Spans(starts, np.empty((starts[-1], 3), np.int32))
+    sides = np.empty((2, np.diff(starts).max(initial=0)), np.float32)
+    _scan_outlines(outlines, frames, tops, sides, *spans)
+    return spans
+
+
+def group_spans(groups: Groups, rows: NDArray[np.int64]) -> Spans:
+    """The pixels of watershed groups, less the border that the signal has."""
+    shapes = groups.shapes[rows]
+    starts = np.concatenate([[0], np.cumsum(shapes[:, BOTTOM] - shapes[:, TOP])])
+    spans = Spans(starts, np.empty((starts[-1], 3), np.int32))
+    _scan_groups(groups.basins, groups.parents, rows, shapes[:, [TOP, LEFT, RIGHT]].copy(), *spans)
+    return spans
+
+
+def paint_winners(
+    spans: Spans, anchors: NDArray[np.int32], shape: tuple[int, int], *, radius_px: int
+) -> NDArray[np.int32]:
+    """Label i + 1 on what is left of shape i, the best first: one 4-connected piece, no holes."""
+    labels, state = np.zeros(shape, np.int32), np.zeros(shape, np.uint8)
+    room = (2 * radius_px + 5) ** 2
+    _paint(*spans, anchors, radius_px, state, np.empty((2, room), np.int32), labels)
+    return labels
+
+
+@kernel
+def _grow(
+    outlines: NDArray[np.float32],
+    frames: NDArray[np.int32],
+    growth: np.float32,
+    tops: NDArray[np.int64],
+    starts: NDArray[np.int64],
+) -> None:
+    """Move each point away from the one opposite, and note the rows that the outline spans."""
+    half = outlines.shape[2] // 2
+    for index in range(len(outlines)):
+        y, x = outlines[index, 0], outlines[index, 1]
+        low = high = y[0]
+        for ray in range(half):
+            down, across = y[ray] - y[ray + half], x[ray] - x[ray + half]
+            share = growth / np.sqrt(down * down + across * across + np.float32(1e-6))
+            y[ray], y[ray + half] = y[ray] + share * down, y[ray + half] - share * down
+            x[ray], x[ray + half] = x[ray] + share * across, x[ray + half] - share * across
+            low, high = min(low, min(y[ray], y[ray + half])), max(high, max(y[ray], y[ray + half]))
+        tops[index] = max(int(np.ceil(low)), frames[index, 2])
+        height = min(int(np.ceil(high)), frames[index, 4] + 1) - tops[index]
+        starts[index + 1] = starts[index] + max(height, 0)
+
+
+@kernel
+def _scan_outlines(
+    outlines: NDArray[np.float32],
+    frames: NDArray[np.int32],
+    tops: NDArray[np.int64],
+    sides: NDArray[np.float32],
+    starts: NDArray[np.int64],
+    runs: NDArray[np.int32],
+) -> None:
+    """On each row, the pixels between the outline's first and last crossing."""
+    for index in range(len(outlines)):
+        y, x, top, frame = outlines[index, 0], outlines[index, 1], tops[index], frames[index]
+        height = starts[index + 1] - starts[index]
+        for row in range(height):
+            sides[0, row], sides[1, row] = frame[5] + 1, frame[3] - 1
+        for ray in range(y.size):
+            low, high = min(y[ray - 1], y[ray]), max(y[ray - 1], y[ray])
+            slope = (x[ray - 1] - x[ray]) / (y[ray - 1] - y[ray])
+            for row in range(
+                max(int(np.ceil(low)) - top, 0), min(int(np.ceil(high)) - top, height)
+            ):
+                at = x[ray] + slope * (np.float32(row + top) - y[ray])
+                sides[0, row], sides[1, row] = min(sides[0, row], at), max(sides[1, row], at)
+        for row in range(height):
+            first = min(max(int(np.ceil(sides[0, row])), frame[3]), frame[5])
+            after = min(int(np.floor(sides[1, row])), frame[5]) + 1
+            run = starts[index] + row
+            runs[run, 0], runs[run, 1] = frame[0] + top + row, frame[1] + first
+            runs[run, 2] = frame[1] + (max(after, first) if sides[0, row] <= frame[5] else first)
+
+
+@kernel
+def _scan_groups(
+    basins: NDArray[np.int32],
+    parents: NDArray[np.int64],
+    groups: NDArray[np.int64],
+    boxes: NDArray[np.int64],
+    starts: NDArray[np.int64],
+    runs: NDArray[np.int32],
+) -> None:
+    for index in range(len(groups)):
+        for run in range(starts[index], starts[index + 1]):
+            row, first, after = boxes[index, 0] + run - starts[index], boxes[index, 2], 0
+            for column in range(boxes[index, 1], boxes[index, 2]):
+                group = np.int64(basins[row, column])
+                while 0 < group < groups[index]:
+                    group = parents[group]
+                if group == groups[index]:
+                    first, after = min(first, column), column + 1
+            runs[run, 0], runs[run, 1], runs[run, 2] = row - 1, first - 1, max(after, first) - 1
+
+
+@kernel
+def _paint(
+    starts: NDArray[np.int64],
+    runs: NDArray[np.int32],
+    anchors: NDArray[np.int32],
+    small: int,
+    state: NDArray[np.uint8],
+    scratch: NDArray[np.int32],
+    labels: NDArray[np.int32],
+) -> None:
+    """A small shape that holds the anchor of a better one is a wrong merge, and covers nothing."""
+    for index in range(len(anchors)):
+        own = runs[starts[index] : starts[index + 1]]
+        area = covered = marks = breaks = right = 0
+        left, is_anchored = labels.shape[1], False
+        for run in range(len(own)):
+            row, first, after = own[run, 0], own[run, 1], own[run, 2]
+            area += after - first
+            left, right = min(left, first), max(right, after)
+            is_anchored |= row == anchors[index, 0] and first <= anchors[index, 1] < after
+            breaks += run > 0 and max(first, own[run - 1, 1]) >= min(after, own[run - 1, 2])
+            for column in range(np.uint32(first), np.uint32(after)):
+                marks += state[row, column] & _MARKED
+                covered += state[row, column] >> 1
+        if is_anchored:
+            state[anchors[index, 0], anchors[index, 1]] |= _MARKED
+        if area == 0 or (marks > 0 and max(len(own), right - left) <= small):
+            continue
+        is_whole = covered == 0 and breaks == 0
+        if not is_whole and covered <= MAX_OVERLAP * area:
+            _paint_largest_piece(own, left, right, state, scratch, index + 1, labels)
+        for run in range(len(own)):
+            row = own[run, 0]
+            for column in range(np.uint32(own[run, 1]), np.uint32(own[run, 2])):
+                state[row, column] |= _COVERED
+                if is_whole:
+                    labels[row, column] = index + 1
+
+
+@kernel
+def _paint_largest_piece(
+    runs: NDArray[np.int32],
+    left: int,
+    right: int,
+    state: NDArray[np.uint8],
+    scratch: NDArray[np.int32],
+    label: int,
+    labels: NDArray[np.int32],
+) -> None:
+    """Paint the largest uncovered piece of a shape, and whatever that piece surrounds."""
+    box, width, height = scratch[0], right - left + 4, len(runs) + 4
+    for y in range(height):
+        for x in range(width):
+            box[y * width + x] = _OTHER if 0 < y < height - 1 and 0 < x < width - 1 else _WALL
+    for y in range(len(runs)):
+        for column in range(runs[y, 1], runs[y, 2]):
+            box[(y + 2) * width + column - left + 2] = state[runs[y, 0], column] < _COVERED
+    most = best = np.int64(0)
+    for at in range(height * width):
+        if box[at] == _OWN:
+            size = _flood(scratch, at, width, np.int64(_OWN), np.int64(_SEEN))
+            if size > most:
+                most, best = size, at
+    _flood(scratch, best, width, np.int64(_SEEN), np.int64(_KEPT))
+    for at in range(height * width):
+        box[at] = _OTHER if box[at] == _SEEN else box[at]
+    _flood(scratch, width + 1, width, np.int64(_OTHER), np.int64(_WALL))
+    for y in range(len(runs)):
+        for column in range(runs[y, 1], runs[y, 2]):
+            if box[(y + 2) * width + column - left + 2] != _WALL:
+                labels[runs[y, 0], column] = label
+
+
+@kernel
+def _flood(scratch: NDArray[np.int32], start: int, width: int, old: int, new: int) -> int:
+    """Change the 4-connected piece of ``old`` at ``start`` to ``new``, and return its size."""
+    box, queue = scratch[0], scratch[1]
+    box[start], queue[0], size, done = new, start, 1, 0
+    while done < size:
+        for step in (-1, 1, -width, width):
+            at = queue[done] + step
+            if box[at] == old:
+                box[at], queue[size] = new, at
+                size += 1
+        done += 1
+    return size

@@ -1,0 +1,289 @@
+"""Move each hypothesis's outline onto the strongest smooth edge around it.
+
+Arrays hold hypotheses in batches, `LANES` of them along the last axis, so that every inner loop
+vectorises. Positions are (y, x) offsets from a hypothesis's anchor, so that they round alike
+wherever the tile starts.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsi_pipeline.compiled import kernel
+
+LANES = 128
+STEPS = 8
+"""Radii that are tried on each ray."""
+LEVELS_PER_UNIT, ZERO_LEVEL = 64, 38
+
+_SHUT = np.float32(-1e9)
+_ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
+_PADDED = (STEPS + 4) * LANES
+
+Floats = NDArray[np.float32]
+
+
+class Search(NamedTuple):
+    """Where an outline is sought and how it may bend. Edge strengths are in units per µm."""
+
+    rays: int
+    inner: float
+    outer: float
+    """The least and greatest radius, as multiples of the starting ellipse's."""
+    stiffness: float
+    """Cost, in edge strength, of moving one step between neighbouring rays."""
+    tolerance: float
+    """Outlines within this much of the best are averaged, which steadies the result."""
+    saturation: float
+    """An edge this strong counts for half its strength, so that one cannot outweigh the rest."""
+
+
+def pack_corners(signal: NDArray[np.int16], unit: int) -> NDArray[np.uint32]:
+    """Each 2 x 2 block of the signal as the bytes of one word, so that a sample takes one load."""
+    corners = np.empty(signal.shape, np.uint32)
+    lines = np.empty((2, signal.shape[1] + 1), np.uint8)
+    _pack(signal, np.float32(LEVELS_PER_UNIT / unit), lines, corners)
+    return corners
+
+
+def _circle(rays: int) -> Floats:
+    """Sines and cosines, rounded so that they are the same on any machine."""
+    angles = np.arange(rays) * (2 * np.pi / rays)
+    return np.stack([np.sin(angles), np.cos(angles)]).round(4).astype(np.float32)
+
+
+def fit_outlines(
+    corners: NDArray[np.uint32],
+    frames: NDArray[np.int32],
+    ellipses: Floats,
+    search: Search,
+    *,
+    mpp: float,
+) -> tuple[Floats, Floats]:
+    """Outlines (batches, 2, rays, LANES), and the mean and mean square of their edges.
+
+    ``ellipses`` (batches, 5, LANES) are centres and second moments. ``frames`` (batches, 6, LANES)
+    are anchors, and the least and greatest offsets from them at which the signal may be sampled.
+    """
+    step = (search.outer - search.inner) / (STEPS - 1)
+    radii = (search.inner + step * np.arange(-1, STEPS + 1)).astype(np.float32)
+    costs = np.array([search.stiffness, search.tolerance, 1 / search.saturation, 0], np.float32)
+    costs[3] = 1 / (2 * step * mpp * LEVELS_PER_UNIT)
+    outlines = np.empty((len(frames), 2, search.rays, LANES), np.float32)
+    strengths = np.zeros((len(frames), 2, LANES), np.float32)
+    _fit(corners, frames, ellipses, _circle(search.rays), radii, costs, outlines, strengths)
+    return outlines, strengths / search.rays
+
+
+def ellipse_outlines(ellipses: Floats, rays: int) -> Floats:
+    """The ellipses themselves as outlines."""
+    outlines = np.empty((len(ellipses), 2, rays, LANES), np.float32)
+    lines, directions = np.empty((rays, 5, LANES), np.float32), _circle(rays)
+    for ellipse, outline in zip(ellipses, outlines, strict=True):
+        _cast_rays(ellipse, directions, lines)
+        outline[:] = (lines[:, :2] + lines[:, 2:4]).swapaxes(0, 1)
+    return outlines
+
+
+@kernel
+def _pack(
+    signal: NDArray[np.int16],
+    gain: np.float32,
+    lines: NDArray[np.uint8],
+    corners: NDArray[np.uint32],
+) -> None:
+    rows, columns = signal.shape
+    for y in range(rows):
+        for down in range(2):
+            source, levels = signal[min(y + down, rows - 1)], lines[down]
+            for x in range(columns):
+                level = np.float32(source[x]) * gain + np.float32(ZERO_LEVEL + 0.5)
+                levels[x] = np.int32(min(max(level, _ZERO), np.float32(255)))
+            levels[columns] = levels[columns - 1]
+        for x in range(columns):
+            above, below = lines[0, x] | lines[0, x + 1] << 8, lines[1, x] | lines[1, x + 1] << 8
+            corners[y, x] = above | below << 16
+
+
+@kernel
+def _sample(
+    flat: NDArray[np.uint32],
+    width: int,
+    frame: NDArray[np.int32],
+    line: Floats,
+    distances: Floats,
+    places: NDArray[np.uint32],
+    shares: Floats,
+    values: Floats,
+) -> None:
+    """Interpolate at ``distances`` along lines (y, x, dy, dx), into flat (distances, LANES)."""
+    for point in range(distances.size):
+        distance = distances[point]
+        for lane in range(LANES):
+            y, x = (
+                line[0, lane] + distance * line[2, lane],
+                line[1, lane] + distance * line[3, lane],
+            )
+            y = min(max(y, np.float32(frame[2, lane])), np.float32(frame[4, lane]))
+            x = min(max(x, np.float32(frame[3, lane])), np.float32(frame[5, lane]))
+            row, column, at = np.floor(y), np.floor(x), point * LANES + lane
+            shares[0, at], shares[1, at] = y - row, x - column
+            places[at] = (
+                (np.int32(row) + frame[0, lane]) * width + np.int32(column) + frame[1, lane]
+            )
+    for at in range(distances.size * LANES):
+        places[at] = flat[places[at]]
+    for at in range(distances.size * LANES):
+        word = places[at]
+        a, b = np.float32(np.int32(word & 255)), np.float32(np.int32(word >> 8 & 255))
+        c, d = np.float32(np.int32(word >> 16 & 255)), np.float32(np.int32(word >> 24))
+        above, below = a + (b - a) * shares[1, at], c + (d - c) * shares[1, at]
+        values[at] = above + (below - above) * shares[0, at]
+
+
+@kernel
+def _fit(
+    corners: NDArray[np.uint32],
+    frames: NDArray[np.int32],
+    ellipses: Floats,
+    directions: Floats,
+    radii: Floats,
+    costs: Floats,
+    outlines: Floats,
+    strengths: Floats,
+) -> None:
+    flat, width = corners.reshape(-1), corners.shape[1]
+    rays, size = directions.shape[1], radii.size * LANES
+    places, shares = np.empty(size, np.uint32), np.empty((3, size), np.float32)
+    lines, found = np.empty((rays, 5, LANES), np.float32), np.empty((rays, LANES), np.float32)
+    sums = np.full((3, rays, _PADDED), _SHUT, np.float32)
+    for batch in range(len(frames)):
+        _cast_rays(ellipses[batch], directions, lines)
+        for ray in range(rays):
+            _sample(flat, width, frames[batch], lines[ray], radii, places, shares, shares[2])
+            _edges(shares[2], lines[ray, 4], costs, sums[0, ray])
+        for way in range(1, 3):
+            _sweep(sums[0], costs[0], 3 - 2 * way, sums[way])
+        _best_radii(sums, radii, costs[1], found, strengths[batch])
+        for ray in range(rays):
+            before, here, after = found[ray - 1], found[ray], found[(ray + 1) % rays]
+            for axis in range(2):
+                for lane in range(LANES):
+                    radius = _HALF * (here[lane] + _HALF * (before[lane] + after[lane]))
+                    outlines[batch, axis, ray, lane] = (
+                        lines[ray, axis, lane] + radius * lines[ray, 2 + axis, lane]
+                    )
+
+
+@kernel
+def _cast_rays(ellipse: Floats, directions: Floats, lines: Floats) -> None:
+    """The centre, the vector from it to the ellipse, and 1 / that vector's part across the edge."""
+    for ray in range(len(lines)):
+        sine, cosine = directions[0, ray], directions[1, ray]
+        line = lines[ray].reshape(-1)
+        for lane in range(LANES):
+            yy, xy, xx = ellipse[2, lane], ellipse[3, lane], ellipse[4, lane]
+            root = np.sqrt(max(yy * xx - xy * xy, np.float32(1e-3)))
+            scale = np.float32(2) / np.sqrt(yy + xx + root + root)
+            a, b, c = (yy + root) * scale, xy * scale, (xx + root) * scale
+            normal_y, normal_x = c * sine - b * cosine, a * cosine - b * sine
+            normal = np.sqrt(normal_y * normal_y + normal_x * normal_x)
+            line[lane], line[LANES + lane] = ellipse[0, lane], ellipse[1, lane]
+            line[2 * LANES + lane] = a * sine + b * cosine
+            line[3 * LANES + lane] = b * sine + c * cosine
+            line[4 * LANES + lane] = normal / (np.float32(4) * root)
+
+
+@kernel
+def _edges(values: Floats, slant: Floats, costs: Floats, edges: Floats) -> None:
+    """How fast the signal falls outwards at each step of one ray. Two steps at each end are shut."""
+    damping, scale = costs[2], costs[3]
+    for step in range(STEPS):
+        for lane in range(LANES):
+            at = step * LANES + lane
+            fall = (values[at] - values[at + 2 * LANES]) * slant[lane] * scale
+            edges[at + 2 * LANES] = fall / (_ONE + abs(fall) * damping)
+
+
+@kernel
+def _sweep(edges: Floats, stiffness: np.float32, turn: int, sums: Floats) -> None:
+    """The best sum of edges over the paths that arrive at each point, going round one way.
+
+    It goes round one and a quarter times, so that the path nearly closes.
+    """
+    rays = len(edges)
+    for at in range(_PADDED):
+        sums[0, at] = edges[0, at]
+    for count in range(1, rays + rays // 4):
+        ray = turn * count % rays
+        last, here, edge = sums[(ray - turn) % rays], sums[ray], edges[ray]
+        for at in range(STEPS * LANES):
+            near = max(last[at + LANES], last[at + 3 * LANES]) - stiffness
+            far = max(last[at], last[at + 4 * LANES]) - np.float32(4) * stiffness
+            here[at + 2 * LANES] = max(last[at + 2 * LANES], max(near, far)) + edge[at + 2 * LANES]
+
+
+@kernel
+def _best_radii(
+    sums: Floats, radii: Floats, tolerance: np.float32, found: Floats, strengths: Floats
+) -> None:
+    """On each ray, the mean radius and edge of the paths within ``tolerance`` of the best."""
+    first, spacing = radii[1], radii[1] - radii[0]
+    for ray in range(len(found)):
+        edge, onward, back = sums[0, ray], sums[1, ray], sums[2, ray]
+        for at in range(2 * LANES, _PADDED - 2 * LANES):
+            back[at] += onward[at] - edge[at]
+        for lane in range(LANES):
+            best, total, moment, strength = _SHUT, _ZERO, _ZERO, _ZERO
+            for step in range(STEPS):
+                best = max(best, back[(step + 2) * LANES + lane])
+            for step in range(STEPS):
+                at = (step + 2) * LANES + lane
+                weight = max(back[at] - best + tolerance, _ZERO)
+                total += weight
+                moment += weight * np.float32(step)
+                strength += weight * edge[at]
+            found[ray, lane], onward[lane] = first + spacing * moment / total, strength / total
+        for lane in range(LANES):
+            strengths[0, lane] += onward[lane]
+            strengths[1, lane] += onward[lane] * onward[lane]
+            onward[lane] = _SHUT
+
+
+@kernel
+def sample_rings(
+    corners: NDArray[np.uint32],
+    frames: NDArray[np.int32],
+    outlines: Floats,
+    ellipses: Floats,
+    shares_inside: Floats,
+    offsets_px: Floats,
+    rings: Floats,
+) -> None:
+    """Fill ``rings`` (batches, rays, rings x LANES) with the signal around each outline.
+
+    First come rings at shares of the way out from the centre, then rings at offsets along the
+    outward normal, and last the distance between each point's two neighbours.
+    """
+    flat, width = corners.reshape(-1), corners.shape[1]
+    rays, inside = outlines.shape[2], shares_inside.size * LANES
+    places, shares = np.empty(rings.shape[2], np.uint32), np.empty((2, rings.shape[2]), np.float32)
+    radial, normal = np.empty((4, LANES), np.float32), np.empty((4, LANES), np.float32)
+    for batch in range(len(frames)):
+        y, x, centre = outlines[batch, 0], outlines[batch, 1], ellipses[batch]
+        for ray in range(rays):
+            before, after, values = (ray - 1) % rays, (ray + 1) % rays, rings[batch, ray]
+            lengths = values[values.size - LANES :]
+            for axis in range(2):
+                for lane in range(LANES):
+                    point = outlines[batch, axis, ray, lane]
+                    radial[axis, lane], normal[axis, lane] = centre[axis, lane], point
+                    radial[2 + axis, lane] = point - centre[axis, lane]
+            for lane in range(LANES):
+                down, across = y[after, lane] - y[before, lane], x[after, lane] - x[before, lane]
+                length = np.sqrt(down * down + across * across) + np.float32(1e-3)
+                normal[2, lane], normal[3, lane] = -across / length, down / length
+                lengths[lane] = length
+            _sample(flat, width, frames[batch], radial, shares_inside, places, shares, values)
+            _sample(flat, width, frames[batch], normal, offsets_px, places, shares, values[inside:])

@@ -1,0 +1,139 @@
+"""The naive Bayes judgement of hypotheses (Zhou et al. 2013, section 2.4)."""
+
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsi_pipeline.nuclei.contours import Floats
+from wsi_pipeline.nuclei.features import Features
+from wsi_pipeline.nuclei.population import (
+    PAPER_FEATURES,
+    TYPICAL,
+    Population,
+    describe_population,
+)
+from wsi_pipeline.records import Record
+
+WEIGHTS = {
+    "prior": -0.405,
+    "larger": 1.02,
+    "too_large": -0.495,
+    "too_small": -0.191,
+    "elongated": -0.913,
+    "odd_aspect": -0.038,
+    "too_pale": 0.0766,
+    "too_pink": -0.0895,
+    "too_brown": -0.0987,
+    "stronger_edge": 2.33,
+    "misaligned_edge": -1.03,
+    "uneven_edge": 0.00982,
+    "weakest_stretch": -1.07,
+    "rougher": -33.0,
+    "deeper": -0.593,
+    "varied": 2.0,
+    "patchy": -3.06,
+    "cleft": -0.879,
+    "grainier": 0.462,
+    "too_grainy": -0.463,
+    "cluttered": -0.516,
+}
+"""Log odds per unit of each of `terms`, as chosen by scripts/choose_parameters.py."""
+
+_ROUNDS = 3
+_CLARITIES, _CLARITY_ODDS = (0.3, 0.6, 0.9), (-7.0, -1.1, 0.7)
+"""Log odds by the slide's clarity. Nearly every annotated field is above the middle value, and
+tissue without nuclei is below it."""
+_BLOOD_AREAS, _BLOOD_REDNESS, _BLOOD = (2.5, 3.3), (0.06, 0.19), 150
+"""What is redder than this, from 10 to 20 µm², is a red cell or its refractile rim."""
+
+
+class Judge(Record):
+    """Turns features into log odds that a hypothesis is exactly one nucleus."""
+
+    weights: dict[str, float] = WEIGHTS
+    significance: float
+    has_one_colour: bool
+    """False if two stains mark nuclei. Colour then says nothing."""
+    population: Population = TYPICAL
+
+    @property
+    def _critical(self) -> float:
+        return round(NormalDist().inv_cdf(1 - self.significance / 2), 4)
+
+    def fit(self, isolated: Features) -> "Judge":
+        """Learn the slide's nuclei from its isolated objects, each weighted by its odds so far."""
+        judge = self.model_copy(update={"population": TYPICAL})
+        for _ in range(_ROUNDS):
+            judge = judge.fit_weighted(isolated, np.square(judge._probabilities(isolated)))
+        chances = judge._probabilities(isolated)
+        clarity = (chances**3).sum() / (np.square(chances).sum() + 0.3)
+        population = judge.population.model_copy(update={"clarity": round(float(clarity), 3)})
+        return judge.model_copy(update={"population": population})
+
+    def fit_weighted(self, isolated: Features, weights: NDArray[np.float64]) -> "Judge":
+        population = describe_population(isolated, weights, has_one_colour=self.has_one_colour)
+        return self.model_copy(update={"population": population})
+
+    def test(self, features: Features) -> tuple[NDArray[np.bool_], Floats]:
+        """Equation 3: whether all five features pass, and the log likelihood that ranks fits."""
+        squares = [np.square(self.population.deviation(features, one)) for one in PAPER_FEATURES]
+        return np.max(squares, axis=0) <= self._critical**2, -sum(squares) / np.float32(2)
+
+    def log_odds(self, features: Features) -> Floats:
+        """The sum of all evidence. Unlike a test, a clear outline can outweigh an odd size."""
+        total = self.safeguards(features)
+        for name, term in self.terms(features).items():
+            total += self.weights[name] * term
+        return total
+
+    def terms(self, features: Features) -> dict[str, Floats]:
+        """The pieces of evidence, which add up as if they were independent."""
+        slide, ceiling = self.population, (2 * self._critical) ** 2
+
+        def misfit(name: str, side: int = 0) -> Floats:
+            """A Gaussian's squared deviation, on one side or both, that levels off for outliers."""
+            deviation = slide.deviation(features, name)
+            square = np.square(np.maximum(side * deviation, 0) if side else deviation)
+            return square / (1 + square / ceiling)
+
+        return {
+            "prior": np.ones_like(features.area),
+            # The paper's five features, against the slide's isolated nuclei.
+            "larger": slide.excess(features, "area"),
+            "too_large": misfit("area", 1),
+            "too_small": misfit("area", -1),
+            "elongated": features.aspect,
+            "odd_aspect": misfit("aspect"),
+            "too_pale": misfit("density", -1),
+            "too_pink": misfit("red", -1),
+            "too_brown": misfit("blue", 1),
+            # The outline.
+            "stronger_edge": slide.excess(features, "edge"),
+            "misaligned_edge": features.misalignment,
+            "uneven_edge": slide.excess(features, "unevenness"),
+            "weakest_stretch": features.gap,
+            "rougher": slide.excess(features, "roughness"),
+            # The inside and the surroundings.
+            "deeper": slide.excess(features, "depth"),
+            "varied": features.variation,
+            "patchy": features.patchiness,
+            "cleft": features.cleft,
+            "grainier": slide.excess(features, "texture"),
+            "too_grainy": misfit("texture", 1),
+            "cluttered": features.clutter,
+        }
+
+    def safeguards(self, features: Features) -> Floats:
+        """Log odds that are set by rule: annotated fields hold too little blood and bare stroma."""
+        trust = np.interp(self.population.clarity, _CLARITIES, _CLARITY_ODDS)
+        total = np.full_like(features.area, round(trust, 3))
+        if self.has_one_colour:
+            (small, large), (strict, lenient) = _BLOOD_AREAS, _BLOOD_REDNESS
+            size = np.clip((features.area - small) / (large - small), 0, 1)
+            redness = features.blue - features.red
+            total -= _BLOOD * np.maximum(redness - strict - size * (lenient - strict), 0)
+        return total
+
+    def _probabilities(self, features: Features) -> NDArray[np.float64]:
+        return (1 + np.tanh(self.log_odds(features).astype(np.float64) / 2)) / 2
