@@ -53,6 +53,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except PipelineError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
+    except OSError as error:
+        logger.debug("Where it happened:", exc_info=error)
+        print(f"error: {error}. Check the path, its permissions and free space.", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("Interrupted. Run the same command to go on.", file=sys.stderr)
         return 130

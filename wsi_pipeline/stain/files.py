@@ -72,7 +72,7 @@ def dump_fit(model: StainModel) -> str:
 
 
 def _read(path: Path) -> _StainFile:
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113  Path.is_file raises on an overlong name.
         raise UsageError(
             f"{path} is neither a file nor a stain preset. The presets are {', '.join(PRESETS)}."
         )
