@@ -16,6 +16,7 @@ from wsi_pipeline.slide.survey import R2_STEPS, WHOLE_IMAGE_PX, Survey
 from wsi_pipeline.slide.tissue import Cell, TissueModel, classify_features
 from wsi_pipeline.slide.tissue_settings import TissueSettings
 from wsi_pipeline.slide.view import View
+from wsi_pipeline.slide.windows import grow
 from wsi_pipeline.stain.settings import StainPrior
 
 _MAX_CANDIDATES = 8192
@@ -53,7 +54,9 @@ def read_patches(
     for box in boxes:
         rgb = view.read(box, fill=model.glass).rgb
         features = measure_cells(rgb)
-        tissue = _classify_patch(box, features, model) == Cell.TISSUE
+        cells = _classify_patch(box, features, model)
+        # The soft fringe of a stroke on glass would pass for tissue, and take a real patch's place.
+        tissue = (cells == Cell.TISSUE) & ~grow(cells > Cell.TISSUE, model.norms.cells(24))
         colour = np.ptp(density(features.mean[:, tissue], model.glass), axis=0)
         if colour.sum() >= PATCH_COLOUR_FACTOR * 1000 * settings.min_stain_od:
             patches.append(Patch(box, rgb))
