@@ -4,7 +4,7 @@
 
 It prints the weights for nuclei/evidence.py, from a logistic regression of every hypothesis's
 overlap with an annotated nucleus. With --search it first tries each of `TRIALS` (some minutes).
-Scores here are on cached pixels, without the tissue mask; benchmark_detection.py has the final ones.
+The choices are made on cached pixels, and each left-out set is then scored as `evaluate` would.
 """
 
 import argparse

@@ -14,6 +14,9 @@ from .commands.summarize import summarize as summarize
 from .errors import PipelineError as PipelineError
 from .errors import SlideError as SlideError
 from .errors import UsageError as UsageError
+from .nuclei.detector import Tile as Tile
+from .nuclei.settings import DetectionSettings as DetectionSettings
+from .nuclei.sgms_detector import detect_nuclei as detect_nuclei
 from .pipeline.local import analyse_image as analyse_image
 from .pipeline.runner import Progress as Progress
 from .pipeline.settings import Settings as Settings

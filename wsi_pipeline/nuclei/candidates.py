@@ -38,7 +38,7 @@ ROUGH = Search(rays=16, inner=0.65, outer=1.8, stiffness=0.02, tolerance=0.09, s
 EXACT = Search(rays=32, inner=0.7, outer=1.35, stiffness=0.09, tolerance=0.22, saturation=6)
 _MIN_PROMISE = 1.0
 """About a third of the rough outlines fall short of this, and next to none that would have won."""
-_GROWTH_UM = 0.08
+_GROWTH_UM = 0.04
 """People draw outlines this far outside the steepest slope."""
 _SURROUND_UM = 3.0
 _GUIDE_PIXELS = 20_000

@@ -197,7 +197,7 @@ def _cast_rays(ellipse: Floats, directions: Floats, lines: Floats) -> None:
 
 @kernel
 def _edges(values: Floats, slant: Floats, costs: Floats, edges: Floats) -> None:
-    """How fast the signal falls outwards at each step of one ray. Two steps at each end are shut."""
+    """How fast the signal falls at each step of a ray. Two steps at each end are shut."""
     damping, scale = costs[2], costs[3]
     for step in range(STEPS):
         for lane in range(LANES):

@@ -16,27 +16,26 @@ from wsi_pipeline.nuclei.population import (
 from wsi_pipeline.records import Record
 
 WEIGHTS = {
-    "prior": -0.405,
-    "larger": 1.02,
-    "too_large": -0.495,
-    "too_small": -0.191,
-    "elongated": -0.913,
-    "odd_aspect": -0.038,
-    "too_pale": 0.0766,
-    "too_pink": -0.0895,
-    "too_brown": -0.0987,
-    "stronger_edge": 2.33,
-    "misaligned_edge": -1.03,
-    "uneven_edge": 0.00982,
-    "weakest_stretch": -1.07,
+    "prior": -0.399,
+    "larger": 1.01,
+    "too_large": -0.487,
+    "too_small": -0.193,
+    "elongated": -0.916,
+    "odd_aspect": -0.0376,
+    "denser": -0.0937,
+    "too_pink": -0.0685,
+    "too_brown": -0.101,
+    "stronger_edge": 2.31,
+    "misaligned_edge": -1.04,
+    "weakest_stretch": -1.08,
     "rougher": -33.0,
-    "deeper": -0.593,
-    "varied": 2.0,
-    "patchy": -3.06,
-    "cleft": -0.879,
-    "grainier": 0.462,
-    "too_grainy": -0.463,
-    "cluttered": -0.516,
+    "deeper": -0.464,
+    "varied": 2.01,
+    "patchy": -3.07,
+    "cleft": -0.891,
+    "grainier": 0.475,
+    "too_grainy": -0.462,
+    "cluttered": -0.519,
 }
 """Log odds per unit of each of `terms`, as chosen by scripts/choose_parameters.py."""
 
@@ -44,8 +43,12 @@ _ROUNDS = 3
 _CLARITIES, _CLARITY_ODDS = (0.3, 0.6, 0.9), (-7.0, -1.1, 0.7)
 """Log odds by the slide's clarity. Nearly every annotated field is above the middle value, and
 tissue without nuclei is below it."""
-_BLOOD_AREAS, _BLOOD_REDNESS, _BLOOD = (2.5, 3.3), (0.06, 0.19), 150
+_BLOOD_AREAS, _BLOOD_REDNESS = (2.5, 3.3), (0.06, 0.19)
 """What is redder than this, from 10 to 20 µm², is a red cell or its refractile rim."""
+_INK_MARGIN = 0.03
+"""What is greener than every stain by more than this is ink."""
+_FOREIGN = 150
+"""Log odds lost per unit of colour beyond those limits."""
 
 
 class Judge(Record):
@@ -55,6 +58,8 @@ class Judge(Record):
     significance: float
     has_one_colour: bool
     """False if two stains mark nuclei. Colour then says nothing."""
+    greenness: float
+    """The most by which any of the slide's stains absorbs more red than green, as a share."""
     population: Population = TYPICAL
 
     @property
@@ -105,13 +110,12 @@ class Judge(Record):
             "too_small": misfit("area", -1),
             "elongated": features.aspect,
             "odd_aspect": misfit("aspect"),
-            "too_pale": misfit("density", -1),
+            "denser": np.clip(slide.deviation(features, "density"), -4, 4),
             "too_pink": misfit("red", -1),
             "too_brown": misfit("blue", 1),
             # The outline.
             "stronger_edge": slide.excess(features, "edge"),
             "misaligned_edge": features.misalignment,
-            "uneven_edge": slide.excess(features, "unevenness"),
             "weakest_stretch": features.gap,
             "rougher": slide.excess(features, "roughness"),
             # The inside and the surroundings.
@@ -125,14 +129,16 @@ class Judge(Record):
         }
 
     def safeguards(self, features: Features) -> Floats:
-        """Log odds that are set by rule: annotated fields hold too little blood and bare stroma."""
+        """Log odds set by rule: annotated fields hold too little blood, ink and bare stroma."""
         trust = np.interp(self.population.clarity, _CLARITIES, _CLARITY_ODDS)
         total = np.full_like(features.area, round(trust, 3))
+        greenness = 2 * features.red + features.blue - 1
+        total -= _FOREIGN * np.maximum(greenness - self.greenness - _INK_MARGIN, 0)
         if self.has_one_colour:
             (small, large), (strict, lenient) = _BLOOD_AREAS, _BLOOD_REDNESS
             size = np.clip((features.area - small) / (large - small), 0, 1)
             redness = features.blue - features.red
-            total -= _BLOOD * np.maximum(redness - strict - size * (lenient - strict), 0)
+            total -= _FOREIGN * np.maximum(redness - strict - size * (lenient - strict), 0)
         return total
 
     def _probabilities(self, features: Features) -> NDArray[np.float64]:

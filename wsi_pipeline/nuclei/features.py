@@ -1,5 +1,6 @@
 """What is measured of each hypothesis, from its outline and from rings of samples around it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from wsi_pipeline.compiled import kernel
 from wsi_pipeline.nuclei.contours import LEVELS_PER_UNIT, ZERO_LEVEL, Floats, sample_rings
 
 LANES = 128
+"""As in contours.py. A kernel's constants must stand in its own file."""
 COLOUR_SAMPLES = 16
 
 _SHARES_INSIDE = np.array([0.3, 0.62], np.float32)
@@ -38,8 +40,6 @@ class Features(NamedTuple):
     """Logarithm of the mean fall in signal across the outline."""
     misalignment: Floats
     """Logarithm of 1 less the mean cosine between the signal's slope and the outline's normal."""
-    unevenness: Floats
-    """Logarithm of the spread of the edge's strength, over its mean."""
     roughness: Floats
     """Mean bending of the outline beyond its ellipse's."""
     gap: Floats
@@ -60,7 +60,7 @@ def soft_log(values: Floats) -> Floats:
 
 
 def density_table(glass: tuple[float, float, float]) -> Floats:
-    """Optical density (3, sums) of the mean of `COLOUR_SAMPLES` values, by channel and their sum."""
+    """Optical density of the mean of `COLOUR_SAMPLES` values, by channel and their sum."""
     means = np.arange(255 * COLOUR_SAMPLES + 1) / COLOUR_SAMPLES
     return np.log10((np.array(glass)[:, None] + 4) / (means + 4)).round(4).astype(np.float32)
 
@@ -82,20 +82,20 @@ def measure_features(
     *,
     mpp: float,
 ) -> Floats:
-    """The columns of `Features`, as (features, batches, LANES). ``rgb`` lacks the signal's border."""
+    """The columns of `Features`, as (features, batches, LANES). ``rgb`` has no border."""
     ellipses, areas = find_ellipses(outlines)
     batches, _, rays, _ = outlines.shape
     rings = np.empty((batches, rays, 8 * LANES), np.float32)
     offsets = (_OFFSETS_UM / mpp).astype(np.float32)
     sample_rings(corners, frames, outlines, ellipses, _SHARES_INSIDE, offsets, rings)
 
-    def summed(add: object, count: int, *inputs: object) -> Floats:
+    def summed(add: Callable[..., None], count: int, *inputs: object) -> Floats:
         sums = np.zeros((batches, count * LANES), np.float32)
         add(*inputs, sums)
         return np.ascontiguousarray(sums.reshape(batches, count, LANES).swapaxes(0, 1))
 
     scales = np.array([1 / (2 * _EDGE_UM), 1 / (2 * mpp)], np.float32) / LEVELS_PER_UNIT
-    length, edge, aligned, plain, squared, weakest = summed(_add_edges, 6, rings, scales)
+    length, edge, aligned, weakest = summed(_add_edges, 4, rings, scales)
     levels = summed(_add_levels, 7, rings)
     levels[:6] /= rays
     inside, inside_squared, ray_squared, outside, texture, clutter, palest = levels
@@ -119,7 +119,6 @@ def measure_features(
             texture=soft_log(texture / (2 * LEVELS_PER_UNIT) + 0.015),
             edge=soft_log(np.maximum(edge, 0) + 0.06),
             misalignment=soft_log(1.01 - aligned / length),
-            unevenness=soft_log(spread(plain / rays, squared / rays) / strength + 0.05),
             roughness=bending / rays,
             gap=weakest / 5 / strength,
             variation=spread(inside, inside_squared) / contrast,
@@ -162,7 +161,7 @@ def _add_moments(outlines: Floats, sums: Floats) -> None:
 
 @kernel
 def _add_edges(rings: Floats, scales: Floats, sums: Floats) -> None:
-    """Length; fall and alignment by length; fall and its square; the least fall on five rays."""
+    """Length, the fall and its alignment by length, and the least fall on five rays in a row."""
     rays, across, along = rings.shape[1], scales[0], scales[1]
     falls = np.empty((rays + 4, LANES), np.float32)
     for batch in range(len(rings)):
@@ -180,8 +179,6 @@ def _add_edges(rings: Floats, scales: Floats, sums: Floats) -> None:
                 total[LANES + lane] += length * fall
                 slope = np.sqrt(fall * fall + drift * drift + np.float32(0.006))
                 total[2 * LANES + lane] += length * fall / slope
-                total[3 * LANES + lane] += fall
-                total[4 * LANES + lane] += fall * fall
         for ray in range(4):
             for lane in range(LANES):
                 falls[rays + ray, lane] = falls[ray, lane]
@@ -190,7 +187,7 @@ def _add_edges(rings: Floats, scales: Floats, sums: Floats) -> None:
                 stretch = _ZERO
                 for step in range(5):
                     stretch += falls[ray + step, lane]
-                total[5 * LANES + lane] = min(stretch, total[5 * LANES + lane]) if ray else stretch
+                total[3 * LANES + lane] = min(stretch, total[3 * LANES + lane]) if ray else stretch
 
 
 @kernel

@@ -35,12 +35,11 @@ class Population(Record):
 
 
 _TYPICAL = {
-    "area": (3.7, 0.6),
+    "area": (3.65, 0.6),
     "aspect": (0.47, 0.29),
     "depth": (0.9, 0.36),
     "texture": (-1.5, 0.25),
     "edge": (0.02, 0.31),
-    "unevenness": (-0.92, 0.27),
     "roughness": (0.021, 0.006),
 }
 TYPICAL = Population(

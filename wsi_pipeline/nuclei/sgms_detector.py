@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.errors import UsageError
 from wsi_pipeline.nuclei.candidates import Candidates, Finder, fit_finder
 from wsi_pipeline.nuclei.contest import paint_winners
 from wsi_pipeline.nuclei.detector import Tile
@@ -15,7 +16,11 @@ from wsi_pipeline.nuclei.evidence import WEIGHTS, Judge
 from wsi_pipeline.nuclei.features import Features
 from wsi_pipeline.nuclei.settings import DetectionSettings
 from wsi_pipeline.records import Record
+from wsi_pipeline.stain.fit import fit_stains
 from wsi_pipeline.stain.model import StainModel
+from wsi_pipeline.stain.unmix import unmix_fixed
+
+_MPP_RANGE = (0.05, 2.0)
 
 
 class SgmsModel(Record):
@@ -87,6 +92,7 @@ class SgmsDetector:
             weights=self.weights,
             significance=self.settings.significance,
             has_one_colour=len(stains.nuclear) == 1,
+            greenness=round(max(0, *((r - g) / (r + g + b) for r, g, b in stains.vectors)), 4),
         )
         isolated = Features(
             *np.hstack([np.stack(one.features)[:, one.is_isolated] for one in sample])
@@ -98,3 +104,29 @@ class SgmsDetector:
             judge = judge.fit_weighted(isolated, is_basin.astype(np.float64))
         is_stained = any(stains.present[stain] for stain in stains.nuclear)
         return SgmsModel(finder=finder, judge=judge, has_nuclear_stain=is_stained)
+
+
+def detect_nuclei(
+    rgb: NDArray[np.uint8],
+    *,
+    mpp: float,
+    stains: StainModel | None = None,
+    settings: DetectionSettings | None = None,
+) -> NDArray[np.int32]:
+    """Labels 1 to n of the nuclei in an RGB image (rows, columns, 3) of ``mpp`` µm a pixel.
+
+    It works on the pixels as they are, with no resampling and no tissue mask. ``stains`` are
+    fitted as H&E if not given.
+    """
+    if not _MPP_RANGE[0] <= mpp <= _MPP_RANGE[1]:
+        raise UsageError(
+            f"mpp is {mpp}. Give µm per pixel, from {_MPP_RANGE[0]} to {_MPP_RANGE[1]}."
+        )
+    if rgb.dtype != np.uint8 or rgb.shape[2:] != (3,) or not rgb.size:
+        raise UsageError(f"The image is {rgb.dtype} {rgb.shape}. Give uint8 (rows, columns, 3).")
+    stains = stains or fit_stains(rgb)
+    tile = Tile(np.ascontiguousarray(rgb), unmix_fixed(rgb, stains))
+    labels = SgmsDetector(settings).fit([tile], stains, mpp=mpp).label(tile)
+    is_used = np.bincount(labels.ravel()) > 0
+    is_used[0] = False
+    return np.cumsum(is_used, dtype=np.int32)[labels]

@@ -1,0 +1,272 @@
+"""The figures of docs/accuracy.md, as Markdown tables. All go through the passes of `run`.
+
+python scripts/benchmark_detection.py [NAME...] [--peers DIR]
+"""
+
+import argparse
+import subprocess
+import tempfile
+import time
+import timeit
+import tracemalloc
+from collections.abc import Iterable, Sequence
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import openslide
+from nucleus_cases import (
+    CHANGES,
+    OUTLINED_SETS,
+    RENDERED,
+    SETS,
+    Field,
+    annotated_fields,
+    bare_fields,
+    find_nuclei,
+    giant_field,
+    mosaic,
+    paint_nuclei,
+    rendered_field,
+    score_field,
+)
+
+from wsi_pipeline.nuclei.detector import Detector, Tile
+from wsi_pipeline.nuclei.population import TYPICAL
+from wsi_pipeline.nuclei.scoring import Score, match_labels
+from wsi_pipeline.nuclei.sgms_detector import SgmsDetector, SgmsModel
+from wsi_pipeline.pipeline.allocator import keep_freed_memory
+from wsi_pipeline.pipeline.settings import Settings, load_settings
+from wsi_pipeline.slide.grid import Box
+from wsi_pipeline.slide.tiff_writer import write_pyramid
+from wsi_pipeline.stain.fit import fit_stains
+from wsi_pipeline.stain.unmix import unmix_fixed
+
+ROOT = Path(__file__).resolve().parents[1]
+PAPER = ROOT / "conf" / "paper.toml"
+
+# The paper's chain, given the nuclear stain, three classes and a smoothed distance transform.
+CHAIN = {
+    "iterations": 5,
+    "threshold_share": 1.0,
+    "background_share": 0.0,
+    "depth_weight_um": 0.0,
+    "coarse_um": 0.0,
+    "hollows": False,
+    "fit_outlines": False,
+    "min_area_um2": 6.0,
+}
+FILTERS = {
+    "watershed alone": {"iterations": 0},
+    "plain mean shift": {"guide_weight": 0},
+    "SGMS": {},
+}
+LEFT_OUT = {
+    "mean shift": {"iterations": 0},
+    "the guide colours": {"guide_weight": 0},
+    "the coarse watershed": {"coarse_um": 0},
+    "hollows": {"hollows": False},
+    "fitted outlines (and those two)": {"fit_outlines": False},
+    "all evidence but the five tests": {"refinement": "tests"},
+    "all Bayes refinement": {"refinement": "none"},
+}
+
+fields_of = cache(annotated_fields)
+
+
+class Unadapted(SgmsDetector):
+    """Judges by typical nuclei, not by the slide's own."""
+
+    def fit(self, *arguments, **options) -> SgmsModel:
+        model = super().fit(*arguments, **options)
+        judge = model.judge.model_copy(update={"population": TYPICAL})
+        return model.model_copy(update={"judge": judge})
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print("\n|", " | ".join(header), "|\n|", " | ".join(["---"] * len(header)), "|")
+    for row in rows:
+        print("|", " | ".join(map(str, row)), "|", flush=True)
+
+
+def brief(score: Score) -> str:
+    return " / ".join(f"{x:.3f}" for x in (score.f1, score.panoptic_quality) if x is not None)
+
+
+def pooled(
+    fields: Iterable[Field], settings: Settings | None = None, detector: Detector | None = None
+) -> Score:
+    return sum((score_field(field, settings, detector=detector) for field in fields), Score())
+
+
+def detection(changes: dict[str, object]) -> Settings:
+    return load_settings(None, {f"detection.{key}": value for key, value in changes.items()})
+
+
+def by_set(settings: Settings | None = None, detector: Detector | None = None) -> list[str]:
+    return [brief(pooled(fields_of(name), settings, detector)) for name in SETS]
+
+
+def matched_areas(field: Field, found: np.ndarray) -> np.ndarray:
+    """Each true nucleus's area in µm², and its match's, which is NaN if it has none."""
+    true_areas, matches = (
+        np.bincount(field.truth.labels.ravel()),
+        match_labels(found, field.truth.labels),
+    )
+    areas = np.full(len(true_areas), np.nan)
+    areas[matches.truth] = np.bincount(found.ravel())[matches.found]
+    return np.stack([true_areas, areas])[:, 1:] * field.mpp**2
+
+
+def recall_and_bias(areas: np.ndarray) -> tuple[str, str]:
+    true, found = areas
+    return f"{np.mean(~np.isnan(found)):.2f}", f"{np.nanmedian(found / true) - 1:+.1%}"
+
+
+def scores() -> None:
+    rates = "precision", "recall", "f1", "f1_iou", "panoptic_quality", "dice", "count_error"
+    rows, sizes = [], []
+    for name in SETS:
+        pairs = [(field, paint_nuclei(field, find_nuclei(field))) for field in fields_of(name)]
+        score = sum((field.truth.score(found) for field, found in pairs), Score()).rates()
+        values = ("" if score[rate] is None else f"{score[rate]:.3f}" for rate in rates)
+        rows.append([name, *values, brief(score_field(mosaic(fields_of(name))))])
+        if name in OUTLINED_SETS:
+            areas = np.hstack([matched_areas(*pair) for pair in pairs])
+            least = np.quantile(areas[0], 0.9)
+            largest = recall_and_bias(areas[:, areas[0] >= least])
+            sizes.append([name, *recall_and_bias(areas), f"{least:.0f} µm²", *largest])
+    table(["set", *rates, "as one mosaic"], rows)
+    table(["set", "recall", "area bias", "largest tenth, from", "recall", "area bias"], sizes)
+
+
+def paper() -> None:
+    rows = [["conf/paper.toml", *by_set(load_settings(PAPER))]]
+    for name, changes in FILTERS.items():
+        for suffix, refinement in (("", "none"), (", Bayes tests", "tests")):
+            rows.append(
+                [name + suffix, *by_set(detection(CHAIN | changes | {"refinement": refinement}))]
+            )
+    table(["method", *SETS], rows)
+
+
+def stages() -> None:
+    literal = Settings(stain=load_settings(PAPER).stain)
+    rows = [["nothing", *by_set()], ["the stain fit's departures", *by_set(literal)]]
+    rows += [[name, *by_set(detection(changes))] for name, changes in LEFT_OUT.items()]
+    table(
+        ["left out", *SETS],
+        [*rows, ["the isolated nuclei's statistics", *by_set(None, Unadapted())]],
+    )
+
+    random = np.random.default_rng(0)
+    noisy = []
+    for name in OUTLINED_SETS:
+        for field in fields_of(name)[::2]:
+            noise = random.normal(0, 4 / field.mpp, field.rgb.shape)
+            noisy.append(
+                field._replace(rgb=np.rint(field.rgb + noise).clip(0, 255).astype(np.uint8))
+            )
+    rows = [[name, brief(pooled(noisy, detection(changes)))] for name, changes in FILTERS.items()]
+    table(["filter", "with noise of 8 grey levels at 0.5 µm"], rows)
+
+
+def peers(folder: Path) -> None:
+    def score(peer: str, name: str) -> str:
+        fields = fields_of(name)
+        with tempfile.TemporaryDirectory() as scratch:
+            source, target = Path(scratch, "images.npz"), Path(scratch, "labels.npz")
+            np.savez(source, *(one.rgb for one in fields), mpps=[one.mpp for one in fields])
+            script = ROOT / "scripts" / "peer_nuclei.py"
+            subprocess.run([folder / "bin" / "python", script, peer, source, target], check=True)
+            with np.load(target) as found:
+                each = [one.truth.score(found[f"arr_{at}"]) for at, one in enumerate(fields)]
+        return brief(sum(each, Score()))
+
+    rows = ([peer, *(score(peer, name) for name in SETS)] for peer in ("opencv", "histomicstk"))
+    table(["peer", *SETS], rows)
+
+
+def steadiness() -> None:
+    fields = [field for name in OUTLINED_SETS for field in fields_of(name)]
+    before = [find_nuclei(field)["area_um2"].to_numpy() for field in fields]
+
+    def row(name: str) -> list[str]:
+        after = [find_nuclei(CHANGES[name](field))["area_um2"].to_numpy() for field in fields]
+        old, new = (np.array(list(map(len, areas))) for areas in (before, after))
+        area = np.median(np.concatenate(after)) / np.median(np.concatenate(before)) - 1
+        moves = abs(new / old.clip(1) - 1)[old >= 100]
+        each = (f"{move:.1%}" for move in np.quantile(moves, (0.5, 0.9)))
+        return [name, f"{new.sum() / old.sum() - 1:+.1%}", f"{area:+.1%}", *each]
+
+    table(["change", "count", "median area", "median field", "9 in 10 fields"], map(row, CHANGES))
+
+
+def rendered() -> None:
+    def row(field: Field) -> list[object]:
+        found = paint_nuclei(field, find_nuclei(field))
+        score = field.truth.score(found)
+        bias = recall_and_bias(matched_areas(field, found))[1] if score.true else ""
+        return [field.name, score.true, score.correct, score.found - score.correct, bias]
+
+    fields = [*map(rendered_field, RENDERED), giant_field()]
+    table(["rendered slide", "nuclei", "found", "wrong", "area bias"], map(row, fields))
+    bare = [one for name in OUTLINED_SETS for one in bare_fields(fields_of(name))]
+    counts = sorted(len(find_nuclei(field)) for field in bare)
+    print(f"\nDetections in {len(bare)} real squares without nuclei, each fitted alone: {counts}")
+
+
+def speed() -> None:
+    """On 4 Mpx of dense tissue, beside OpenSlide reading as many pixels."""
+    keep_freed_memory()
+    squares = [one.rgb[::2, ::2] for one in fields_of(SETS[0]) if one.mpp == 0.25][:16]
+    rgb = np.vstack([np.hstack(squares[row::4]) for row in range(4)])
+    stains = fit_stains(rgb)
+    tile = Tile(rgb, unmix_fixed(rgb, stains))
+    patches = [
+        Tile(rgb[box.slices].copy(), tile.depths[:, *box.slices].copy())
+        for box in Box.of_shape(rgb.shape).tiles(250)
+    ]
+    fit = partial(SgmsDetector().fit, patches, stains, mpp=0.5)
+    label = partial(fit().label, tile)
+    with tempfile.TemporaryDirectory() as scratch:
+        path, box = Path(scratch, "slide.tiff"), Box.of_shape(rgb.shape)
+        write_pyramid(path, [(box, rgb)], shape=box.shape, pixel_um=(0.5, 0.5))
+
+        def read() -> None:
+            openslide.OpenSlide(path).read_region((0, 0), 0, box.shape)
+
+        steps = {"read_region": read, "label": label, "fit": fit}
+        seconds = {
+            name: min(timeit.repeat(step, timer=time.process_time, number=1))
+            for name, step in steps.items()
+        }
+    table(
+        ["step", "CPU ms per Mpx"],
+        ([name, f"{1e9 * s / box.area:.0f}"] for name, s in seconds.items()),
+    )
+    tracemalloc.start()
+    count = len(np.unique(label())) - 1
+    print(f"\n{count} nuclei; {tracemalloc.get_traced_memory()[1] / box.area:.0f} bytes a pixel")
+
+
+def main() -> None:
+    benchmarks = {
+        one.__name__: one for one in (scores, paper, stages, peers, steadiness, rendered, speed)
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(benchmarks))
+    parser.add_argument("--peers", type=Path, default=ROOT / ".venv-peers", metavar="DIR")
+    arguments = parser.parse_args()
+    names = arguments.names or list(benchmarks)
+    if unknown := set(names) - benchmarks.keys():
+        parser.error(f"no benchmark is named {min(unknown)}")
+    if "peers" in names and not (arguments.peers / "bin" / "python").exists():
+        parser.error(f"{arguments.peers} holds no environment. Run scripts/setup-peers.")
+    benchmarks["peers"] = partial(peers, arguments.peers)
+    for name in names:
+        benchmarks[name]()
+
+
+if __name__ == "__main__":
+    main()
