@@ -5,6 +5,7 @@ labels to. Both peers work at about 0.25 µm a pixel, with one setting for all s
 """
 
 import sys
+import warnings
 
 import cv2
 import histomicstk as htk
@@ -12,7 +13,7 @@ import numpy as np
 from scipy import ndimage
 from skimage.segmentation import watershed
 
-STAINS = np.array([(0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0, 0, 0)]).T
+STAINS = np.array([(0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0.27, 0.57, 0.78)]).T
 
 
 def histomicstk(rgb):
@@ -22,23 +23,27 @@ def histomicstk(rgb):
     )
     stains = htk.preprocessing.color_deconvolution.color_deconvolution(normalised, STAINS).Stains
     nuclear = stains[..., 0].astype(float)
-    labels = htk.segmentation.nuclear.detect_nuclei_kofahi(
-        nuclear, nuclear < 60, min_radius=8, max_radius=16, local_max_search_radius=10
+    return htk.segmentation.nuclear.detect_nuclei_kofahi(
+        nuclear,
+        nuclear < 60,
+        min_radius=11,
+        max_radius=16,
+        min_nucleus_area=100,
+        local_max_search_radius=10,
     )
-    return htk.segmentation.label.area_open(labels, 60)
 
 
 def opencv(rgb):
     """A fixed haematoxylin vector, blur, Otsu's threshold and the distance watershed."""
     density = -np.log10((rgb + np.float32(1)) / 256)
-    depth = cv2.GaussianBlur(density @ np.linalg.pinv(STAINS)[0].astype(np.float32), (0, 0), 2)
+    depth = cv2.GaussianBlur(density @ np.linalg.pinv(STAINS)[0].astype(np.float32), (0, 0), 1.5)
     levels = np.clip(depth * 128, 0, 255).astype(np.uint8)
     mask = cv2.threshold(levels, 0, 1, cv2.THRESH_OTSU)[1]
-    mask = cv2.morphologyEx(ndimage.binary_fill_holes(mask).view("u1"), cv2.MORPH_OPEN, disc(5))
+    mask = cv2.morphologyEx(ndimage.binary_fill_holes(mask).view("u1"), cv2.MORPH_OPEN, disc(7))
     distance = cv2.GaussianBlur(cv2.distanceTransform(mask, cv2.DIST_L2, 5), (0, 0), 1.5)
-    peaks = (distance == cv2.dilate(distance, disc(15))) & (distance > 2)
+    peaks = (distance == cv2.dilate(distance, disc(21))) & (distance > 2)
     labels = watershed(-distance, ndimage.label(peaks)[0], mask=mask)
-    return labels * (np.bincount(labels.ravel()) >= 60)[labels]
+    return labels * (np.bincount(labels.ravel()) >= 90)[labels]
 
 
 def disc(size):
@@ -56,4 +61,5 @@ def main(peer, source, target):
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", FutureWarning)
     main(*sys.argv[1:])

@@ -39,14 +39,14 @@ EXACT = Search(rays=32, inner=0.7, outer=1.35, stiffness=0.09, tolerance=0.22, s
 _MIN_PROMISE = 1.0
 """About a third of the rough outlines fall short of this, and next to none that would have won."""
 _GROWTH_UM = 0.04
-"""People draw outlines this far outside the steepest slope."""
+"""Smoothing draws an outline about this far inside the nucleus's edge."""
 _SURROUND_UM = 3.0
 _GUIDE_PIXELS = 20_000
 _CHUNK_BATCHES = 8
 
 
 class Candidates(NamedTuple):
-    """Hypotheses, in the raster order of their anchors, with what was measured of them."""
+    """Hypotheses, in the order of their anchors' rows, with what was measured of them."""
 
     hypotheses: Hypotheses
     features: Features
@@ -112,8 +112,9 @@ class Finder(Record):
         origin = (tile.origin[0] - 1, tile.origin[1] - 1)
         threshold = settings.threshold_share * self.threshold
         found, groups = find_hypotheses(signal, threshold, settings, mpp=self.mpp, origin=origin)
-        row, column = found.anchors.astype(np.int64)
-        found = found.take(np.argsort(row * signal.shape[1] + column, kind="stable"))
+        # Row by row, so that each batch samples a narrow band. Short keys get a radix sort.
+        rows = found.anchors[0].astype(np.min_scalar_type(len(signal)))
+        found = found.take(np.argsort(rows, kind="stable"))
         if settings.fit_outlines:
             found = self._rough_fit(found, pack_corners(signal, UNIT))
         return Candidates(found, *self._measure(found, raw, tile.rgb), groups)
@@ -133,7 +134,7 @@ class Finder(Record):
 
     def _rough_fit(self, found: Hypotheses, corners: NDArray[np.uint32]) -> Hypotheses:
         """Move the ellipses to edges of the filtered signal, and drop those that find none."""
-        frames, count = self._batched_frames(found, corners.shape), len(found.areas)
+        frames, count = self._batched_frames(found, corners.shape), len(found.groups)
         outlines, edges = fit_outlines(
             corners, frames, _batched(found.ellipses), ROUGH, mpp=self.mpp
         )
@@ -159,7 +160,7 @@ class Finder(Record):
             columns[:, part] = measure_features(
                 corners, rgb, densities, frames[part], outlines[part], mpp=self.mpp
             )
-        return Features(*columns.reshape(len(columns), -1)[:, : len(found.areas)]), outlines
+        return Features(*columns.reshape(len(columns), -1)[:, : len(found.groups)]), outlines
 
 
 def fit_finder(
@@ -190,10 +191,8 @@ def _promise(edge: Floats, edge_squared: Floats, area_um2: Floats) -> Floats:
 
 def _frames(anchors: NDArray[np.int32], shape: NDArray[np.int64], radius: int) -> NDArray[np.int32]:
     """Anchors, then the least and greatest offsets within the radius and the image."""
-    least, greatest = (
-        np.maximum(-anchors, -radius),
-        np.minimum(shape[:, None] - 1 - anchors, radius),
-    )
+    least = np.maximum(-anchors, -radius)
+    greatest = np.minimum(shape[:, None] - 1 - anchors, radius)
     return np.concatenate([anchors, least, greatest], dtype=np.int32)
 
 

@@ -16,26 +16,26 @@ from wsi_pipeline.nuclei.population import (
 from wsi_pipeline.records import Record
 
 WEIGHTS = {
-    "prior": -0.399,
+    "prior": -0.416,
     "larger": 1.01,
-    "too_large": -0.487,
-    "too_small": -0.193,
-    "elongated": -0.916,
-    "odd_aspect": -0.0376,
-    "denser": -0.0937,
-    "too_pink": -0.0685,
-    "too_brown": -0.101,
+    "too_large": -0.488,
+    "too_small": -0.198,
+    "elongated": -0.921,
+    "odd_aspect": -0.0371,
+    "denser": -0.11,
+    "too_pink": -0.0671,
+    "too_brown": -0.102,
     "stronger_edge": 2.31,
-    "misaligned_edge": -1.04,
-    "weakest_stretch": -1.08,
-    "rougher": -33.0,
-    "deeper": -0.464,
-    "varied": 2.01,
-    "patchy": -3.07,
-    "cleft": -0.891,
-    "grainier": 0.475,
-    "too_grainy": -0.462,
-    "cluttered": -0.519,
+    "misaligned_edge": -1.05,
+    "weakest_stretch": -1.09,
+    "rougher": -33.3,
+    "deeper": -0.428,
+    "varied": 2.02,
+    "patchy": -3.05,
+    "cleft": -0.922,
+    "grainier": 0.472,
+    "too_grainy": -0.459,
+    "cluttered": -0.509,
 }
 """Log odds per unit of each of `terms`, as chosen by scripts/choose_parameters.py."""
 
@@ -43,8 +43,9 @@ _ROUNDS = 3
 _CLARITIES, _CLARITY_ODDS = (0.3, 0.6, 0.9), (-7.0, -1.1, 0.7)
 """Log odds by the slide's clarity. Nearly every annotated field is above the middle value, and
 tissue without nuclei is below it."""
-_BLOOD_AREAS, _BLOOD_REDNESS = (2.5, 3.3), (0.06, 0.19)
-"""What is redder than this, from 10 to 20 µm², is a red cell or its refractile rim."""
+_BLOOD_AREAS, _BLOOD_REDNESS = (2.5, 3.1), (-0.02, 0.19)
+"""What is redder than this is a red cell. The limit is strict where the isolated objects average
+under 10 µm², as the refractile rims of red cells do."""
 _INK_MARGIN = 0.03
 """What is greener than every stain by more than this is ink."""
 _FOREIGN = 150
@@ -135,10 +136,9 @@ class Judge(Record):
         greenness = 2 * features.red + features.blue - 1
         total -= _FOREIGN * np.maximum(greenness - self.greenness - _INK_MARGIN, 0)
         if self.has_one_colour:
-            (small, large), (strict, lenient) = _BLOOD_AREAS, _BLOOD_REDNESS
-            size = np.clip((features.area - small) / (large - small), 0, 1)
+            limit = np.interp(self.population.means["area"], _BLOOD_AREAS, _BLOOD_REDNESS)
             redness = features.blue - features.red
-            total -= _FOREIGN * np.maximum(redness - strict - size * (lenient - strict), 0)
+            total -= _FOREIGN * np.maximum(redness - round(float(limit), 4), 0)
         return total
 
     def _probabilities(self, features: Features) -> NDArray[np.float64]:

@@ -24,11 +24,17 @@ _RELIEF_PER_UM = 200
 _RELIEF_BACKGROUND = 1.7
 """More than all of the local mean is taken off the relief, which deepens gaps between nuclei."""
 _FINE_LENGTH_UM = 20.0
+"""Longer nuclei are left to the coarse watershed."""
 
 _REDUCED_UM, _REDUCED_BLUR_UM = 1.0, 0.6
+"""The other two reliefs are smooth, so they are made on a grid of about this spacing."""
+
 _COARSE_BACKGROUND_UM, _COARSE_BACKGROUND, _COARSE_THRESHOLD = 4.5, 0.8, 0.05
 _COARSE_AREA_UM2 = 15.0
-_HOLLOW_DEPTH, _HOLLOW_RIM, _HOLLOW_LENGTH_UM, _HOLLOW_GROWTH_UM = 0.03, 0.25, 16.0, 1.6
+
+_HOLLOW_DEPTH, _HOLLOW_RIM = 0.03, 0.25
+"""A hollow lies this far below a local mean that is at least this high, in units."""
+_HOLLOW_LENGTH_UM, _RIM_UM = 16.0, 0.45
 
 
 class Hypotheses(NamedTuple):
@@ -38,8 +44,6 @@ class Hypotheses(NamedTuple):
     """Row and column of the middle of its bounding box."""
     ellipses: NDArray[np.float32]
     """Centre (y, x) from the anchor, and second moments (yy, xy, xx), in pixels."""
-    areas: NDArray[np.float32]
-    """In pixels."""
     sources: NDArray[np.uint8]
     groups: NDArray[np.int64]
     """Its row in the `Groups` of its source."""
@@ -70,14 +74,15 @@ def find_hypotheses(
     """Hypotheses in the filtered nuclear signal, and the groups of the fine watershed."""
     background = blur(signal, settings.background_um / mpp)
     relief = _fine_relief(signal, background, threshold, settings, mpp)
-    has_coarse = settings.fit_outlines and settings.refinement != "none" and settings.coarse_um > 0
-    has_hollows = settings.fit_outlines and settings.refinement != "none" and settings.hollows
+    # Rivals of the fine basins need outlines, and a refinement to choose among them.
+    has_rivals = settings.fit_outlines and settings.refinement != "none"
+    has_coarse = has_rivals and settings.coarse_um > 0
     length_um = min(settings.max_length_um, _FINE_LENGTH_UM if has_coarse else math.inf)
     extent = math.floor(length_um / mpp)
     groups = find_groups(relief, max_extent_px=extent)
     found = [_describe(groups, FINE, extent, settings.min_area_um2 / mpp**2)]
 
-    # The other two reliefs are smooth, so a coarser grid will do. It is anchored to the slide.
+    # The reduced grid is anchored to the slide, not to the tile.
     step = _reduction(mpp)
     corner = (-origin[0] % step, -origin[1] % step)
     every = np.s_[corner[0] :: step, corner[1] :: step]
@@ -96,14 +101,14 @@ def find_hypotheses(
             blur(smooth, extra_um / side_um), around, _COARSE_BACKGROUND, _COARSE_THRESHOLD * UNIT
         )
         add(COARSE, relief, math.inf, _COARSE_AREA_UM2)
-    if has_hollows:
+    if has_rivals and settings.hollows:
         around = np.ascontiguousarray(background[every])
         relief = _excess(around, smooth, 1, _HOLLOW_DEPTH * UNIT)
         relief *= around > round(_HOLLOW_RIM * UNIT)
         add(HOLLOW, relief, _HOLLOW_LENGTH_UM, settings.min_area_um2)
         yy, _, xx = moments = found[-1].ellipses[2:]
-        rim = _HOLLOW_GROWTH_UM / 2 / mpp
-        moments[::2] += rim * np.sqrt((yy + xx) / 2) + (rim / 1.6) ** 2
+        rim = _RIM_UM / mpp  # The ellipse grows by twice this, to take in the dark rim.
+        moments[::2] += rim * (2 * np.sqrt((yy + xx) / 2) + rim)
     return Hypotheses(*(np.concatenate(column, -1) for column in zip(*found, strict=True))), groups
 
 
@@ -188,7 +193,6 @@ def _describe(
     return Hypotheses(
         anchors=(anchors + np.array(corner)[:, None]).astype(np.int32),
         ellipses=np.concatenate([centres, moments * step**2], dtype=np.float32),
-        areas=(area * step**2).astype(np.float32),
         sources=np.full(len(rows), source, np.uint8),
         groups=rows,
     )

@@ -8,6 +8,7 @@ from wsi_pipeline.compiled import kernel
 GUIDES = 3
 """Two stains and the light source."""
 _KMEANS_ROUNDS = 12
+_ZERO = np.float32(0)
 
 
 def find_guides(colours: NDArray[np.int16]) -> NDArray[np.int64]:
@@ -51,10 +52,16 @@ def mean_shift(
 @kernel
 def _gaussian(a: np.float32, b: np.float32, c: np.float32, falloff: np.float32) -> np.float32:
     """exp(-t) as (1 - t/8)^8, which vectorises and rounds alike on every processor."""
-    weight = max(np.float32(1) - (a * a + b * b + c * c) * falloff, np.float32(0))
+    weight = max(np.float32(1) - (a * a + b * b + c * c) * falloff, _ZERO)
     weight *= weight
     weight *= weight
     return weight * weight
+
+
+@kernel
+def _nearest(value: np.float32) -> np.int32:
+    """Rounding by np.rint crashes in loops that are vectorised for a generic processor."""
+    return np.int32(value + np.float32(32768.5)) - 32768
 
 
 @kernel
@@ -95,9 +102,11 @@ def _shift_row(
 ) -> None:
     for x in range(shifted.shape[1]):
         a, b, c = window[3, x + 1], window[4, x + 1], window[5, x + 1]
-        total = move_a = move_b = move_c = np.float32(0)
+        total, move_a, move_b, move_c = np.float32(1), _ZERO, _ZERO, _ZERO
         for row in range(3):
             for step in range(3):
+                if row == 1 and step == 1:
+                    continue
                 to_a = window[3 * row, x + step] - a
                 to_b = window[3 * row + 1, x + step] - b
                 to_c = window[3 * row + 2, x + step] - c
@@ -114,6 +123,6 @@ def _shift_row(
             move_b += weight * to_b
             move_c += weight * to_c
         share = np.float32(1) / total
-        shifted[0, x] = np.int32(a + move_a * share + np.float32(32768.5)) - 32768
-        shifted[1, x] = np.int32(b + move_b * share + np.float32(32768.5)) - 32768
-        shifted[2, x] = np.int32(c + move_c * share + np.float32(32768.5)) - 32768
+        shifted[0, x] = _nearest(a + move_a * share)
+        shifted[1, x] = _nearest(b + move_b * share)
+        shifted[2, x] = _nearest(c + move_c * share)

@@ -13,7 +13,7 @@ from wsi_pipeline.nuclei.candidates import Candidates, Finder, fit_finder
 from wsi_pipeline.nuclei.contest import paint_winners
 from wsi_pipeline.nuclei.detector import Tile
 from wsi_pipeline.nuclei.evidence import WEIGHTS, Judge
-from wsi_pipeline.nuclei.features import Features
+from wsi_pipeline.nuclei.features import Features, soft_log
 from wsi_pipeline.nuclei.settings import DetectionSettings
 from wsi_pipeline.records import Record
 from wsi_pipeline.stain.fit import fit_stains
@@ -52,7 +52,8 @@ class SgmsModel(Record):
             is_accepted |= candidates.is_isolated & candidates.is_basin
         else:
             is_accepted, fits = candidates.is_basin, -features.area
-        accepted = np.flatnonzero(is_accepted)
+        is_speck = features.area < soft_log(np.array(settings.min_area_um2, np.float32))
+        accepted = np.flatnonzero(is_accepted & ~is_speck)
         best_first = accepted[np.argsort(-fits[accepted], kind="stable")]
         return paint_winners(
             self.finder.spans(candidates, best_first),

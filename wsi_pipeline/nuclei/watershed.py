@@ -33,9 +33,10 @@ def find_groups(relief: NDArray[np.int16], *, max_extent_px: int) -> Groups:
     """Split the positive part of ``relief`` into basins, and merge them, highest pass first.
 
     Merging stops where a group would outgrow ``max_extent_px``. Whether a group exists depends
-    only on the relief within two pixels of it. The outermost pixels belong to no basin. Ties go
-    to the first in raster order.
+    only on the relief within two pixels of it. The outermost pixels are set to 0. Ties go to the
+    first in raster order.
     """
+    relief[:1] = relief[-1:] = relief[:, :1] = relief[:, -1:] = 0
     slopes = np.full(relief.shape, _OUTSIDE, np.uint8)
     _find_slopes(relief, slopes)
     peaks = np.flatnonzero(slopes == _PEAK)
