@@ -99,11 +99,12 @@ def _on_worker(job: Job) -> Job:
 def _plan(job: Job, model: SlideModel) -> tuple[list[Box], dict[str, Any]]:
     """The shards to analyse, and the model as the summary records it."""
     name = "sgms" if job.detector is None else job.detector.name
+    detector = dict(model.detector.describe())
     return plan_shards(job, model), {
-        "warnings": model.tissue.warnings + model.stains.warnings,
+        "warnings": (*model.tissue.warnings, *model.stains.warnings, *detector.pop("warnings", ())),
         "stain_model": model.stains,
         "tissue_model": model.tissue.model_dump(mode="json", exclude={"settings"}),
-        "detector": {"name": name, "halo_px": halo_px(job, model), **model.detector.describe()},
+        "detector": {"name": name, "halo_px": halo_px(job, model), **detector},
     }
 
 

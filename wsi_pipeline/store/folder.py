@@ -14,7 +14,7 @@ import fsspec
 from wsi_pipeline.errors import UsageError
 
 PARTIAL_SUFFIX = ".partial"
-"""Ends the name of a file that is still being written, here and in Zarr."""
+"""Ends the name of a file that is still being written."""
 
 
 @dataclass(frozen=True, init=False)

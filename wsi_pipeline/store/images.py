@@ -1,6 +1,6 @@
 """stains.ome.zarr: an OME-Zarr 0.5 pyramid of stain depths, with label images.
 
-Zarr loses data when two writers share a shard. So the task that owns a level-0 shard also owns
+A shard is one file, and has one writer. So the task that owns a level-0 shard also owns
 the shards above it in the first ``OWNED_LEVELS`` levels, and each shard of a higher level is
 written by one task from the finished level below.
 """
@@ -20,6 +20,7 @@ from wsi_pipeline.store.folder import Folder
 from wsi_pipeline.store.layout import DEPTH_STEP_OD
 from wsi_pipeline.store.ngff import image_attributes, label_attributes
 from wsi_pipeline.store.reduce import halve_by_mean
+from wsi_pipeline.store.shard_codec import ZSTD_LEVEL, encode_shard
 
 OWNED_LEVELS = 3
 CHUNK_PX = 512
@@ -32,12 +33,6 @@ LAYERS = {"depths": np.uint8, **LABEL_TYPES}
 def count_levels(grid: Grid) -> int:
     """Levels halve until one fits in a chunk."""
     return 1 + ((max(grid.shape) - 1) // CHUNK_PX).bit_length()
-
-
-def _store(folder: Folder, *, read_only: bool) -> LocalStore | FsspecStore:
-    if folder.is_local:
-        return LocalStore(folder.path, read_only=read_only)
-    return FsspecStore.from_url(folder.url, read_only=read_only)
 
 
 def _path(layer: str, level: int) -> str:
@@ -82,7 +77,7 @@ def create_images(
                 dtype=dtype,
                 chunks=(1,) * len(channels) + (chunk, chunk),
                 shards=channels + shards,
-                compressors=ZstdCodec(level=1),
+                compressors=ZstdCodec(level=ZSTD_LEVEL),
                 dimension_names=["c"] * len(channels) + ["y", "x"],
             )
     for name, document in documents.items():
@@ -91,7 +86,7 @@ def create_images(
 
 def open_level(folder: Folder, layer: str, level: int) -> zarr.Array:
     """One level of "depths" or of a label image."""
-    store = _store(folder, read_only=True)
+    store = (LocalStore if folder.is_local else FsspecStore.from_url)(folder.url, read_only=True)
     try:
         return zarr.open_array(store, path=_path(layer, level), mode="r", zarr_format=3)
     except FileNotFoundError as error:
@@ -99,14 +94,16 @@ def open_level(folder: Folder, layer: str, level: int) -> zarr.Array:
 
 
 def _write(folder: Folder, layer: str, level: int, box: Box, pixels: NDArray[Any]) -> None:
-    store = _store(folder, read_only=False)
-    array = zarr.open_array(store, path=_path(layer, level), mode="r+", zarr_format=3)
-    # Compressing a blank chunk is quicker than Zarr's test for one.
-    array.with_config({"write_empty_chunks": True})[..., *box.slices] = pixels
+    """Store the shard whose corner is that of ``box``."""
+    array = open_level(folder, layer, level)
+    assert array.shards is not None
+    place = (0,) * (array.ndim - 2) + (box.top // array.shards[-2], box.left // array.shards[-1])
+    with (folder / array.path / array.metadata.encode_chunk_key(place)).create() as file:
+        encode_shard(pixels, file, shard=array.shards, chunk=array.chunks)
 
 
 def _halve(layer: str, pixels: NDArray[Any]) -> NDArray[Any]:
-    return halve_by_mean(pixels) if layer == "depths" else pixels[::2, ::2]
+    return halve_by_mean(pixels) if layer == "depths" else pixels[::2, ::2].copy()
 
 
 def write_shard(folder: Folder, grid: Grid, layer: str, box: Box, pixels: NDArray[Any]) -> None:

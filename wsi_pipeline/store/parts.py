@@ -15,7 +15,7 @@ from wsi_pipeline.store.table import write_part
 
 
 class Completion(Record):
-    """Written last. Zarr stores nothing for a blank shard, so files alone prove nothing."""
+    """Written last, so that it vouches for all of the shard's files."""
 
     nuclei: int
     table_bytes: int
