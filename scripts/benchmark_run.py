@@ -47,7 +47,7 @@ class Timing(NamedTuple):
 class Bench:
     """Runs commands, and keeps score."""
 
-    def __init__(self, folder: Path, peers: Path, repeats: int) -> None:
+    def __init__(self, folder: Path, peers: Path = Path(), repeats: int = 1) -> None:
         self.folder, self.peers, self.repeats = folder, peers, repeats
         self.results = folder / "results"
         self.missed = 0
@@ -102,9 +102,8 @@ def _read_squares(path: Path, boxes: Sequence[Box]) -> None:
             slide.read_region((box.left, box.top), 0, (SQUARE_PX, SQUARE_PX))
 
 
-def the_read(path: Path, mosaic: Mosaic) -> tuple[float]:
+def the_read(path: Path, boxes: Sequence[Box]) -> tuple[float]:
     """Fetch the tissue once with OpenSlide, on all cores, and throw it away."""
-    boxes = mosaic.tissue()
     with ProcessPoolExecutor(CPU_COUNT) as pool:
         list(pool.map(time.sleep, [0.1] * CPU_COUNT))
         start = time.perf_counter()
@@ -116,7 +115,7 @@ def the_read(path: Path, mosaic: Mosaic) -> tuple[float]:
 def against_read(bench: Bench, mosaic: Mosaic, most: float) -> None:
     path = mosaic.build(bench.folder)
     (read,), (seconds, peak) = bench.medians(
-        partial(the_read, path, mosaic), partial(bench.run, path)
+        partial(the_read, path, mosaic.tissue()), partial(bench.run, path)
     )
     nuclei = json.loads(next(bench.results.glob("*/summary.json")).read_text())["nuclei"]
     print(f"  {nuclei:,} nuclei in {seconds:.1f} s; the read takes {read:.1f} s")

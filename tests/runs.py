@@ -1,12 +1,18 @@
 """What the tests of whole runs share."""
 
+import os
+import socket
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 import pyarrow.parquet as pq
 
 from wsi_pipeline.cohort.slide_result import SlideResult
+from wsi_pipeline.store.folder import Folder
 
 COMMAND = [sys.executable, "-m", "wsi_pipeline"]
 
@@ -37,3 +43,34 @@ def assert_same_result(one, other):
 def snapshot(folder):
     """The content of every file below a folder."""
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@contextmanager
+def running(*words, **options):
+    process = subprocess.Popen(list(map(str, words)), stderr=subprocess.DEVNULL, **options)
+    try:
+        yield
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextmanager
+def s3_bucket():
+    """The URL of a new bucket on a real S3 server on loopback, which the environment points to."""
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    aws = {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test", "REGION": "us-east-1"}
+    aws |= {"ENDPOINT_URL": f"http://127.0.0.1:{port}", "EC2_METADATA_DISABLED": "true"}
+    server = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
+    with (
+        mock.patch.dict(os.environ, {f"AWS_{name}": value for name, value in aws.items()}),
+        running(*server, stdout=subprocess.DEVNULL),
+    ):
+        for _ in range(300):
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.1)
+        Folder("s3://study").fs.mkdir("study")
+        yield "s3://study"

@@ -2,12 +2,9 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import threading
-import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import dask_jobqueue
@@ -16,7 +13,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import wsi_pipeline
-from tests.runs import assert_same_result
+from tests.runs import assert_same_result, running, s3_bucket
 from wsi_pipeline.pipeline.cluster import connect
 from wsi_pipeline.pipeline.job_queue import cluster_arguments, read_cluster_file
 from wsi_pipeline.pipeline.tasks import ClusterTasks
@@ -35,16 +32,6 @@ def loopback_cluster(workers):
         dashboard_address="127.0.0.1:0",
         worker_dashboard_address="127.0.0.1:0",
     )
-
-
-@contextmanager
-def running(*words, **options):
-    process = subprocess.Popen(list(map(str, words)), stderr=subprocess.DEVNULL, **options)
-    try:
-        yield
-    finally:
-        process.kill()
-        process.wait()
 
 
 def worker_command(cluster):
@@ -154,21 +141,9 @@ def test_queue_that_refuses_jobs(slide, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def bucket(monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-    environment = {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test", "REGION": "us-east-1"}
-    environment |= {"ENDPOINT_URL": f"http://127.0.0.1:{port}", "EC2_METADATA_DISABLED": "true"}
-    for name, value in environment.items():
-        monkeypatch.setenv(f"AWS_{name}", value)
-    with running(sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port):
-        for _ in range(300):
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", port)) == 0:
-                    break
-            time.sleep(0.1)
-        Folder("s3://study").fs.mkdir("study")
-        yield "s3://study"
+def bucket():
+    with s3_bucket() as url:
+        yield url
 
 
 def test_results_on_s3(slide, undisturbed, bucket):
