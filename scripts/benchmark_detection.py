@@ -30,7 +30,9 @@ from nucleus_cases import (
     rendered_field,
     score_field,
 )
+from PIL import Image
 
+from wsi_pipeline.nuclei.candidates import fit_finder
 from wsi_pipeline.nuclei.detector import Detector, Tile
 from wsi_pipeline.nuclei.population import TYPICAL
 from wsi_pipeline.nuclei.scoring import Score, match_labels
@@ -123,6 +125,12 @@ def recall_and_bias(areas: np.ndarray) -> tuple[str, str]:
     return f"{np.mean(~np.isnan(found)):.2f}", f"{np.nanmedian(found / true) - 1:+.1%}"
 
 
+def dense_tissue() -> np.ndarray:
+    """Sixteen fields of tumour, as 4 Mpx of 0.5 µm."""
+    squares = [Image.fromarray(one.rgb).reduce(2) for one in fields_of(SETS[0])[:16]]
+    return np.vstack([np.hstack(squares[row::4]) for row in range(4)])
+
+
 def scores() -> None:
     rates = "precision", "recall", "f1", "f1_iou", "panoptic_quality", "dice", "count_error"
     rows, sizes = [], []
@@ -138,6 +146,12 @@ def scores() -> None:
             sizes.append([name, *recall_and_bias(areas), f"{least:.0f} µm²", *largest])
     table(["set", *rates, "as one mosaic"], rows)
     table(["set", "recall", "area bias", "largest tenth, from", "recall", "area bias"], sizes)
+
+    fine = (one for name in OUTLINED_SETS for one in fields_of(name)[::2] if one.mpp < 0.3)
+    enlarged = (one._replace(mpp=2 * one.mpp) for one in fine)
+    areas = np.hstack([matched_areas(one, paint_nuclei(one, find_nuclei(one))) for one in enlarged])
+    recall, bias = recall_and_bias(areas[:, areas[0] > 200])
+    print(f"\nShown at twice their size, nuclei over 200 µm²: recall {recall}, area bias {bias}")
 
 
 def paper() -> None:
@@ -167,8 +181,17 @@ def stages() -> None:
             noisy.append(
                 field._replace(rgb=np.rint(field.rgb + noise).clip(0, 255).astype(np.uint8))
             )
-    rows = [[name, brief(pooled(noisy, detection(changes)))] for name, changes in FILTERS.items()]
-    table(["filter", "with noise of 8 grey levels at 0.5 µm"], rows)
+    rgb = dense_tissue()
+    stains = fit_stains(rgb)
+    tile = Tile(rgb, unmix_fixed(rgb, stains))
+
+    def row(name: str) -> list[str]:
+        settings = detection(FILTERS[name])
+        finder = fit_finder([tile], stains, settings.detection, mpp=0.5)
+        per_mm2 = len(finder.find(tile).features.area) / (rgb.size / 3 * 0.25e-6)
+        return [name, brief(pooled(noisy, settings)), f"{per_mm2:,.0f}"]
+
+    table(["filter", "noisy fields", "hypotheses per mm²"], map(row, FILTERS))
 
 
 def peers(folder: Path) -> None:
@@ -219,8 +242,7 @@ def rendered() -> None:
 def speed() -> None:
     """On 4 Mpx of dense tissue, beside OpenSlide reading as many pixels."""
     keep_freed_memory()
-    squares = [one.rgb[::2, ::2] for one in fields_of(SETS[0]) if one.mpp == 0.25][:16]
-    rgb = np.vstack([np.hstack(squares[row::4]) for row in range(4)])
+    rgb = dense_tissue()
     stains = fit_stains(rgb)
     tile = Tile(rgb, unmix_fixed(rgb, stains))
     patches = [

@@ -25,6 +25,7 @@ from nucleus_cases import (
 from scipy.special import expit
 
 from wsi_pipeline.compiled import kernel
+from wsi_pipeline.evaluation.truth import Truth
 from wsi_pipeline.nuclei.candidates import Candidates, Finder, fit_finder
 from wsi_pipeline.nuclei.detector import Tile
 from wsi_pipeline.nuclei.evidence import WEIGHTS
@@ -34,8 +35,10 @@ from wsi_pipeline.nuclei.sgms_detector import SgmsDetector, SgmsModel
 from wsi_pipeline.pipeline.local import analyse_image
 from wsi_pipeline.pipeline.settings import load_settings
 from wsi_pipeline.stain.model import StainModel
+from wsi_pipeline.stain.unmix import unmix_fixed
 
 SHARES = {"monuseg_train": 1.0, "tnbc": 3.0, "consep": 1.5, "rendered": 1.5}
+ENLARGED_SHARE = 0.2
 """What a hypothesis weighs in the regression, so that the largest set does not decide alone."""
 TRIALS = {
     "bandwidth": (0.2, 0.45),
@@ -49,7 +52,7 @@ TRIALS = {
     "coarse_um": (1.0, 1.6),
     "min_area_um2": (2, 4.5),
 }
-PROBABILITIES = (0.16, 0.2, 0.24, 0.28, 0.32)
+PROBABILITIES = (0.14, 0.18, 0.22, 0.26, 0.3)
 
 
 class Case(NamedTuple):
@@ -60,6 +63,8 @@ class Case(NamedTuple):
     tile: Tile
     stains: StainModel
     mpp: float
+    host: Tile | None = None
+    """For an enlarged field, which only teaches: the usual one, to which the model is fitted."""
 
 
 class Prepared(NamedTuple):
@@ -68,6 +73,7 @@ class Prepared(NamedTuple):
     case: Case
     finder: Finder
     candidates: Candidates
+    sample: Candidates
     targets: np.ndarray | None
     """From 0 for a hypothesis that is no nucleus to 1 for one that is exactly one."""
 
@@ -89,7 +95,16 @@ def load_cases() -> list[Case]:
             settings = load_settings(stains=field.stains)
             analyse_image(field.rgb, settings, mpp=field.mpp, detector=recorder)
             cases.append(Case(group, field, *recorder.seen))
-    return cases
+    return cases + [
+        enlarge(case) for case in cases if case.group in OUTLINED_SETS and case.field.mpp < 0.3
+    ]
+
+
+def enlarge(case: Case) -> Case:
+    """A corner at full resolution, whose nuclei then seem twice as wide as the slide's others."""
+    rgb, labels = case.field.rgb[:400, :400].copy(), case.field.truth.labels[:400, :400]
+    field = Field(case.field.name, rgb, case.mpp, Truth.of_labels(labels))
+    return case._replace(field=field, tile=Tile(rgb, unmix_fixed(rgb, case.stains)), host=case.tile)
 
 
 @kernel
@@ -114,10 +129,11 @@ def compare_spans(starts, runs, zoom, truth, true_areas, centres, overlaps, held
 
 
 def prepare(case: Case, settings: DetectionSettings) -> Prepared:
-    finder = fit_finder([case.tile], case.stains, settings, mpp=case.mpp)
+    finder = fit_finder([case.host or case.tile], case.stains, settings, mpp=case.mpp)
     candidates, truth = finder.find(case.tile), case.field.truth
+    sample = finder.find(case.host) if case.host else candidates
     if truth.labels is None:
-        return Prepared(case, finder, candidates, None)
+        return Prepared(case, finder, candidates, sample, None)
     overlaps, held = np.zeros((2, len(candidates.features.area)))
     spans = finder.spans(candidates, np.arange(len(held)))
     centres = np.zeros(truth.labels.shape, np.uint8)
@@ -125,7 +141,7 @@ def prepare(case: Case, settings: DetectionSettings) -> Prepared:
     zoom, areas = round(case.mpp / case.field.mpp), np.bincount(truth.labels.ravel())
     compare_spans(*spans, zoom, truth.labels, areas, centres, overlaps, held)
     targets = np.clip(overlaps / 0.35 - 1, 0, 1) * np.where(held == 1, 1, 0.3)
-    return Prepared(case, finder, candidates, targets)
+    return Prepared(case, finder, candidates, sample, targets)
 
 
 def fit_model(
@@ -136,9 +152,7 @@ def fit_model(
         update={"min_probability": probability or settings.min_probability}
     )
     finder = one.finder.model_copy(update={"settings": settings})
-    return SgmsDetector(settings, weights=weights).fit_judge(
-        finder, [one.candidates], one.case.stains
-    )
+    return SgmsDetector(settings, weights=weights).fit_judge(finder, [one.sample], one.case.stains)
 
 
 def fit_weights(prepared: list[Prepared]) -> dict[str, float]:
@@ -148,7 +162,8 @@ def fit_weights(prepared: list[Prepared]) -> dict[str, float]:
     """
     prepared = [one for one in prepared if one.targets is not None]
     targets = np.concatenate([one.targets for one in prepared])
-    shares = np.concatenate([np.full(len(one.targets), SHARES[one.case.group]) for one in prepared])
+    each = [ENLARGED_SHARE if one.case.host else SHARES[one.case.group] for one in prepared]
+    shares = np.repeat(each, [len(one.targets) for one in prepared])
     weights = WEIGHTS
     for _ in range(4):
         pairs = [(fit_model(one, weights).judge, one.candidates.features) for one in prepared]
@@ -174,7 +189,7 @@ def pooled(
 ) -> Score:
     total = Score()
     for one in prepared:
-        if one.case.group == name:
+        if one.case.group == name and not one.case.host:
             labels = fit_model(one, weights, probability).refine(one.candidates)
             zoom = round(one.case.mpp / one.case.field.mpp)
             total += one.case.field.truth.score(labels.repeat(zoom, 0).repeat(zoom, 1))
@@ -217,7 +232,7 @@ def main() -> None:
         probability = max(PROBABILITIES, key=lambda chance: merit(prepared, names, weights, chance))
         chosen = changes[out] | {"min_probability": probability}
         detector = SgmsDetector(settings.model_copy(update=chosen), weights=weights)
-        fields = [case.field for case in cases if case.group == out]
+        fields = [case.field for case in cases if case.group == out and not case.host]
         score = sum((score_field(field, detector=detector) for field in fields), Score())
         print(f"{out} left out: F1 {score.f1:.3f}, PQ {score.panoptic_quality or 0:.3f}, {chosen}")
     print("WEIGHTS =", fit_weights([prepare(case, default) for case in cases]))

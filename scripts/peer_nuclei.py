@@ -1,7 +1,8 @@
 """The peers' side of benchmark_detection.py. It runs in the environment of scripts/setup-peers.
 
 Arguments: a peer, an .npz file of images and their pixel sizes, and the .npz file to write their
-labels to. Both peers work at about 0.25 µm a pixel, with one setting for all sets.
+labels to. Both peers work at about 0.25 µm a pixel, with one setting for all sets,
+chosen for panoptic quality on a part of them.
 """
 
 import sys
@@ -21,15 +22,17 @@ def histomicstk(rgb):
     normalised = htk.preprocessing.color_normalization.reinhard(
         rgb, [8.63234435, -0.11501964, 0.03868433], [0.57506023, 0.10403329, 0.01364062]
     )
-    stains = htk.preprocessing.color_deconvolution.color_deconvolution(normalised, STAINS).Stains
+    stains = htk.preprocessing.color_deconvolution.color_deconvolution(
+        normalised, STAINS * (1, 1, 0)
+    ).Stains
     nuclear = stains[..., 0].astype(float)
     return htk.segmentation.nuclear.detect_nuclei_kofahi(
         nuclear,
-        nuclear < 60,
+        nuclear < 85,
         min_radius=11,
-        max_radius=16,
+        max_radius=25,
         min_nucleus_area=100,
-        local_max_search_radius=10,
+        local_max_search_radius=7,
     )
 
 

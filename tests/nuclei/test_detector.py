@@ -110,6 +110,12 @@ def test_tissue_without_nuclei_gives_none(name):
     assert len(cases.find_nuclei(cases.rendered_field(name))) == 0
 
 
+def test_a_slide_without_clear_nuclei_is_warned_of():
+    blood, usual = (fit(cases.rendered_field(name).rgb)[0] for name in ("blood", "usual"))
+    assert "count is too low" in blood.describe()["warnings"][0]
+    assert not usual.describe()["warnings"]
+
+
 def test_green_ink_is_no_nucleus():
     model, _ = fit(rgb := render_image(Specimen()).rgb)
     dots = render_image(Specimen(vectors=((0.8, 0.35, 0.45), EOSIN))).rgb

@@ -153,7 +153,7 @@ class Finder(Record):
             outlines, _ = fit_outlines(corners, frames, ellipses, EXACT, mpp=self.mpp)
         else:
             outlines = ellipse_outlines(ellipses, EXACT.rays)
-        rgb, densities = np.require(rgb, np.uint8, "CW"), density_table(self.glass)
+        rgb, densities = np.require(rgb, np.uint8, ["C", "W"]), density_table(self.glass)
         columns = np.empty((len(Features._fields), len(frames), LANES), np.float32)
         for start in range(0, len(frames), _CHUNK_BATCHES):
             part = slice(start, start + _CHUNK_BATCHES)

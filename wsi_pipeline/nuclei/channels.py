@@ -42,7 +42,12 @@ class Channels(Record):
         source = np.moveaxis(tile.rgb, 2, 0) if self.from_rgb else tile.depths
         planes = np.empty((3, source.shape[1] + 2, source.shape[2] + 2), np.int16)
         matrix = np.column_stack([self.matrix, (self.offset, 0, 0)]).astype(np.float32)
-        _mix(np.require(source, np.uint16, "CW"), matrix, np.empty(source.shape[2], "f4"), planes)
+        _mix(
+            np.require(source, np.uint16, ["C", "W"]),
+            matrix,
+            np.empty(source.shape[2], "f4"),
+            planes,
+        )
         for view in (planes, planes.swapaxes(1, 2)):
             view[:, [0, -1]] = view[:, [1, -2]]
         for view in (planes[0], planes[0].T):

@@ -16,7 +16,7 @@ MAX_OVERLAP = 0.3
 """A hypothesis loses if better ones cover more than this share of it."""
 
 _MARKED, _COVERED = 1, 2
-_OTHER, _OWN, _SEEN, _KEPT, _WALL = range(5)
+_OTHER, _OWN, _SEEN, _KEPT, _WALL = np.arange(5)
 
 
 class Spans(NamedTuple):
@@ -194,16 +194,16 @@ def _paint_largest_piece(
     for y in range(len(runs)):
         for column in range(runs[y, 1], runs[y, 2]):
             box[(y + 2) * width + column - left + 2] = state[runs[y, 0], column] < _COVERED
-    most = best = np.int64(0)
+    most, best = 0, width
     for at in range(height * width):
         if box[at] == _OWN:
-            size = _flood(scratch, at, width, np.int64(_OWN), np.int64(_SEEN))
+            size = _flood(scratch, at, width, _OWN, _SEEN)
             if size > most:
                 most, best = size, at
-    _flood(scratch, best, width, np.int64(_SEEN), np.int64(_KEPT))
+    _flood(scratch, best, width, _SEEN, _KEPT)
     for at in range(height * width):
         box[at] = _OTHER if box[at] == _SEEN else box[at]
-    _flood(scratch, width + 1, width, np.int64(_OTHER), np.int64(_WALL))
+    _flood(scratch, width + 1, width, _OTHER, _WALL)
     for y in range(len(runs)):
         for column in range(runs[y, 1], runs[y, 2]):
             if box[(y + 2) * width + column - left + 2] != _WALL:
@@ -211,7 +211,7 @@ def _paint_largest_piece(
 
 
 @kernel
-def _flood(scratch: NDArray[np.int32], start: int, width: int, old: int, new: int) -> int:
+def _flood(scratch: NDArray[np.int32], start: int, width: int, old: np.int64, new: np.int64) -> int:
     """Change the 4-connected piece of ``old`` at ``start`` to ``new``, and return its size."""
     box, queue = scratch[0], scratch[1]
     box[start], queue[0], size, done = new, start, 1, 0

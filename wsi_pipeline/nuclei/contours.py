@@ -21,7 +21,8 @@ _SHUT = np.float32(-1e9)
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 _PADDED = (STEPS + 4) * LANES
 
-Floats = NDArray[np.float32]
+Floats = NDArray[np.floating]
+"""Single precision throughout."""
 
 
 class Search(NamedTuple):

@@ -36,7 +36,10 @@ class FittedDetector(Protocol):
         """
 
     def describe(self) -> dict[str, Any]:
-        """The fitted values, as JSON types, for the slide's summary."""
+        """The fitted values, as JSON types, for the slide's summary.
+
+        Sentences listed under ``"warnings"`` join the slide's warnings.
+        """
 
 
 class Detector(Protocol):

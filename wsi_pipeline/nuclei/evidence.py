@@ -1,5 +1,6 @@
 """The naive Bayes judgement of hypotheses (Zhou et al. 2013, section 2.4)."""
 
+from functools import reduce
 from statistics import NormalDist
 
 import numpy as np
@@ -16,28 +17,28 @@ from wsi_pipeline.nuclei.population import (
 from wsi_pipeline.records import Record
 
 WEIGHTS = {
-    "prior": -0.416,
-    "larger": 1.01,
-    "too_large": -0.488,
-    "too_small": -0.198,
-    "elongated": -0.921,
-    "odd_aspect": -0.0371,
-    "denser": -0.11,
-    "too_pink": -0.0671,
-    "too_brown": -0.102,
-    "stronger_edge": 2.31,
-    "misaligned_edge": -1.05,
+    "prior": -0.499,
+    "larger": 0.783,
+    "too_large": -0.285,
+    "too_small": -0.247,
+    "elongated": -0.945,
+    "odd_aspect": -0.0427,
+    "denser": -0.0341,
+    "too_pink": -0.0623,
+    "too_brown": -0.114,
+    "stronger_edge": 2.44,
+    "misaligned_edge": -1.06,
     "weakest_stretch": -1.09,
-    "rougher": -33.3,
-    "deeper": -0.428,
-    "varied": 2.02,
-    "patchy": -3.05,
-    "cleft": -0.922,
-    "grainier": 0.472,
-    "too_grainy": -0.459,
-    "cluttered": -0.509,
+    "rougher": -32.6,
+    "deeper": -0.673,
+    "varied": 2.03,
+    "patchy": -3.06,
+    "cleft": -0.999,
+    "grainier": 0.628,
+    "too_grainy": -0.506,
+    "cluttered": -0.533,
 }
-"""Log odds per unit of each of `terms`, as chosen by scripts/choose_parameters.py."""
+"""Log odds per unit of each term, fitted to annotated fields by scripts/choose_parameters.py."""
 
 _ROUNDS = 3
 _CLARITIES, _CLARITY_ODDS = (0.3, 0.6, 0.9), (-7.0, -1.1, 0.7)
@@ -67,6 +68,11 @@ class Judge(Record):
     def _critical(self) -> float:
         return round(NormalDist().inv_cdf(1 - self.significance / 2), 4)
 
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether the slide is so unclear that few hypotheses can pass."""
+        return self.population.clarity < _CLARITIES[1]
+
     def fit(self, isolated: Features) -> "Judge":
         """Learn the slide's nuclei from its isolated objects, each weighted by its odds so far."""
         judge = self.model_copy(update={"population": TYPICAL})
@@ -84,7 +90,7 @@ class Judge(Record):
     def test(self, features: Features) -> tuple[NDArray[np.bool_], Floats]:
         """Equation 3: whether all five features pass, and the log likelihood that ranks fits."""
         squares = [np.square(self.population.deviation(features, one)) for one in PAPER_FEATURES]
-        return np.max(squares, axis=0) <= self._critical**2, -sum(squares) / np.float32(2)
+        return np.max(squares, axis=0) <= self._critical**2, reduce(np.add, squares) / -2
 
     def log_odds(self, features: Features) -> Floats:
         """The sum of all evidence. Unlike a test, a clear outline can outweigh an odd size."""

@@ -49,7 +49,7 @@ class Hypotheses(NamedTuple):
     """Its row in the `Groups` of its source."""
 
     def take(self, index: NDArray[np.intp]) -> "Hypotheses":
-        return Hypotheses(*(column.take(index, axis=-1) for column in self))
+        return Hypotheses._make(column.take(index, axis=-1) for column in self)
 
 
 def relief_reach_px(settings: DetectionSettings, mpp: float) -> int:

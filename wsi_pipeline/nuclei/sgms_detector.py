@@ -21,6 +21,12 @@ from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.unmix import unmix_fixed
 
 _MPP_RANGE = (0.05, 2.0)
+_DOUBT = (
+    "Few objects look clearly like nuclei, so only the clearest were kept. If the tissue has "
+    "nuclei, the count is too low: check the pixel size, the stains and the focus."
+)
+_LARGE_AREA, _HEAD_START = 5.2, 0.8
+"""From 90 µm² a nucleus has many parts, and one of them tends to outscore it by chance."""
 
 
 class SgmsModel(Record):
@@ -47,6 +53,7 @@ class SgmsModel(Record):
             fits = self.judge.log_odds(features)
             odds = settings.min_probability / (1 - settings.min_probability)
             is_accepted = fits > round(math.log(odds), 4)
+            fits += _HEAD_START * np.maximum(features.area - _LARGE_AREA, 0)
         elif settings.refinement == "tests":
             is_accepted, fits = self.judge.test(features)
             is_accepted |= candidates.is_isolated & candidates.is_basin
@@ -64,7 +71,10 @@ class SgmsModel(Record):
 
     def describe(self) -> dict[str, Any]:
         found = self.finder.model_dump(mode="json", include={"channels", "guides", "threshold"})
-        return found | {"isolated_nuclei": self.judge.population.model_dump(mode="json")}
+        return found | {
+            "isolated_nuclei": self.judge.population.model_dump(mode="json"),
+            "warnings": [_DOUBT] if self.has_nuclear_stain and self.judge.is_doubtful else [],
+        }
 
 
 class SgmsDetector:
