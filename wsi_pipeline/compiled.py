@@ -3,13 +3,15 @@
 import hashlib
 from collections.abc import Callable
 from functools import cache
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
 from llvmlite import binding
 
 Function = TypeVar("Function", bound=Callable[..., object])
+
+_CONFIG: Any = numba.config  # Its attributes are made at run time.
 
 
 @cache
@@ -19,7 +21,7 @@ def _cache_folder() -> str:
     The install may be read-only, and nodes of different kinds that share one Numba index can
     overwrite each other's entries.
     """
-    name = numba.config.CPU_NAME or binding.get_host_cpu_features().flatten()
+    name = _CONFIG.CPU_NAME or binding.get_host_cpu_features().flatten()
     processor = hashlib.sha256(name.encode()).hexdigest()[:12]
     return str(platformdirs.user_cache_path("wsi-pipeline") / f"{numba.__version__}-{processor}")
 
@@ -33,12 +35,12 @@ def kernel(function: Function) -> Function:
     """
     compile_ = numba.njit(nogil=True, error_model="numpy")
     compiled = compile_(function)
-    chosen = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = chosen or _cache_folder()
+    chosen = _CONFIG.CACHE_DIR
+    _CONFIG.CACHE_DIR = chosen or _cache_folder()
     try:
         compiled.enable_caching()
     except RuntimeError:
         pass  # No folder is writable, so each process compiles for itself.
     finally:
-        numba.config.CACHE_DIR = chosen
+        _CONFIG.CACHE_DIR = chosen
     return cast(Function, compiled)

@@ -12,6 +12,7 @@ from wsi_pipeline.cohort import manifest
 from wsi_pipeline.cohort.columns import COHORT_FILES
 from wsi_pipeline.cohort.manifest import ManifestRow
 from wsi_pipeline.errors import UsageError
+from wsi_pipeline.pipeline.settings import PathLike
 from wsi_pipeline.slide.discover import find_slides, slide_id_of
 
 MAX_ID_BYTES = 200
@@ -39,11 +40,11 @@ class SlideEntry(NamedTuple):
 
 
 def collect_slides(
-    inputs: str | Path | Iterable[str | Path],
+    inputs: PathLike | Iterable[PathLike],
     *,
     mpp: float | None = None,
-    stains: str | Path | None = None,
-    regions: str | Path | None = None,
+    stains: PathLike | None = None,
+    regions: PathLike | None = None,
 ) -> list[SlideEntry]:
     """List the slides of some files, folders and manifests, in the order given.
 
@@ -146,7 +147,7 @@ def _stain_problem(stains: str) -> str | None:
 
 
 def _entry(
-    row: ManifestRow, mpp: float | None, stains: str | Path | None, regions: str | Path | None
+    row: ManifestRow, mpp: float | None, stains: PathLike | None, regions: PathLike | None
 ) -> SlideEntry:
     slide_id = row.slide_id or slide_id_of(row.path)
     region_file = row.regions or (None if regions is None else Path(regions))

@@ -2,18 +2,18 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
 from pathlib import Path
 
 from dask.system import CPU_COUNT
 
 from wsi_pipeline.cohort.inputs import SlideEntry, collect_slides
+from wsi_pipeline.cohort.slide_settings import settings_by_slide
 from wsi_pipeline.cohort.spreadsheet import format_csv
 from wsi_pipeline.errors import UsageError
 from wsi_pipeline.pipeline.cluster import check_cluster_options
 from wsi_pipeline.pipeline.inspection import Inspection, inspect_slide
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.settings import Overrides, PathLike, Settings, load_settings
+from wsi_pipeline.pipeline.settings import Overrides, PathLike, Settings
 from wsi_pipeline.store.new_file import check_free, new_file
 
 
@@ -48,13 +48,6 @@ def inspect(
     Raises:
         UsageError: before any work, if the call is wrong.
     """
-
-    @cache
-    def settings_for(stains: str | None, force_mpp: bool) -> Settings:
-        forced = {"slide.force_mpp": True} if force_mpp else {}
-        return load_settings(load_settings(config, settings, stains=stains), forced)
-
-    settings_for(None if stains is None else str(stains), False)
     check_cluster_options(workers=workers, scheduler=None, cluster=None)
     for file, suffix in ((manifest, ".csv"), (contact_sheet, ".html")):
         if file is not None:
@@ -62,6 +55,7 @@ def inspect(
                 raise UsageError(f"{file} would hold {suffix[1:].upper()}. Name it *{suffix}.")
             check_free(Path(file), overwrite=overwrite)
     entries = collect_slides(inputs, mpp=mpp, stains=stains, regions=regions)
+    slide_settings = settings_by_slide(entries, config, settings)
     if contact_sheet is not None:
         from wsi_pipeline.report.contact_sheet import Card, render_contact_sheet
     cores = (workers or CPU_COUNT) if forecast else None
@@ -69,7 +63,7 @@ def inspect(
     for done, entry in enumerate(entries):
         if progress:
             progress(done, len(entries))
-        job = Job(entry.path, settings_for(entry.stains, entry.mpp_forced), entry.mpp)
+        job = Job(entry.path, slide_settings[done], entry.mpp)
         inspection, preview = inspect_slide(
             entry.slide_id, job, regions=entry.regions, workers=cores, problem=entry.problem
         )

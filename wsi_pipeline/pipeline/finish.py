@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.errors import SlideError
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.tasks import ClusterTasks, Held
+from wsi_pipeline.pipeline.tasks import Held, Tasks
 from wsi_pipeline.pipeline.tile_rows import table_schema
 from wsi_pipeline.slide.grid import CELL_PX, Box, Grid
 from wsi_pipeline.slide.survey import Survey
@@ -42,7 +42,7 @@ def finish(
     summary: Summary,
     *,
     render: Renderer,
-    tasks: ClusterTasks,
+    tasks: Tasks,
 ) -> Summary:
     """Write all but the summary to ``staged``, and return the summary with its areas."""
     table = tasks.start(_write_table, held_job, stains, parts, staged)

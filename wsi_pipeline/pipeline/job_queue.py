@@ -17,7 +17,8 @@ from wsi_pipeline.pipeline.settings import PathLike, read_toml, validate
 from wsi_pipeline.records import Record
 
 if TYPE_CHECKING:
-    from distributed import Client, SpecCluster
+    from dask_jobqueue import JobQueueCluster
+    from distributed import Client
 
 logger = logging.getLogger(__name__)
 
@@ -113,13 +114,13 @@ def job_queue_client(path: PathLike) -> Iterator[Client]:
         yield client
 
 
-def _close(cluster: SpecCluster) -> None:
+def _close(cluster: JobQueueCluster) -> None:
     with suppress(AssertionError):  # Dask's last check fails on jobs that the queue refused.
         cluster.close()
 
 
 @contextmanager
-def _replacing_ended_jobs(cluster: SpecCluster, jobs: int) -> Iterator[None]:
+def _replacing_ended_jobs(cluster: JobQueueCluster, jobs: int) -> Iterator[None]:
     """Submit a new job for each whose workers have all retired or died."""
     done = threading.Event()
 

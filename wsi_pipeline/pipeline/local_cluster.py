@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import dask
 import psutil
@@ -41,7 +42,8 @@ def allowed_workers() -> int:
 
 def temporary_security(private_folder: Path) -> Security:
     """New TLS credentials for one cluster, as files that its workers can be pointed to."""
-    fresh, files = Security.temporary(), {}
+    fresh = Security.temporary()
+    files: dict[str, Any] = {}
     for name in ("cert", "key"):
         file = private_folder / f"{name}.pem"
         file.write_text(getattr(fresh, f"tls_worker_{name}"))
@@ -85,6 +87,7 @@ def _worker_processes(
 ) -> Iterator[None]:
     """Start workers by distributed's command line, which, unlike spawning, reruns no script."""
     threads = 2 if workers > MOST_THREADS and workers % 2 == 0 else 1
+    keys = security.get_tls_config_for_role("worker")
     options = {
         "nworkers": workers // threads,
         "nthreads": threads,
@@ -93,9 +96,9 @@ def _worker_processes(
         "memory-limit": 0,
         "death-timeout": 30,
         "local-directory": scratch,
-        "tls-ca-file": security.tls_ca_file,
-        "tls-cert": security.tls_worker_cert,
-        "tls-key": security.tls_worker_key,
+        "tls-ca-file": keys["ca_file"],
+        "tls-cert": keys["cert"],
+        "tls-key": keys["key"],
     }
     command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address]
     command += ["--no-dashboard", *(f"--{name}={value}" for name, value in options.items())]

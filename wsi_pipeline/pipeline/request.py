@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wsi_pipeline.errors import SlideError, UsageError
-from wsi_pipeline.pipeline.settings import Settings, analysis_settings, digest_of
+from wsi_pipeline.pipeline.settings import Settings, analysis_settings
 from wsi_pipeline.slide.discover import fingerprint
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.folder import Folder
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from wsi_pipeline.nuclei.detector import Detector
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # Dask logs the arguments of a task that fails.
 class Request:
     """One slide of a run."""
 
@@ -42,7 +43,9 @@ class Request:
         if self.problem is not None:
             raise SlideError(self.problem)
         try:
-            regions = self.regions and digest_of(self.regions.read_bytes().hex())
+            regions = (
+                None if self.regions is None else sha256(self.regions.read_bytes()).hexdigest()
+            )
             return Origin(
                 fingerprint=fingerprint(self.path),
                 mpp=self.mpp,

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-MOST_SLIDES_AT_ONCE = 64
+MOST_SLIDES_AT_ONCE = 128
 
 
 class Outcome(NamedTuple):
@@ -140,7 +140,7 @@ class _Batch:
         with ThreadPoolExecutor(MOST_SLIDES_AT_ONCE) as pool:
             try:
                 while waiting or running:
-                    at_once = min(2 + count_threads(self.client) // 2, MOST_SLIDES_AT_ONCE)
+                    at_once = min(1 + count_threads(self.client), MOST_SLIDES_AT_ONCE)
                     while waiting and len(running) < at_once:
                         running.add(pool.submit(self._attempt, *waiting.pop()))
                     done, running = wait(running, timeout=5, return_when=FIRST_COMPLETED)

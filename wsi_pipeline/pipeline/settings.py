@@ -31,10 +31,11 @@ class OutputSettings(Record):
     """What is written."""
 
     images: bool = Field(
-        True, description="Write stains.ome.zarr. Without it, only tables and reports are kept."
+        default=True,
+        description="Write stains.ome.zarr. Without it, only tables and reports are kept.",
     )
     max_damaged_share: float = Field(
-        0.05,
+        default=0.05,
         ge=0,
         le=1,
         description="A slide fails if more than this share of its tissue cannot be decoded.",
@@ -45,13 +46,15 @@ class ExecutionSettings(Record):
     """How the work is cut up and run. None of this changes a result."""
 
     tile_px: int = Field(
-        2048, ge=64, description="Side of the tiles, in analysed pixels. It sets a worker's memory."
+        default=2048,
+        ge=64,
+        description="Side of the tiles, in analysed pixels. It sets a worker's memory.",
     )
     shard_px: Literal[512, 1024, 2048, 4096] = Field(
-        4096, description="Side of the part that one task analyses and stores as one file."
+        default=4096, description="Side of the part that one task analyses and stores as one file."
     )
     mode: Literal["auto", "threads", "processes"] = Field(
-        "auto",
+        default="auto",
         description='Local workers: "threads", "processes", or "auto" for processes on large '
         "jobs with more than four cores.",
     )

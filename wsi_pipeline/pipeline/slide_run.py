@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import cache
 from importlib.metadata import version
 from itertools import pairwise
 from typing import Any
@@ -14,9 +15,10 @@ from wsi_pipeline.pipeline.global_pass import SlideModel
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.request import Request
 from wsi_pipeline.pipeline.settings import digest_of
-from wsi_pipeline.pipeline.tasks import ClusterTasks, Held
+from wsi_pipeline.pipeline.tasks import Held, InlineTasks, Tasks
 from wsi_pipeline.pipeline.tile_pass import analyse_shard, halo_px, plan_shards
 from wsi_pipeline.slide.grid import Box
+from wsi_pipeline.slide.survey import WHOLE_IMAGE_PX
 from wsi_pipeline.slide.tissue import Cell
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.store import images, layout
@@ -31,53 +33,73 @@ _BEFORE_TILES, _AFTER_TILES = 0.08, 0.92
 
 
 def run_slide(
-    request: Request, tasks: ClusterTasks, *, render: Renderer, advance: Callable[[float], None]
+    request: Request, tasks: Tasks, *, render: Renderer, advance: Callable[[float], None]
 ) -> Summary:
     """Analyse a slide whose folder is claimed, going on from any work that still applies.
 
     ``advance`` is told the share of the work that is done.
     """
-    clock = [time.monotonic()]
     job = _open_job(request)
-    with job.view.slide as slide:
-        held_job = tasks.start(_on_worker, job)
-        survey = global_pass.start_survey(held_job, tasks)
-        patches = job.settings.tissue.sample_patches
-        sample = global_pass.start_sample(held_job, survey, tasks, patches=patches)
-        if sample is None:
-            model, shards, fitted = None, [], {}
-            stains = global_pass.expected_stains(job)
+    with job.view.slide:
+        shape = job.view.grid.shape
+        if shape[0] * shape[1] <= WHOLE_IMAGE_PX and max(shape) <= job.settings.execution.shard_px:
+            # Scheduling each step of a small image would take as long as the steps do.
+            staging = tasks.start(_stage, request, job, InlineTasks(), render, lambda share: None)
+            workspace, summary = tasks.get(staging)
         else:
-            model = global_pass.start_model(held_job, survey, sample, tasks)
-            shards, fitted = tasks.get(tasks.start(_plan, held_job, model))
-            stains = fitted["stain_model"]
-        workspace = _open_workspace(request, job, stains, fitted)
-        parts = [Part(workspace.parts, shard) for shard in sorted(shards)]
-        clock.append(time.monotonic())
-        nuclei = _run_tile_pass(shards, held_job, model, workspace, tasks, advance)
-        clock.append(time.monotonic())
-        warnings = slide.info.warnings + (() if job.regions is None else job.regions.warnings)
-        warnings += fitted.pop("warnings", ())
-        summary = request.summary(
-            run_status="ok",
-            warnings=warnings,
-            nuclei=nuclei,
-            stains=stains.named_vectors() if fitted else (),
-            libraries={name: version(name) for name in LIBRARIES},
-            origin=request.origin,
-            slide=slide.info.model_dump(mode="json"),
-            grid=job.view.grid,
-            **fitted,
-        )
-        staged = workspace.staged
-        summary = finish(
-            job, held_job, survey, stains, parts, staged, summary, render=render, tasks=tasks
-        )
-    spans = (round(end - start, 2) for start, end in pairwise([*clock, time.monotonic()]))
-    seconds = dict(zip(("global_pass", "tile_pass", "finish"), spans, strict=True))
-    summary = summary.model_copy(update={"seconds": seconds})
+            workspace, summary = _stage(request, job, tasks, render, advance)
     workspace.complete(summary)
     return summary
+
+
+def _stage(
+    request: Request, job: Job, tasks: Tasks, render: Renderer, advance: Callable[[float], None]
+) -> tuple[Workspace, Summary]:
+    """Take a slide through the passes, up to a staged result that lacks only its summary."""
+    clock = [time.monotonic()]
+    held_job = tasks.start(_on_worker, job)
+    survey = global_pass.start_survey(held_job, tasks)
+    patches = job.settings.tissue.sample_patches
+    sample = global_pass.start_sample(held_job, survey, tasks, patches=patches)
+    if sample is None:
+        model, shards, fitted = None, [], {}
+        stains = global_pass.expected_stains(job)
+    else:
+        model = global_pass.start_model(held_job, survey, sample, tasks)
+        del sample  # Lets the workers drop its pixels.
+        shards, fitted = tasks.get(tasks.start(_plan, held_job, model))
+        stains = fitted["stain_model"]
+    workspace = _open_workspace(request, job, stains, fitted)
+
+    clock.append(time.monotonic())
+    nuclei = _run_tile_pass(shards, held_job, model, workspace, tasks, advance)
+
+    clock.append(time.monotonic())
+    info = job.view.slide.info
+    warnings = info.warnings + (() if job.regions is None else job.regions.warnings)
+    summary = request.summary(
+        run_status="ok",
+        warnings=warnings + fitted.pop("warnings", ()),
+        nuclei=nuclei,
+        stains=stains.named_vectors() if fitted else (),
+        libraries=_library_versions(),
+        origin=request.origin,
+        slide=info.model_dump(mode="json"),
+        grid=job.view.grid,
+        **fitted,
+    )
+    parts = [Part(workspace.parts, shard) for shard in sorted(shards)]
+    summary = finish(
+        job, held_job, survey, stains, parts, workspace.staged, summary, render=render, tasks=tasks
+    )
+    spans = (round(end - start, 2) for start, end in pairwise([*clock, time.monotonic()]))
+    seconds = dict(zip(("global_pass", "tile_pass", "finish"), spans, strict=True))
+    return workspace, summary.model_copy(update={"seconds": seconds})
+
+
+@cache
+def _library_versions() -> dict[str, str]:
+    return {name: version(name) for name in LIBRARIES}
 
 
 def _open_job(request: Request) -> Job:
@@ -138,7 +160,7 @@ def _run_tile_pass(
     job: Held,
     model: Held,
     workspace: Workspace,
-    tasks: ClusterTasks,
+    tasks: Tasks,
     advance: Callable[[float], None],
 ) -> int:
     """Analyse the shards that are not done yet, and count the nuclei of all."""

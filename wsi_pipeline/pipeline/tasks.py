@@ -27,6 +27,11 @@ class Tasks(Protocol):
     def get(self, held: Held) -> Any:
         """Wait for a task, and fetch its value. That should be small."""
 
+    def map(
+        self, function: Callable[..., Value], items: Iterable[Item], *shared: Any
+    ) -> Iterator[tuple[Item, Value]]:
+        """Yield ``(item, function(item, *shared))`` for each item, in any order."""
+
 
 class InlineTasks:
     """Runs each task at once, in the calling thread."""
@@ -36,6 +41,11 @@ class InlineTasks:
 
     def get(self, held: Value) -> Value:
         return held
+
+    def map(
+        self, function: Callable[..., Value], items: Iterable[Item], *shared: Any
+    ) -> Iterator[tuple[Item, Value]]:
+        return ((item, function(item, *shared)) for item in items)
 
 
 def count_threads(client: Client) -> int:
@@ -67,7 +77,7 @@ class ClusterTasks:
     def map(
         self, function: Callable[..., Value], items: Iterable[Item], *shared: Any
     ) -> Iterator[tuple[Item, Value]]:
-        """Yield ``(item, function(item, *shared))`` as each ends, with few tasks in flight."""
+        """Keeps few tasks in flight, so that the scheduler does not grow with the slide."""
         finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
         running: dict[Future, Item] = {}
 

@@ -131,9 +131,9 @@ def _bounds(marked: NDArray[np.bool_], box: Box) -> Box:
 def _checked_labels(labels: NDArray[np.integer], box: Box) -> NDArray[np.int32]:
     """Compiled code indexes by label without bounds checks, and a detector may be a user's."""
     if labels.shape == box.shape and labels.dtype.kind in "iu":
-        labels = np.require(labels, np.int32, "CW")
-        if labels.view(np.uint32).max() <= box.area:
-            return labels
+        plain = np.require(labels, np.int32, ["C", "W"])
+        if plain.view(np.uint32).max() <= box.area:
+            return plain
     raise UsageError(
         f"The detector gave {labels.dtype} labels of shape {labels.shape} for a tile of "
         f"{box.shape}. Return integers of the tile's shape, numbered from 1, with 0 for background."

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -9,6 +10,7 @@ from typing import IO, Any
 import imagecodecs
 import numpy as np
 import tifffile
+from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 
 from wsi_pipeline.slide.grid import Box
@@ -17,6 +19,7 @@ TILE_PX = 256
 FACTOR = 4
 """Each level is this many times smaller than the one before."""
 
+Encoded = bytes | bytearray
 Blocks = Iterable[tuple[Box, NDArray[Any]]]
 """Boxes and their pixels, of shape (rows, columns, channels), in any order and without overlap.
 
@@ -100,7 +103,7 @@ def write_channel_pyramid(
                 )
 
 
-def _deflate(pixels: NDArray[Any]) -> bytes | bytearray:
+def _deflate(pixels: NDArray[Any]) -> Encoded:
     return imagecodecs.deflate_encode(pixels.tobytes(), level=1)
 
 
@@ -130,7 +133,7 @@ class _Levels:
         spool: IO[bytes],
         shape: tuple[int, int],
         fill: NDArray[Any],
-        plane_encoders: Sequence[Callable[..., bytes | bytearray]],
+        plane_encoders: Sequence[Callable[..., Encoded]],
         tile_px: int,
         pyramid: bool,
     ) -> None:
@@ -139,19 +142,24 @@ class _Levels:
             self.shapes.append(Box.of_shape(self.shapes[-1]).coarser(FACTOR).shape)
         self._spool, self._encoders, self._tile_px = spool, plane_encoders, tile_px
         self._blank = np.tile(fill, (tile_px, tile_px, 1))
-        blank_spans = self._store(self._blank)
+        blank_spans = self._store(self._prepare(self._blank)[0])
         grids = [Box.of_shape(shape).coarser(tile_px).shape for shape in self.shapes]
         self._spans = [np.tile(blank_spans, (*grid, 1, 1)) for grid in grids]
         self._open: dict[tuple[int, int, int], tuple[NDArray[Any], int]] = {}
 
     def add_all(self, blocks: Blocks) -> None:
         size, image = self._tile_px, Box.of_shape(self.shapes[0])
-        for box, pixels in blocks:
-            if box != box.coarser(size).finer(size).clipped(image) or box.shape != pixels.shape[:2]:
-                raise ValueError(f"{box} with pixels {pixels.shape} is not whole {size} px tiles")
-            for part in box.tiles(size):
-                tile = pixels[part.relative_to(box).slices]
-                self._add(0, part.top // size, part.left // size, tile)
+        with ThreadPoolExecutor(CPU_COUNT) as pool:
+            for box, pixels in blocks:
+                whole_tiles = box.coarser(size).finer(size).clipped(image)
+                if box != whole_tiles or box.shape != pixels.shape[:2]:
+                    raise ValueError(
+                        f"{box} with pixels {pixels.shape} is not whole {size} px tiles"
+                    )
+                parts = list(box.tiles(size))
+                tiles = (pixels[part.relative_to(box).slices] for part in parts)
+                for part, prepared in zip(parts, pool.map(self._prepare, tiles), strict=True):
+                    self._place(0, part.top // size, part.left // size, *prepared)
         while self._open:
             key = min(self._open)
             self._add(*key, self._open.pop(key)[0])
@@ -162,19 +170,28 @@ class _Levels:
             self._spool.seek(offset)
             yield self._spool.read(length)
 
-    def _store(self, tile: NDArray[Any]) -> list[tuple[int, int]]:
-        """Offset and length in the spool, for each plane."""
-        return [(self._spool.tell(), self._spool.write(encode(tile))) for encode in self._encoders]
-
-    def _add(self, level: int, row: int, column: int, tile: NDArray[Any]) -> None:
-        size = self._tile_px
-        tile = tile[: self.shapes[level][0] - row * size, : self.shapes[level][1] - column * size]
+    def _prepare(self, tile: NDArray[Any]) -> tuple[list[Encoded], NDArray[Any]]:
+        """A tile's encoded planes, and its share of the next level. Threads may call this."""
         if tile.shape != self._blank.shape:
             # Repeating the edge keeps padding from bleeding into JPEG blocks and coarser levels.
-            padding = [(0, size - tile.shape[0]), (0, size - tile.shape[1]), (0, 0)]
-            tile = np.pad(tile, padding, mode="edge")
+            short = np.subtract(self._blank.shape, tile.shape)
+            tile = np.pad(tile, [(0, extra) for extra in short], mode="edge")
         tile = np.ascontiguousarray(tile)
-        self._spans[level][row, column] = self._store(tile)
+        return [encode(tile) for encode in self._encoders], _reduce(tile)
+
+    def _store(self, planes: Sequence[Encoded]) -> list[tuple[int, int]]:
+        """Offset and length in the spool, for each plane."""
+        return [(self._spool.tell(), self._spool.write(plane)) for plane in planes]
+
+    def _add(self, level: int, row: int, column: int, tile: NDArray[Any]) -> None:
+        (rows, columns), size = self.shapes[level], self._tile_px
+        inside = tile[: rows - row * size, : columns - column * size]
+        self._place(level, row, column, *self._prepare(inside))
+
+    def _place(
+        self, level: int, row: int, column: int, planes: Sequence[Encoded], reduced: NDArray[Any]
+    ) -> None:
+        self._spans[level][row, column] = self._store(planes)
         if level + 1 == len(self.shapes):
             return
         position = Box(row, column, row + 1, column + 1)
@@ -184,7 +201,7 @@ class _Levels:
             children = family.clipped(Box.of_shape(self._spans[level].shape)).area
             self._open[key] = self._blank.copy(), children
         parent, awaited = self._open.pop(key)
-        parent[position.relative_to(family).finer(size // FACTOR).slices] = _reduce(tile)
+        parent[position.relative_to(family).finer(len(reduced)).slices] = reduced
         if awaited > 1:
             self._open[key] = parent, awaited - 1
         else:

@@ -108,7 +108,7 @@ class Folder:
         finally:
             partial.unlink(missing_ok=True)
 
-    def write_bytes(self, data: bytes) -> None:
+    def write_bytes(self, data: bytes | bytearray) -> None:
         with self.create() as file:
             file.write(data)
 
