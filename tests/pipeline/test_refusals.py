@@ -60,6 +60,14 @@ def test_no_pixel_size(cli, tmp_path):
     assert "another pixel size" in said
 
 
+def test_a_manifests_pixel_size_in_nanometres_is_refused_before_work(cli, slide, tmp_path):
+    (tmp_path / "m.csv").write_text(f"path,slide_id,mpp\n{slide},a,0.25\n{slide},b,250\n")
+    status, said = cli(tmp_path / "m.csv", "-o", tmp_path / "results")
+    assert status == 2
+    assert "row 3: A pixel size of 250 µm" in said
+    assert not (tmp_path / "results").exists()
+
+
 def test_unwritable_folder(cli, slide, tmp_path):
     (tmp_path / "file").write_text("mine")
     status, said = cli(slide, "-o", tmp_path / "file/results")
@@ -73,6 +81,7 @@ def test_unwritable_folder(cli, slide, tmp_path):
         (["--set", "measure.rign_um=3"], "did you mean measure.ring_um"),
         (["--workers", "0"], "1 or more"),
         (["--workers", "2", "--scheduler", "tcp://127.0.0.1:1"], "Give one of them"),
+        (["--mpp", "nan"], "Give it in µm"),
         (["--tile-size", "5"], "tile_px"),
         (["--cluster", "absent.toml"], "absent.toml"),
     ],

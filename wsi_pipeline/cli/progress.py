@@ -90,7 +90,7 @@ class ConsoleProgress(Progress):
         notes += [f"{self.failed} failed"] * bool(self.failed)
         slides = f"{len(outcomes)} slide{'s' * (len(outcomes) != 1)}"
         slides += f" ({', '.join(notes)})" if notes else ""
-        place = results.rstrip("/")
+        place = (results or ".").rstrip("/")
         if len(outcomes) == 1:
             place += f"/{outcomes[0].summary.slide_id}/report.html"
         elif summarized:

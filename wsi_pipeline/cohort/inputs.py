@@ -14,6 +14,7 @@ from wsi_pipeline.cohort.manifest import ManifestRow
 from wsi_pipeline.errors import UsageError
 from wsi_pipeline.pipeline.settings import PathLike
 from wsi_pipeline.slide.discover import find_slides, slide_id_of
+from wsi_pipeline.slide.settings import check_mpp
 
 MAX_ID_BYTES = 200
 """An id names a folder, and file systems allow 255 bytes."""
@@ -54,6 +55,7 @@ def collect_slides(
     Raises:
         UsageError: with every problem found, one to a line.
     """
+    check_mpp(mpp)
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     problems = [] if paths else ["No slides were given. Name a slide, a folder or a manifest."]
     rows: list[ManifestRow] = []
@@ -149,6 +151,7 @@ def _stain_problem(stains: str) -> str | None:
 def _entry(
     row: ManifestRow, mpp: float | None, stains: PathLike | None, regions: PathLike | None
 ) -> SlideEntry:
+    check_mpp(row.mpp)
     slide_id = row.slide_id or slide_id_of(row.path)
     region_file = row.regions or (None if regions is None else Path(regions))
     problem = None

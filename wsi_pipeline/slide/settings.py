@@ -4,7 +4,22 @@ from typing import Literal
 
 from pydantic import Field
 
+from wsi_pipeline.errors import UsageError
 from wsi_pipeline.records import Record
+
+PLAUSIBLE_UM = (0.04, 40.0)
+"""Pixel sizes outside this range are placeholders, such as 72 to 600 dpi or 1000 µm."""
+
+
+def check_mpp(mpp: float | None) -> None:
+    """Refuse a pixel size that the user gave and no microscope has."""
+    low, high = PLAUSIBLE_UM
+    if mpp is not None and not low <= mpp <= high:
+        raise UsageError(
+            f"A pixel size of {mpp:g} µm is not between {low:g} and {high:g}. "
+            "Give it in µm: about 0.25 for a 40x scan, 0.5 for 20x."
+        )
+
 
 IccPolicy = Literal["colour-spaces", "all", "none"]
 

@@ -22,9 +22,6 @@ from wsi_pipeline.slide.source import Source, check_size
 if TYPE_CHECKING:
     import dask.array
 
-PLAUSIBLE_UM = (0.04, 40.0)
-"""Pixel sizes outside this range are placeholders, such as 72 to 600 dpi or 1000 µm."""
-
 _AGREEMENT = 0.05
 _CHUNK_PX = 2048
 
@@ -171,11 +168,7 @@ def _choose_pixel_size(
 ) -> tuple[tuple[float, float] | None, str | None, list[str]]:
     """The pixel size to use, where it came from, and doubts about it."""
     low, high = PLAUSIBLE_UM
-    if mpp is not None and not low <= mpp <= high:
-        raise UsageError(
-            f"A pixel size of {mpp:g} µm is not between {low:g} and {high:g}. "
-            "Give it in µm: about 0.25 for a 40x scan, 0.5 for 20x."
-        )
+    check_mpp(mpp)
     stated = source.stated_um
     if stated is None or not all(low <= size <= high for size in stated):
         return (None, None, []) if mpp is None else ((mpp, mpp), "given", [])

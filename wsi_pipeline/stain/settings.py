@@ -171,7 +171,7 @@ def stain_options(name_or_file: str | os.PathLike[str]) -> dict[str, Any]:
     They replace any stains that a configuration file gave.
     """
     cleared: dict[str, Any] = {"preset": "h-e", "names": (), "hues_deg": (), "vectors": ()}
-    name = os.fspath(name_or_file).lower().replace("&", "-")
-    if name in PRESETS:
-        return cleared | {"preset": name}
+    for preset in PRESETS:
+        if re.sub(r"[-&_ ]", "", os.fspath(name_or_file).lower()) == preset.replace("-", ""):
+            return cleared | {"preset": preset}
     return cleared | read_stain_list(name_or_file, check=StainSettings.model_validate)

@@ -52,7 +52,8 @@ class Folder:
             return fsspec.url_to_fs(self.url, use_listings_cache=False)[0]
         except (ImportError, ValueError) as error:
             raise UsageError(
-                f"{self}: {error}. Install the fsspec package for this kind of URL; "
+                f"{self.url.partition('://')[0]}:// cannot be used: {error}. Install its fsspec "
+                "package; "
                 'for S3, run in the wsi-pipeline checkout: pip install ".[s3]"'
             ) from error
 
