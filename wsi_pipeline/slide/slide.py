@@ -16,7 +16,7 @@ from wsi_pipeline.slide.grid import Box
 from wsi_pipeline.slide.image_source import ArraySource
 from wsi_pipeline.slide.pixels import Pixels, read_reduced
 from wsi_pipeline.slide.resample import Scale
-from wsi_pipeline.slide.settings import DEFAULTS, SlideSettings
+from wsi_pipeline.slide.settings import DEFAULTS, PLAUSIBLE_UM, SlideSettings, check_mpp
 from wsi_pipeline.slide.source import Source, check_size
 
 if TYPE_CHECKING:
