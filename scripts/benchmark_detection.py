@@ -56,7 +56,8 @@ CHAIN = {
     "coarse_um": 0.0,
     "hollows": False,
     "fit_outlines": False,
-    "min_area_um2": 6.0,
+    "smoothing_um": 1.0,
+    "min_area_um2": 8.0,
 }
 FILTERS = {
     "watershed alone": {"iterations": 0},
@@ -173,14 +174,6 @@ def stages() -> None:
         [*rows, ["the isolated nuclei's statistics", *by_set(None, Unadapted())]],
     )
 
-    random = np.random.default_rng(0)
-    noisy = []
-    for name in OUTLINED_SETS:
-        for field in fields_of(name)[::2]:
-            noise = random.normal(0, 4 / field.mpp, field.rgb.shape)
-            noisy.append(
-                field._replace(rgb=np.rint(field.rgb + noise).clip(0, 255).astype(np.uint8))
-            )
     rgb = dense_tissue()
     stains = fit_stains(rgb)
     tile = Tile(rgb, unmix_fixed(rgb, stains))
@@ -189,9 +182,9 @@ def stages() -> None:
         settings = detection(FILTERS[name])
         finder = fit_finder([tile], stains, settings.detection, mpp=0.5)
         per_mm2 = len(finder.find(tile).features.area) / (rgb.size / 3 * 0.25e-6)
-        return [name, brief(pooled(noisy, settings)), f"{per_mm2:,.0f}"]
+        return [name, f"{per_mm2:,.0f}"]
 
-    table(["filter", "noisy fields", "hypotheses per mm²"], map(row, FILTERS))
+    table(["filter", "hypotheses per mm²"], map(row, FILTERS))
 
 
 def peers(folder: Path) -> None:

@@ -150,8 +150,8 @@ def _paint(
     """A small shape that holds the anchor of a better one is a wrong merge, and covers nothing."""
     for index in range(len(anchors)):
         own = runs[starts[index] : starts[index + 1]]
-        area = covered = marks = breaks = right = 0
-        left, is_anchored = labels.shape[1], False
+        area = covered = marks = breaks = 0
+        left, right, is_anchored = labels.shape[1], -labels.shape[1], False
         for run in range(len(own)):
             row, first, after = own[run, 0], own[run, 1], own[run, 2]
             area += after - first
