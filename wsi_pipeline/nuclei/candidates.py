@@ -42,11 +42,11 @@ _GROWTH_UM = 0.04
 """Smoothing draws an outline about this far inside the nucleus's edge."""
 _SURROUND_UM = 3.0
 _GUIDE_PIXELS = 20_000
-_CHUNK_BATCHES = 8
+_BLOCK_PX, _CHUNK_BATCHES = 32, 8
 
 
 class Candidates(NamedTuple):
-    """Hypotheses, in the order of their anchors' rows, with what was measured of them."""
+    """Hypotheses, block by block, with what was measured of them."""
 
     hypotheses: Hypotheses
     features: Features
@@ -112,9 +112,7 @@ class Finder(Record):
         origin = (tile.origin[0] - 1, tile.origin[1] - 1)
         threshold = settings.threshold_share * self.threshold
         found, groups = find_hypotheses(signal, threshold, settings, mpp=self.mpp, origin=origin)
-        # Row by row, so that each batch samples a narrow band. Short keys get a radix sort.
-        rows = found.anchors[0].astype(np.min_scalar_type(len(signal)))
-        found = found.take(np.argsort(rows, kind="stable"))
+        found = found.take(_block_order(found.anchors, origin, signal.shape))
         if settings.fit_outlines:
             found = self._rough_fit(found, pack_corners(signal, UNIT))
         return Candidates(found, *self._measure(found, raw, tile.rgb), groups)
@@ -187,6 +185,16 @@ def _promise(edge: Floats, edge_squared: Floats, area_um2: Floats) -> Floats:
     """High for an outline that is long, and whose edge is strong and even."""
     strength, scatter = np.maximum(edge, 0) + 0.05, spread(edge, edge_squared) + 0.05
     return soft_log(strength) - 0.7 * soft_log(scatter) + 0.3 * soft_log(area_um2)
+
+
+def _block_order(
+    anchors: NDArray[np.int32], origin: tuple[int, int], shape: tuple[int, ...]
+) -> NDArray[np.intp]:
+    """An order in which each batch samples a small area. It also breaks ties, on any crop alike."""
+    rows, columns = (anchors + np.array(origin)[:, None] % _BLOCK_PX) // _BLOCK_PX
+    height, width = (side // _BLOCK_PX + 2 for side in shape)
+    keys = (rows * width + columns).astype(np.min_scalar_type(height * width))
+    return np.argsort(keys, kind="stable")  # Short keys get a radix sort.
 
 
 def _frames(anchors: NDArray[np.int32], shape: NDArray[np.int64], radius: int) -> NDArray[np.int32]:

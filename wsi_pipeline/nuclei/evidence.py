@@ -43,7 +43,7 @@ WEIGHTS = {
 _ROUNDS = 3
 _CLARITIES, _CLARITY_ODDS = (0.3, 0.6, 0.9), (-7.0, -1.1, 0.7)
 """Log odds by the slide's clarity. Nearly every annotated field is above the middle value, and
-tissue without nuclei is below it."""
+most tissue without nuclei is below it."""
 _BLOOD_AREAS, _BLOOD_REDNESS = (2.5, 3.1), (-0.02, 0.19)
 """What is redder than this is a red cell. The limit is strict where the isolated objects average
 under 10 µm², as the refractile rims of red cells do."""
@@ -79,6 +79,7 @@ class Judge(Record):
         for _ in range(_ROUNDS):
             judge = judge.fit_weighted(isolated, np.square(judge._probabilities(isolated)))
         chances = judge._probabilities(isolated)
+        # The constant lets clarity fall to 0 where nothing convinces.
         clarity = (chances**3).sum() / (np.square(chances).sum() + 0.3)
         population = judge.population.model_copy(update={"clarity": round(float(clarity), 3)})
         return judge.model_copy(update={"population": population})

@@ -79,7 +79,7 @@ def _climb(slopes: NDArray[np.uint8], steps: NDArray[np.int64], basins: NDArray[
     """Give each pixel the label of the peak that it leads to.
 
     Branches cost more than steps here. So pixels are listed first, and each takes a few steps,
-    which mark time on a peak, before any question is asked.
+    which mark time on a peak, before any question is asked. A finished pixel serves as a peak.
     """
     listed = np.empty(_BLOCK, np.uint64)
     for first in range(0, slopes.size, _BLOCK):
@@ -89,11 +89,11 @@ def _climb(slopes: NDArray[np.uint8], steps: NDArray[np.int64], basins: NDArray[
             count += np.uint64(slopes[at] != _OUTSIDE)
         for index in range(count):
             end = listed[index]
-            for _ in range(5):
+            for _ in range(3):
                 end += np.uint64(steps[slopes[end]])
             while steps[slopes[end]]:
                 end += np.uint64(steps[slopes[end]])
-            basins[listed[index]] = basins[end]
+            basins[listed[index]], slopes[listed[index]] = basins[end], _PEAK
 
 
 @kernel
