@@ -8,6 +8,7 @@ Slides are built once from ../shared/data, into the folder. A missed target give
 import argparse
 import json
 import os
+import select
 import shutil
 import statistics
 import subprocess
@@ -63,13 +64,15 @@ class Bench:
                 env=os.environ | environment,
                 preexec_fn=lambda: os.sched_setaffinity(0, allowed),
             )
-            while process.poll() is None:
+            ended = os.pidfd_open(process.pid)
+            # Looking for child processes takes CPU from the run, so it is done seldom.
+            while not select.select([ended], [], [], 0.5)[0]:
                 with suppress(psutil.Error):
                     family = [process, *process.children(recursive=True)]
                     peak = max(peak, sum(member.memory_info().rss for member in family))
-                time.sleep(0.05)
             seconds = time.perf_counter() - start
-            if process.returncode:
+            os.close(ended)
+            if process.wait():
                 log.seek(0)
                 sys.exit(f"{words} failed:\n{log.read()}")
         return Timing(seconds, peak / 1e6)

@@ -38,7 +38,8 @@ def assert_crops_agree(model, tile, cores):
     for core in cores:
         box = core.grown(model.reach_px).clipped(Box.of_shape(whole.shape))
         assert box.area < whole.size
-        crop = Tile(tile.rgb[box.slices].copy(), tile.depths[:, *box.slices].copy(), box[:2])
+        pixels = tile.rgb[box.slices].copy(), tile.depths[:, *box.slices].copy()
+        crop = Tile(*pixels, box[:2], core.relative_to(box))
         part = np.zeros_like(whole)
         part[box.slices] = model.label(crop)
         own, other = (np.isin(x, x[core.slices]) & (x > 0) for x in (whole, part))

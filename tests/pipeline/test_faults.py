@@ -66,7 +66,7 @@ def stop_in_the_tile_pass(slide, results, *words):
     ("target", "count"),
     [
         ("pipeline.global_pass.fit_stains", 1),
-        ("store.images.write_shard", 6),
+        ("store.images.ImageWriter.write_shard", 6),
         ("pipeline.finish.close_tissue", 1),
         ("store.folder.Folder.move", 3),
     ],

@@ -6,7 +6,7 @@ from wsi_pipeline.store import images
 from wsi_pipeline.store.folder import Folder
 
 
-@pytest.mark.parametrize("shape", [(3, 5), (1025, 1539), (700, 4100)])
+@pytest.mark.parametrize("shape", [(3, 5), (1025, 1539), (70, 34_000)])
 def test_zarr_reads_back_the_shards_that_we_encode(tmp_path, shape):
     folder, grid = Folder(tmp_path), Grid(shape=shape, step=(1, 1), pixel_um=(0.5, 0.5))
     rng = np.random.default_rng(0)
@@ -15,11 +15,15 @@ def test_zarr_reads_back_the_shards_that_we_encode(tmp_path, shape):
         "nuclei": rng.integers(0, 2**32, shape, np.uint32),
     }
     layers["depths"][1, :512] = layers["nuclei"][:, 512:1024] = 0
-    images.create_images(folder, grid, [(name, (1, 0, 0)) for name in "abc"], {}, shard_px=1024)
+    writer = images.ImageWriter(folder, grid, 1024)
+    writer.create([(name, (1, 0, 0)) for name in "abc"], {})
     for layer, pixels in layers.items():
         for shard in grid.box.tiles(1024):
-            images.write_shard(folder, grid, layer, shard, pixels[..., *shard.slices])
+            writer.write_shard(layer, shard, pixels[..., *shard.slices])
         assert np.array_equal(images.open_level(folder, layer, 0)[...], pixels)
-    for level in range(1, min(images.OWNED_LEVELS, images.count_levels(grid))):
+    for level in range(images.OWNED_LEVELS, writer.levels):
+        for shard in writer.upper_shards(level, grid.box.tiles(1024)):
+            writer.write_upper_shard(shard)
+    for level in range(1, writer.levels):
         picked = layers["nuclei"][:: 2**level, :: 2**level]
         assert np.array_equal(images.open_level(folder, "nuclei", level)[...], picked)

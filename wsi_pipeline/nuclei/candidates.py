@@ -112,6 +112,8 @@ class Finder(Record):
         origin = (tile.origin[0] - 1, tile.origin[1] - 1)
         threshold = settings.threshold_share * self.threshold
         found, groups = find_hypotheses(signal, threshold, settings, mpp=self.mpp, origin=origin)
+        if tile.needed is not None:
+            found = found.take(self._within_reach(found, tile.needed))
         found = found.take(_block_order(found.anchors, origin, signal.shape))
         if settings.fit_outlines:
             found = self._rough_fit(found, pack_corners(signal, UNIT))
@@ -125,6 +127,12 @@ class Finder(Record):
         outlines = candidates.outlines[chosen // LANES, :, :, chosen % LANES]
         frames = _frames(found.anchors - 1, np.array(candidates.shape), self.radius_px)
         return outline_spans(outlines, frames.T.copy(), growth_px=_GROWTH_UM / self.mpp)
+
+    def _within_reach(self, found: Hypotheses, box: tuple[int, ...]) -> NDArray[np.intp]:
+        """The hypotheses that can overlap one with a pixel in the box."""
+        low, high = np.reshape(box, (2, 2, 1))
+        anchors, margin = found.anchors - 1, 3 * self.radius_px
+        return np.flatnonzero(((anchors >= low - margin) & (anchors < high + margin)).all(axis=0))
 
     def _batched_frames(self, found: Hypotheses, shape: tuple[int, ...]) -> NDArray[np.int32]:
         radius = self.radius_px + math.ceil(_SURROUND_UM / self.mpp)

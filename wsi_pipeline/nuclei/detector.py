@@ -20,6 +20,8 @@ class Tile:
     """Shape (stains, rows, columns), in thousandths of optical density, the nuclear stain first."""
     origin: tuple[int, int] = (0, 0)
     """Row and column of the first pixel on the slide's analysis grid."""
+    needed: tuple[int, int, int, int] | None = None
+    """Top, left, bottom and right in the tile. Only nuclei with a pixel in there will be used."""
 
 
 class FittedDetector(Protocol):

@@ -46,13 +46,17 @@ def cut_masks(labels: NDArray[np.int32], ids: NDArray[np.int64], box: NDArray[np
 
 @kernel
 def _add_runs(labels: NDArray[np.int32], sums: NDArray[np.int64], box: NDArray[np.int64]) -> None:
+    """The ends of a row's runs are listed first, which spares a branch on every pixel."""
     width = labels.shape[1]
-    for row in range(labels.shape[0]):
-        start = 0
-        for end in range(1, width + 1):
-            label = labels[row, end - 1]
-            if end < width and labels[row, end] == label:
-                continue
+    ends = np.empty(width + 1, np.int64)
+    for row in range(labels.shape[0] if width else 0):
+        line, count = labels[row], np.uint64(0)
+        for column in range(width - 1):
+            ends[count] = column + 1
+            count += np.uint64(line[column] != line[column + 1])
+        ends[count], start = width, 0
+        for run in range(count + np.uint64(1)):
+            end, label = ends[run], line[start]
             if label > 0:
                 if sums[0, label] == 0:
                     box[label, 0], box[label, 1] = row, start

@@ -31,7 +31,11 @@ def measure_stains(
     counts = np.empty((2, len(masks.box)), np.int64)
     sums = np.empty((3, len(depths), len(masks.box)), np.int64)
     scratch = np.zeros(window, np.int32), np.empty(window, np.uint32), np.empty(window, np.uint32)
-    _sum_depths(*masks, labels, depths.reshape(len(depths), -1), spans, *scratch, counts, sums)
+    # From top to bottom, since reading the images at random would take most of the time.
+    order = np.argsort(masks.box[:, 0])
+    _sum_depths(
+        order, *masks, labels, depths.reshape(len(depths), -1), spans, *scratch, counts, sums
+    )
     mean = sums[0] / counts[0]
     return {
         "mean": mean / DEPTH_SCALE,
@@ -43,6 +47,7 @@ def measure_stains(
 
 @kernel
 def _sum_depths(
+    order: NDArray[np.intp],
     pixels: NDArray[np.uint8],
     starts: NDArray[np.int64],
     box: NDArray[np.int64],
@@ -63,7 +68,7 @@ def _sum_depths(
     reach_y = len(spans) // 2
     reach_x, (image_height, image_width) = spans[reach_y], labels.shape
     flat_labels = labels.reshape(-1)
-    for index in range(len(box)):
+    for index in order:
         top, left = box[index, 0], box[index, 1]
         height, width = box[index, 2] - top, box[index, 3] - left
         stride = width + 2 * reach_x + 1

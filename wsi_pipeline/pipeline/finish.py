@@ -13,13 +13,14 @@ from wsi_pipeline.errors import SlideError
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.tasks import Held, Tasks
 from wsi_pipeline.pipeline.tile_rows import table_schema
-from wsi_pipeline.slide.grid import CELL_PX, Box, Grid
+from wsi_pipeline.slide.grid import CELL_PX, Box
 from wsi_pipeline.slide.survey import Survey
 from wsi_pipeline.slide.tissue import Cell, cell_areas_mm2, close_tissue
 from wsi_pipeline.slide.view import View
 from wsi_pipeline.stain.model import StainModel
-from wsi_pipeline.store import images, layout
+from wsi_pipeline.store import layout
 from wsi_pipeline.store.folder import Folder
+from wsi_pipeline.store.images import OWNED_LEVELS, ImageWriter
 from wsi_pipeline.store.parts import Part
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.statistics import describe_nuclei
@@ -30,6 +31,10 @@ NOTABLE_ARTEFACT_SHARE = 0.1
 
 Renderer = Callable[[StoredSlide, View | None], str]
 """Makes a slide's report."""
+
+
+def image_writer(job: Job, result: Folder) -> ImageWriter:
+    return ImageWriter(result / layout.IMAGES, job.view.grid, job.settings.execution.shard_px)
 
 
 def finish(
@@ -52,15 +57,11 @@ def finish(
     summary = _with_areas(summary, areas, job)
     report = tasks.start(_write_report, held_job, summary, staged, render, table, statistics)
     if job.settings.output.images:
-        grid = job.view.grid
-        for _ in tasks.map(_write_masks, shards, grid, cells, staged):
-            pass
+        writer = image_writer(job, staged)
+        list(tasks.map(_write_masks, shards, cells, writer))
         written = {*shards, *(part.shard for part in parts)}
-        for level in range(images.OWNED_LEVELS, images.count_levels(grid)):
-            boxes = images.upper_shards(grid, level, written)
-            pairs = [(layer, box) for layer in images.LAYERS for box in boxes]
-            for _ in tasks.map(_write_upper_shard, pairs, level, staged):
-                pass
+        for level in range(OWNED_LEVELS, writer.levels):
+            list(tasks.map(writer.write_upper_shard, writer.upper_shards(level, written)))
     tasks.get(report)
     return summary
 
@@ -144,14 +145,10 @@ def _write_report(
     (staged / layout.REPORT).write_bytes(render(StoredSlide(staged, summary), job.view).encode())
 
 
-def _write_masks(shard: Box, grid: Grid, cells: NDArray[np.uint8], staged: Folder) -> None:
+def _write_masks(shard: Box, cells: NDArray[np.uint8], writer: ImageWriter) -> None:
     own = cells[shard.coarser(CELL_PX).slices]
     masks = {"tissue": (own == Cell.TISSUE).view(np.uint8), "artefacts": own * (own > Cell.TISSUE)}
     for layer, mask in masks.items():
         if mask.any():
             pixels = mask.repeat(CELL_PX, axis=1)[:, : shard.shape[1]].repeat(CELL_PX, axis=0)
-            images.write_shard(staged / layout.IMAGES, grid, layer, shard, pixels[: shard.shape[0]])
-
-
-def _write_upper_shard(pair: tuple[str, Box], level: int, staged: Folder) -> None:
-    images.write_upper_shard(staged / layout.IMAGES, pair[0], level, pair[1])
+            writer.write_shard(layer, shard, pixels[: shard.shape[0]])

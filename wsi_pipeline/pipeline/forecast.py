@@ -26,8 +26,9 @@ from wsi_pipeline.slide.regions import Regions
 from wsi_pipeline.slide.sample import Patch, read_patches, sample_order
 from wsi_pipeline.slide.shortlist import PATCH_PX
 from wsi_pipeline.slide.survey import Survey
-from wsi_pipeline.store import images, layout
+from wsi_pipeline.store import layout
 from wsi_pipeline.store.folder import Folder
+from wsi_pipeline.store.images import ImageWriter
 from wsi_pipeline.store.parts import Part
 from wsi_pipeline.store.table import write_table
 from wsi_pipeline.synthetic.render import render_image
@@ -170,13 +171,14 @@ def _rehearse(job: Job) -> _Rehearsal | None:
         result = analyse_shard(grid.box, job, model)
     with tempfile.TemporaryDirectory(prefix="wsi-pipeline-") as scratch:
         kept, part = Folder(scratch) / "kept", Part(Folder(scratch), grid.box)
+        writer = ImageWriter(kept, grid, job.settings.execution.shard_px)
         if job.settings.output.images:
             stains = list(zip(model.stains.names, model.stains.vectors, strict=True))
-            images.create_images(kept, grid, stains, {}, shard_px=job.settings.execution.shard_px)
+            writer.create(stains, {})
         with _stopwatch() as storing:
             if job.settings.output.images:
-                images.write_shard(kept, grid, "depths", grid.box, result.depths)
-                images.write_shard(kept, grid, "nuclei", grid.box, result.labels)
+                writer.write_shard("depths", grid.box, result.depths)
+                writer.write_shard("nuclei", grid.box, result.labels)
             part.write(result.nuclei, result.cells)
             write_table(kept / layout.TABLE, [part.table], result.nuclei.schema)
         files = [file for file in Path(scratch, "kept").rglob("*") if file.is_file()]

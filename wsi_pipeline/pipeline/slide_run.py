@@ -10,7 +10,7 @@ from typing import Any
 from wsi_pipeline.errors import SlideError
 from wsi_pipeline.pipeline import global_pass
 from wsi_pipeline.pipeline.allocator import keep_freed_memory
-from wsi_pipeline.pipeline.finish import Renderer, finish
+from wsi_pipeline.pipeline.finish import Renderer, finish, image_writer
 from wsi_pipeline.pipeline.global_pass import SlideModel
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.request import Request
@@ -21,7 +21,6 @@ from wsi_pipeline.slide.grid import Box
 from wsi_pipeline.slide.survey import WHOLE_IMAGE_PX
 from wsi_pipeline.slide.tissue import Cell
 from wsi_pipeline.stain.model import StainModel
-from wsi_pipeline.store import images, layout
 from wsi_pipeline.store.parts import Part
 from wsi_pipeline.store.summary import Summary
 from wsi_pipeline.store.workspace import Workspace
@@ -145,12 +144,9 @@ def _open_workspace(
     workspace = Workspace(request.folder, key)
     workspace.begin()
     if settings.output.images:
-        images.create_images(
-            workspace.staged / layout.IMAGES,
-            job.view.grid,
+        image_writer(job, workspace.staged).create(
             list(zip(stains.names, stains.vectors, strict=True)),
             {int(cell): cell.name.lower() for cell in Cell if cell > Cell.TISSUE},
-            shard_px=settings.execution.shard_px,
         )
     return workspace
 
@@ -185,7 +181,7 @@ def _store_shard(shard: Box, job: Job, model: SlideModel, workspace: Workspace) 
     keep_freed_memory()
     result = analyse_shard(shard, job, model)
     if job.settings.output.images:
-        store, grid = workspace.staged / layout.IMAGES, job.view.grid
-        images.write_shard(store, grid, "depths", shard, result.depths)
-        images.write_shard(store, grid, "nuclei", shard, result.labels)
+        writer = image_writer(job, workspace.staged)
+        writer.write_shard("depths", shard, result.depths)
+        writer.write_shard("nuclei", shard, result.labels)
     return part.write(result.nuclei, result.cells)

@@ -84,9 +84,10 @@ def analyse_shard(shard: Box, job: Job, model: SlideModel) -> ShardResult:
         core = _bounds(covered[cells_of(square)], square).clipped(square)
         if not core.area:
             continue
-        box = _whole_cells(core.grown(halo)).clipped(window)
+        box = core.grown(halo).clipped(window)
+        needed = core.grown(halo - model.detector.reach_px)
         rgb = np.ascontiguousarray(pixels.rgb[box.relative_to(window).slices])
-        tile = Tile(rgb, unmix_fixed(rgb, model.stains), (box.top, box.left))
+        tile = Tile(rgb, unmix_fixed(rgb, model.stains), box[:2], needed.relative_to(box))
         found = _checked_labels(model.detector.label(tile), box)
         ids, rows = identify(job, model.stains, tile, found, cells[cells_of(box)], core)
         tables.append(rows)

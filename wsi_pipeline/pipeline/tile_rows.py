@@ -38,7 +38,7 @@ def identify(
 ) -> tuple[NDArray[np.uint32], pa.Table]:  # fmt: skip
     """The id of each label (0 if it is dropped), and the rows of the nuclei centred in ``core``.
 
-    ``cells`` covers the tile, whose origin is a cell's corner.
+    ``cells`` are those that the tile touches.
     """
     grid, extents = job.view.grid, find_centroids(labels)
     area = np.maximum(extents.area, 1)
@@ -46,8 +46,9 @@ def identify(
     top, left, bottom, right = extents.box.T
     radius = np.max([rows - top, columns - left, bottom - 1 - rows, right - 1 - columns], axis=0)
     kept = (extents.area > 0) & (radius <= max_radius_px(job))
-    kept &= cells[rows // CELL_PX, columns // CELL_PX] == Cell.TISSUE
     rows, columns = rows + tile.origin[0], columns + tile.origin[1]
+    first_row, first_column = (start // CELL_PX for start in tile.origin)
+    kept &= cells[rows // CELL_PX - first_row, columns // CELL_PX - first_column] == Cell.TISSUE
     ids = _unique_ids(np.where(kept, _square_number(grid, rows, columns), 0), extents)
     region = np.zeros(len(ids), np.intp)
     if job.regions is not None:
