@@ -1,4 +1,4 @@
-"""One results folder for the tests of all that reads results. It is made once a session."""
+"""One results folder for the tests of all that reads results. It is made only once."""
 
 import json
 from functools import cache

@@ -66,6 +66,7 @@ def launch() -> None:
     """Run the command line as a process of its own, which may be tuned as no library may."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask does the parallel work.
     share_one_heap()
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Tables reuse the tiles' memory.
     # Imports make a million lasting objects, and collecting among them is a fifth of the start.
     gc.set_threshold(200_000, 5, 5)
     status = main()
