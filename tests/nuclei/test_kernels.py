@@ -16,7 +16,7 @@ from wsi_pipeline.nuclei.channels import UNIT
 from wsi_pipeline.nuclei.contest import Spans, group_spans, outline_spans, paint_winners
 from wsi_pipeline.nuclei.contours import LANES, Search
 from wsi_pipeline.nuclei.features import Features, soft_log
-from wsi_pipeline.nuclei.filters import blur, blur_reach_px, squared_distances
+from wsi_pipeline.nuclei.filters import blur, blur_reach_px, gaussian_taps, squared_distances
 from wsi_pipeline.nuclei.mean_shift import find_guides, mean_shift
 from wsi_pipeline.nuclei.threshold import otsu
 from wsi_pipeline.nuclei.watershed import find_groups
@@ -34,8 +34,12 @@ def hills(seed, shape=(50, 60), sigma=2):
 def test_blur_is_a_gaussian(seed, shape, sigma):
     image = np.random.default_rng(seed).integers(-4000, 4000, shape, np.int16)
     radius = blur_reach_px(sigma)
-    expected = ndimage.gaussian_filter(image, sigma, output=float, mode="nearest", radius=radius)
-    assert np.abs(blur(image, sigma) - expected).max() < 1.5
+    taps = gaussian_taps(sigma)[np.abs(np.arange(-radius, radius + 1))]
+    exact = ndimage.gaussian_filter1d(np.eye(taps.size)[radius], sigma, mode="wrap", radius=radius)
+    assert np.abs(taps - exact).max() < 1 / 4096
+    down = ndimage.correlate1d(image, taps, axis=0, output=float, mode="nearest")
+    expected = ndimage.correlate1d(down, taps, axis=1, mode="nearest")
+    assert np.abs(blur(image, sigma) - expected).max() < 0.51
 
 
 @given(seeds, shapes, st.integers(1, 12))
