@@ -91,7 +91,7 @@ def _areas(regions):
     return {
         "analysed_mm2": area(every),
         "region_areas_mm2": {"regions": {r.name: area([r]) for r in every}, "classes": classes},
-        "origin": Origin(fingerprint="f", regions_digest=regions.digest),
+        "origin": Origin(fingerprint="f", regions_digest="r"),
     }
 
 

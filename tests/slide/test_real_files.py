@@ -179,7 +179,7 @@ def test_each_region_file_gives_its_regions_or_its_cause(shared_data, slides, tm
             continue
         regions = read_regions(path, large)
         assert [region.class_name for region in regions.regions] == expected
-        assert read_regions(shutil.copyfile(path, copy), large).digest == regions.digest
+        assert read_regions(shutil.copyfile(path, copy), large).to_json() == regions.to_json()
         with pytest.raises(SlideError, match="miss the slide"):
             read_regions(path, small)
         for size, cause in ((0, "empty"), (path.stat().st_size // 2, "not valid")):

@@ -81,4 +81,4 @@ def test_regions_survive_json_and_pickle_exactly(geometries):
     regions = Regions([Region(f'"<{i}>é', "a", one) for i, one in enumerate(geometries)], ["note"])
     for copy in (Regions.from_json(regions.to_json()), pickle.loads(pickle.dumps(regions))):
         assert (copy.regions, copy.warnings) == (regions.regions, regions.warnings)
-        assert copy.digest == regions.digest != regions_of(*geometries).digest
+        assert copy.to_json() == regions.to_json() != regions_of(*geometries).to_json()

@@ -1,6 +1,5 @@
 """Drawn regions of a slide: which nuclei they hold, and how much tissue."""
 
-import hashlib
 import json
 import threading
 from collections import defaultdict
@@ -90,13 +89,6 @@ class Regions:
             "classes": dict(zip(by_class, rest[: len(classes)], strict=True)),
             "regions": dict(zip(names, rest[len(classes) :], strict=True)),
         }
-
-    @cached_property
-    def digest(self) -> str:
-        """A hash of the names, classes and outlines: of all that results depend on."""
-        names = json.dumps([region[:2] for region in self.regions]).encode()
-        outlines = shapely.to_wkb(self._geometries, byte_order=1)
-        return hashlib.sha256(b"".join([names, *outlines])).hexdigest()[:32]
 
     def to_json(self) -> str:
         """A GeoJSON FeatureCollection in level-0 pixels."""
