@@ -25,7 +25,7 @@ from mosaic_slides import FIELDS
 from PIL import Image
 
 import wsi_pipeline as wp
-from wsi_pipeline.slide.grid import Box
+from wsi_pipeline.core.grid import Box
 
 sys.path.append(str(Path(__file__).parents[1]))
 from tests.runs import s3_bucket

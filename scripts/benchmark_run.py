@@ -27,7 +27,7 @@ import psutil
 from dask.system import CPU_COUNT
 from mosaic_slides import FIELDS, SQUARE_PX, Mosaic
 
-from wsi_pipeline.slide.grid import Box
+from wsi_pipeline.core.grid import Box
 
 CMU = FIELDS.parents[1] / "slides" / "CMU-1-Small-Region.svs"
 TISSUE_200_MPX = Mosaic(48, (20480, 20480))

@@ -22,8 +22,8 @@ import shapely
 
 import wsi_pipeline
 from wsi_pipeline.cohort.slide_result import SlideResult
+from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.folder import Folder
 from wsi_pipeline.store.statistics import describe_nuclei
 from wsi_pipeline.store.summary import write_summary
 from wsi_pipeline.synthetic.render import write_slide

@@ -24,7 +24,7 @@ from nucleus_cases import (
 )
 from scipy.special import expit
 
-from wsi_pipeline.compiled import kernel
+from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.evaluation.truth import Truth
 from wsi_pipeline.nuclei.candidates import Candidates, Finder, fit_finder
 from wsi_pipeline.nuclei.detector import Tile

@@ -19,9 +19,9 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
-from wsi_pipeline.errors import SlideError
+from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.core.grid import Box
 from wsi_pipeline.slide.discover import find_slides
-from wsi_pipeline.slide.grid import Box
 from wsi_pipeline.slide.open import open_slide
 from wsi_pipeline.slide.region_files import read_regions
 from wsi_pipeline.slide.slide import Slide

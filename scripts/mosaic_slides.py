@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from wsi_pipeline.slide.grid import Box
-from wsi_pipeline.slide.tiff_writer import write_pyramid
+from wsi_pipeline.core.grid import Box
+from wsi_pipeline.core.tiff_writer import write_pyramid
 
 FIELDS = Path(__file__).resolve().parents[2] / "shared" / "data" / "nuclei" / "monuseg_train"
 SQUARE_PX = 2048

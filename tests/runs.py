@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from wsi_pipeline.cohort.slide_result import SlideResult
-from wsi_pipeline.store.folder import Folder
+from wsi_pipeline.core.folder import Folder
 
 COMMAND = [sys.executable, "-m", "wsi_pipeline"]
 

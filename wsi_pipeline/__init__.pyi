@@ -11,9 +11,9 @@ from .commands.open_results import open_results as open_results
 from .commands.run import run as run
 from .commands.stains import stains as stains
 from .commands.summarize import summarize as summarize
-from .errors import PipelineError as PipelineError
-from .errors import SlideError as SlideError
-from .errors import UsageError as UsageError
+from .core.errors import PipelineError as PipelineError
+from .core.errors import SlideError as SlideError
+from .core.errors import UsageError as UsageError
 from .nuclei.detector import Tile as Tile
 from .nuclei.settings import DetectionSettings as DetectionSettings
 from .nuclei.sgms_detector import detect_nuclei as detect_nuclei

@@ -8,9 +8,9 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import shapely
 
+from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.stain.model import Confidence, StainModel
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.folder import Folder
 from wsi_pipeline.store.statistics import describe_nuclei
 from wsi_pipeline.store.summary import Origin, Summary, write_summary
 

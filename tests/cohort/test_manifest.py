@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from wsi_pipeline.cohort import spreadsheet
 from wsi_pipeline.cohort.inputs import SlideEntry, collect_slides, select_slides
 from wsi_pipeline.cohort.spreadsheet import format_csv, read_sheet
-from wsi_pipeline.errors import UsageError
+from wsi_pipeline.core.errors import UsageError
 
 CLEAN = """\
 path,slide_id,patient_id,mpp,site,age

@@ -8,7 +8,7 @@ import wsi_pipeline
 from tests.slide.slide_files import spoil
 from wsi_pipeline.cli.main import main
 from wsi_pipeline.cohort.inputs import collect_slides
-from wsi_pipeline.errors import UsageError
+from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.synthetic.marks import PENS, stroke, with_dye
 from wsi_pipeline.synthetic.render import render_image, write_slide
 from wsi_pipeline.synthetic.specimen import Specimen

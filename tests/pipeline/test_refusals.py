@@ -8,7 +8,7 @@ import pytest
 import wsi_pipeline
 from tests.runs import snapshot
 from wsi_pipeline.cli.main import main
-from wsi_pipeline.slide.tiff_writer import write_pyramid
+from wsi_pipeline.core.tiff_writer import write_pyramid
 
 
 @pytest.fixture

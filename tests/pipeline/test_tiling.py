@@ -8,9 +8,9 @@ from PIL import Image
 
 import wsi_pipeline
 from tests.runs import assert_same_result, command
+from wsi_pipeline.core.grid import Box
+from wsi_pipeline.core.tiff_writer import write_pyramid
 from wsi_pipeline.pipeline.local import analyse_image
-from wsi_pipeline.slide.grid import Box
-from wsi_pipeline.slide.tiff_writer import write_pyramid
 from wsi_pipeline.synthetic.render import write_slide
 from wsi_pipeline.synthetic.specimen import Specimen
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wsi_pipeline.slide.grid import CELL_PX
+from wsi_pipeline.core.grid import CELL_PX
 from wsi_pipeline.slide.sample import fit_tissue, read_patches, sample_order
 from wsi_pipeline.slide.slide import Slide
 from wsi_pipeline.slide.survey import Survey, survey_slide

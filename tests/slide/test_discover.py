@@ -5,7 +5,7 @@ import pydicom
 import pytest
 
 from tests.slide.slide_files import texture, whole
-from wsi_pipeline.errors import SlideError
+from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.slide.discover import find_slides, fingerprint, slide_id_of
 from wsi_pipeline.slide.open import open_slide
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import wsi_pipeline
 from tests.slide.slide_files import texture, view_of, write_tiff
-from wsi_pipeline.errors import SlideError, UsageError
+from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.slide.open import open_slide
 from wsi_pipeline.slide.settings import SlideSettings
 from wsi_pipeline.slide.slide import Slide

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import wsi_pipeline
-from wsi_pipeline.errors import SlideError, UsageError
-from wsi_pipeline.slide.grid import Box
+from wsi_pipeline.core.errors import SlideError, UsageError
+from wsi_pipeline.core.grid import Box
 from wsi_pipeline.slide.image_source import ArraySource
 from wsi_pipeline.slide.region_files import find_region_file, read_regions
 from wsi_pipeline.slide.settings import SlideSettings

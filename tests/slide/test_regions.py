@@ -6,7 +6,7 @@ import shapely
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from wsi_pipeline.slide.grid import CELL_PX, Box, Grid
+from wsi_pipeline.core.grid import CELL_PX, Box, Grid
 from wsi_pipeline.slide.regions import Region, Regions
 
 GRID = Grid(shape=(100, 150), step=(2, 1.5), pixel_um=(0.5, 0.6))

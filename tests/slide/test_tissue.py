@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from tests.slide.masks import mask
+from wsi_pipeline.core.grid import CELL_PX, Grid
 from wsi_pipeline.slide import tissue as tissue_module
-from wsi_pipeline.slide.grid import CELL_PX, Grid
 from wsi_pipeline.slide.tissue import Cell, cell_areas_mm2, classify_cells, close_tissue
 from wsi_pipeline.slide.tissue_settings import TissueSettings
 from wsi_pipeline.synthetic.render import render_image

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.slide.slide_files import spoil, texture, view_of, whole, write_tiff
-from wsi_pipeline.errors import SlideError, UsageError
-from wsi_pipeline.slide.grid import CELL_PX, Box, Grid
+from wsi_pipeline.core.errors import SlideError, UsageError
+from wsi_pipeline.core.grid import CELL_PX, Box, Grid
 from wsi_pipeline.slide.open import open_slide
 from wsi_pipeline.slide.slide import Slide
 from wsi_pipeline.slide.view import View

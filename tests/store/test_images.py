@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from wsi_pipeline.slide.grid import Grid
+from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.grid import Grid
 from wsi_pipeline.store import images
-from wsi_pipeline.store.folder import Folder
 
 
 @pytest.mark.parametrize("shape", [(3, 5), (1025, 1539), (70, 34_000)])

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
 from wsi_pipeline.cohort.slide_result import SlideResult
-from wsi_pipeline.errors import UsageError
+from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.folder import Folder
 from wsi_pipeline.store.summary import read_summary
 
 Item = TypeVar("Item")

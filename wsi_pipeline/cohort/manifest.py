@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from wsi_pipeline.cohort.columns import is_own_column
 from wsi_pipeline.cohort.spreadsheet import NUMBER, WORKBOOK_SUFFIXES, Row, Sheet, read_sheet
-from wsi_pipeline.errors import UsageError
+from wsi_pipeline.core.errors import UsageError
 
 logger = logging.getLogger(__name__)
 

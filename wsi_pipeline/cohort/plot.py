@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from wsi_pipeline.errors import UsageError, import_extra
+from wsi_pipeline.core.errors import UsageError, import_extra
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,9 +10,9 @@ from wsi_pipeline.cohort.listing import list_slides, read_each, require_slides
 from wsi_pipeline.cohort.results import Results
 from wsi_pipeline.cohort.spreadsheet import format_csv
 from wsi_pipeline.cohort.tables import build_tables
-from wsi_pipeline.errors import UsageError
+from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.report.cohort_report import MARK, render_cohort_report, small_thumbnail
-from wsi_pipeline.store.folder import Folder
 from wsi_pipeline.store.summary import read_summary
 
 logger = logging.getLogger(__name__)

@@ -12,8 +12,8 @@ from wsi_pipeline.cohort.columns import POOL, REPORT
 from wsi_pipeline.cohort.listing import Listing, list_slides
 from wsi_pipeline.cohort.slide_result import SlideResult
 from wsi_pipeline.cohort.tables import Cohort, build_tables
-from wsi_pipeline.errors import UsageError
-from wsi_pipeline.store.folder import Folder
+from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.folder import Folder
 
 if TYPE_CHECKING:
     import dask.dataframe as dd

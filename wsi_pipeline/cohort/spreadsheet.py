@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from wsi_pipeline.errors import UsageError
+from wsi_pipeline.core.errors import UsageError
 
 MAX_BYTES = 50_000_000
 """The largest table that is read; for a workbook, once unpacked."""

@@ -15,7 +15,7 @@ from wsi_pipeline.cohort.slide_rows import (
     unfinished_row,
     vector_columns,
 )
-from wsi_pipeline.store.folder import Folder
+from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.store.result import StoredSlide
 
 _TEXT = (

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from wsi_pipeline.cohort.listing import list_slides
-from wsi_pipeline.errors import SlideError, UsageError
+from wsi_pipeline.core.errors import SlideError, UsageError
+from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.new_file import check_free, new_file
 from wsi_pipeline.pipeline.cluster import check_cluster_options, connect
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.local import Source, fit_slide_stains
@@ -19,8 +21,6 @@ from wsi_pipeline.slide.discover import slide_id_of
 from wsi_pipeline.stain.files import read_fit
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.normalize import Normalizer, median_model
-from wsi_pipeline.store.folder import Folder
-from wsi_pipeline.store.new_file import check_free, new_file
 from wsi_pipeline.store.summary import read_summary
 
 if TYPE_CHECKING:

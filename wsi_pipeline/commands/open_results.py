@@ -5,8 +5,8 @@ import os
 from wsi_pipeline.cohort.listing import require_slides
 from wsi_pipeline.cohort.results import Results
 from wsi_pipeline.cohort.slide_result import SlideResult
+from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.folder import Folder
 
 
 def open_results(path: str | os.PathLike[str] | Folder) -> Results | SlideResult:

@@ -13,12 +13,12 @@ from wsi_pipeline.cohort.publish import check_results_folder
 from wsi_pipeline.cohort.results import Results
 from wsi_pipeline.cohort.slide_settings import settings_by_slide
 from wsi_pipeline.commands.summarize import summarize as write_cohort_files
-from wsi_pipeline.errors import SlideError, UsageError
+from wsi_pipeline.core.errors import SlideError, UsageError
+from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.pipeline.cluster import check_cluster_options, connect
 from wsi_pipeline.pipeline.request import Request
 from wsi_pipeline.pipeline.runner import Progress, run_requests
 from wsi_pipeline.pipeline.settings import Overrides, PathLike, Settings, load_settings
-from wsi_pipeline.store.folder import Folder
 
 if TYPE_CHECKING:
     from wsi_pipeline.nuclei.detector import Detector

@@ -4,8 +4,8 @@ import os
 
 from wsi_pipeline.cohort.publish import write_cohort_files
 from wsi_pipeline.cohort.results import Results
-from wsi_pipeline.errors import UsageError
-from wsi_pipeline.store.folder import Folder
+from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.folder import Folder
 
 
 def summarize(results: str | os.PathLike[str] | Folder) -> Results:

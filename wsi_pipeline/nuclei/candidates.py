@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.core.records import Record
 from wsi_pipeline.nuclei.channels import UNIT, Channels, fit_channels, pick_pixels
 from wsi_pipeline.nuclei.contest import Spans, group_spans, outline_spans
 from wsi_pipeline.nuclei.contours import (
@@ -31,7 +32,6 @@ from wsi_pipeline.nuclei.mean_shift import find_guides, mean_shift
 from wsi_pipeline.nuclei.settings import DetectionSettings
 from wsi_pipeline.nuclei.threshold import otsu
 from wsi_pipeline.nuclei.watershed import Groups
-from wsi_pipeline.records import Record
 from wsi_pipeline.stain.model import StainModel
 
 ROUGH = Search(rays=16, inner=0.65, outer=1.8, stiffness=0.02, tolerance=0.09, saturation=6)

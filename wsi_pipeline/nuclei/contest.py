@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.compiled import kernel
+from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.nuclei.watershed import BOTTOM, LEFT, RIGHT, TOP, Groups
 
 MAX_OVERLAP = 0.3

@@ -6,6 +6,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.core.records import Record
 from wsi_pipeline.nuclei.contours import Floats
 from wsi_pipeline.nuclei.features import Features
 from wsi_pipeline.nuclei.population import (
@@ -14,7 +15,6 @@ from wsi_pipeline.nuclei.population import (
     Population,
     describe_population,
 )
-from wsi_pipeline.records import Record
 
 WEIGHTS = {
     "prior": -0.499,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.compiled import kernel
+from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.nuclei.contours import LEVELS_PER_UNIT, ZERO_LEVEL, Floats, sample_rings
 
 LANES = 128

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.compiled import kernel
+from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.nuclei.channels import UNIT
 from wsi_pipeline.nuclei.filters import blur, blur_reach_px, squared_distances
 from wsi_pipeline.nuclei.settings import DetectionSettings

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.compiled import kernel
+from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.nuclei.measure_masks import Masks
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from wsi_pipeline.compiled import kernel
+from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.nuclei.measure_masks import Masks
 
 UNIT = 32

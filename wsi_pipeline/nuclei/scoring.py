@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from wsi_pipeline.records import Record
+from wsi_pipeline.core.records import Record
 
 RATES = (
     "precision",

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from wsi_pipeline.records import Record
+from wsi_pipeline.core.records import Record
 
 
 class DetectionSettings(Record):

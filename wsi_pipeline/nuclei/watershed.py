@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.compiled import kernel
+from wsi_pipeline.core.compiled import kernel
 
 AREA, SUM_Y, SUM_X, SUM_YY, SUM_XY, SUM_XX, TOP, LEFT, BOTTOM, RIGHT = range(10)
 """Columns of `Groups.shapes`: the moments, which add up, and the half-open bounding box."""

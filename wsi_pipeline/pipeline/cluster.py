@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from wsi_pipeline.errors import UsageError
+from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.pipeline.settings import PathLike
 
 if TYPE_CHECKING:

@@ -9,17 +9,17 @@ import numpy as np
 import pyarrow.dataset as ds
 from numpy.typing import NDArray
 
-from wsi_pipeline.errors import SlideError
+from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.grid import CELL_PX, Box
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.tasks import Held, Tasks
 from wsi_pipeline.pipeline.tile_rows import table_schema
-from wsi_pipeline.slide.grid import CELL_PX, Box
 from wsi_pipeline.slide.survey import Survey
 from wsi_pipeline.slide.tissue import Cell, cell_areas_mm2, close_tissue
 from wsi_pipeline.slide.view import View
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.folder import Folder
 from wsi_pipeline.store.images import OWNED_LEVELS, ImageWriter
 from wsi_pipeline.store.parts import Part
 from wsi_pipeline.store.result import StoredSlide

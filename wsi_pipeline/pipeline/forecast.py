@@ -16,18 +16,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.grid import CELL_PX, Box
 from wsi_pipeline.pipeline.global_pass import SlideModel, start_model, start_sample, start_survey
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.pipeline.tasks import InlineTasks
 from wsi_pipeline.pipeline.tile_pass import analyse_shard, halo_px
-from wsi_pipeline.slide.grid import CELL_PX, Box
 from wsi_pipeline.slide.regions import Regions
 from wsi_pipeline.slide.sample import Patch, read_patches, sample_order
 from wsi_pipeline.slide.shortlist import PATCH_PX
 from wsi_pipeline.slide.survey import Survey
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.folder import Folder
 from wsi_pipeline.store.images import ImageWriter
 from wsi_pipeline.store.parts import Part
 from wsi_pipeline.store.table import write_table

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from wsi_pipeline.errors import SlideError
+from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.core.grid import Box
 from wsi_pipeline.nuclei.detector import FittedDetector, Tile
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.tasks import Held, Tasks
-from wsi_pipeline.slide.grid import Box
 from wsi_pipeline.slide.sample import Patch, clean_patches, fit_tissue, read_patches, sample_order
 from wsi_pipeline.slide.survey import Survey, survey_slide
 from wsi_pipeline.slide.tissue import TissueModel

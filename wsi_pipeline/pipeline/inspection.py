@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from wsi_pipeline.errors import PipelineError, SlideError
+from wsi_pipeline.core.errors import PipelineError, SlideError
+from wsi_pipeline.core.records import Record
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.records import Record
 from wsi_pipeline.slide.cell_features import density
 from wsi_pipeline.slide.ink import guess_ink
 from wsi_pipeline.slide.norms import Norms

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wsi_pipeline import __version__
-from wsi_pipeline.errors import SlideError
+from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.pipeline.settings import ALGORITHM_VERSION, Settings
 from wsi_pipeline.slide.discover import fingerprint
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from wsi_pipeline.errors import UsageError, import_extra
+from wsi_pipeline.core.errors import UsageError, import_extra
+from wsi_pipeline.core.records import Record
 from wsi_pipeline.pipeline.settings import PathLike, read_toml, validate
-from wsi_pipeline.records import Record
 
 if TYPE_CHECKING:
     from dask_jobqueue import JobQueueCluster

@@ -16,7 +16,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Security
 from distributed.system import MEMORY_LIMIT
 
-from wsi_pipeline.errors import UsageError
+from wsi_pipeline.core.errors import UsageError
 
 WORKER_BYTES = 10**9
 """Memory to allow for each tile that is worked on at once."""

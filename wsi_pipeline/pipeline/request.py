@@ -8,11 +8,11 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from wsi_pipeline.errors import SlideError, UsageError
+from wsi_pipeline.core.errors import SlideError, UsageError
+from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.pipeline.settings import Settings, analysis_settings
 from wsi_pipeline.slide.discover import fingerprint
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.folder import Folder
 from wsi_pipeline.store.summary import Origin, Summary, read_summary
 
 if TYPE_CHECKING:

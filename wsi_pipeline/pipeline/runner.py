@@ -12,13 +12,13 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from wsi_pipeline.errors import PipelineError, SlideError, UsageError
+from wsi_pipeline.core.errors import PipelineError, SlideError, UsageError
+from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.pipeline.allocator import return_freed_memory
 from wsi_pipeline.pipeline.request import Request, reusable_summary
 from wsi_pipeline.pipeline.settings import digest_of
 from wsi_pipeline.pipeline.tasks import ClusterTasks, count_threads
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.folder import Folder
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.summary import Summary, read_summary, write_summary
 from wsi_pipeline.store.workspace import (

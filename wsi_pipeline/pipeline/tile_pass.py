@@ -11,8 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from wsi_pipeline.compiled import kernel
-from wsi_pipeline.errors import UsageError
+from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.grid import CELL_PX, Box
 from wsi_pipeline.nuclei.detector import Tile
 from wsi_pipeline.nuclei.measure import measure_reach_px
 from wsi_pipeline.pipeline.global_pass import SlideModel
@@ -24,7 +25,6 @@ from wsi_pipeline.pipeline.tile_rows import (
     max_radius_px,
     table_schema,
 )
-from wsi_pipeline.slide.grid import CELL_PX, Box
 from wsi_pipeline.slide.tissue import Cell, classify_cells
 from wsi_pipeline.stain.unmix import DEPTH_SCALE, unmix_fixed
 from wsi_pipeline.store.layout import DEPTH_STEP_OD

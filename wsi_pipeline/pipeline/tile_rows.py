@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from wsi_pipeline.errors import SlideError
+from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.core.grid import CELL_PX, Box, Grid
 from wsi_pipeline.nuclei.detector import Tile
 from wsi_pipeline.nuclei.measure import measure_nuclei
 from wsi_pipeline.nuclei.measure_masks import Extents, find_centroids
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.slide.grid import CELL_PX, Box, Grid
 from wsi_pipeline.slide.tissue import Cell
 from wsi_pipeline.stain.model import StainModel
 

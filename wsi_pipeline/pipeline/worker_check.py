@@ -7,9 +7,9 @@ from pathlib import Path
 
 from distributed import Client
 
-from wsi_pipeline.errors import UsageError
+from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.pipeline.job import release
-from wsi_pipeline.store.folder import Folder
 
 WAIT_SECONDS = 600
 

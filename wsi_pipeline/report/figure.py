@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import shapely
 
-from wsi_pipeline.errors import UsageError, import_extra
+from wsi_pipeline.core.errors import UsageError, import_extra
+from wsi_pipeline.core.grid import CELL_PX, Box
 from wsi_pipeline.report import slide_pictures as pictures
 from wsi_pipeline.report.slide_pictures import Frame
-from wsi_pipeline.slide.grid import CELL_PX, Box
 from wsi_pipeline.stain.unmix import render
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.export_selection import analysed_box

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
+from wsi_pipeline.core.grid import CELL_PX, Box
 from wsi_pipeline.report.page import hex_colour
 from wsi_pipeline.report.plots import round_step
-from wsi_pipeline.slide.grid import CELL_PX, Box
 from wsi_pipeline.slide.tissue import Cell
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.maps import SlideMap, nucleus_map

@@ -7,12 +7,12 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from wsi_pipeline.core.grid import CELL_PX, Box
 from wsi_pipeline.report import slide_pictures as pictures
 from wsi_pipeline.report.page import image_url, render_page, stain_colour
 from wsi_pipeline.report.plots import round_step
 from wsi_pipeline.report.slide_pictures import Frame
 from wsi_pipeline.report.slide_plots import ACHROMATIC_COLOUR, histogram_plot, hue_plot
-from wsi_pipeline.slide.grid import CELL_PX, Box
 from wsi_pipeline.slide.view import View
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.unmix import render, unmix

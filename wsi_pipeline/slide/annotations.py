@@ -14,7 +14,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from wsi_pipeline.errors import SlideError
+from wsi_pipeline.core.errors import SlideError
 
 MAX_BYTES = 200_000_000
 MAX_VERTICES = 2_000_000

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.compiled import kernel
-from wsi_pipeline.slide.grid import CELL_PX
+from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.core.grid import CELL_PX
 from wsi_pipeline.slide.pixels import Colour
 from wsi_pipeline.slide.windows import over_window
 

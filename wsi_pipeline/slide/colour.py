@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageCms
 
-from wsi_pipeline.compiled import kernel
+from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.slide.settings import IccPolicy
 
 Choice = Literal["none", "already sRGB", "converted to sRGB", "not applied", "unusable"]

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from wsi_pipeline.errors import SlideError
+from wsi_pipeline.core.errors import SlideError
 
 SUFFIXES = (
     *(".ome.tiff", ".ome.tif", ".ome.btf", ".ome.tf2", ".ome.tf8"),

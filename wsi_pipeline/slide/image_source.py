@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin
 
-from wsi_pipeline.errors import SlideError
-from wsi_pipeline.slide.grid import Box
+from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.core.grid import Box
 from wsi_pipeline.slide.source import (
     MAX_BLOCK_PX,
     TILING_ADVICE,

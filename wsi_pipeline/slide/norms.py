@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.records import Record
+from wsi_pipeline.core.grid import CELL_PX
+from wsi_pipeline.core.records import Record
 from wsi_pipeline.slide.cell_features import DETAIL_PER_LEVEL, CellFeatures, Densities
-from wsi_pipeline.slide.grid import CELL_PX
 from wsi_pipeline.slide.pixels import Colour
 from wsi_pipeline.slide.windows import grow, over_window
 from wsi_pipeline.stain.settings import StainPrior

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from openslide import OpenSlide
 
-from wsi_pipeline.errors import SlideError
+from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.core.grid import Box
 from wsi_pipeline.slide.discover import main_file, unreadable
-from wsi_pipeline.slide.grid import Box
 from wsi_pipeline.slide.image_source import IMAGE_FILES, ImageSource
 from wsi_pipeline.slide.openslide_source import OpenSlideSource
 from wsi_pipeline.slide.settings import DEFAULTS, SlideSettings

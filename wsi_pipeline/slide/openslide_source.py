@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from openslide import OpenSlideError, lowlevel
 
-from wsi_pipeline.compiled import kernel
-from wsi_pipeline.errors import SlideError
-from wsi_pipeline.slide.grid import Box
+from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.core.grid import Box
 from wsi_pipeline.slide.source import Level, Piece, Source, not_brightfield
 
 _BLOCK_PX = 256

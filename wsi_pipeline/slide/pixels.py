@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.core.grid import Box
 from wsi_pipeline.slide.colour import Table, convert
-from wsi_pipeline.slide.grid import Box
 from wsi_pipeline.slide.resample import Reducer, Scale
 from wsi_pipeline.slide.source import Piece, Source
 

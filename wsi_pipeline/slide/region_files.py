@@ -9,10 +9,10 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from wsi_pipeline.errors import SlideError, UsageError
+from wsi_pipeline.core.errors import SlideError, UsageError
+from wsi_pipeline.core.grid import Box
 from wsi_pipeline.slide.annotations import Shape, read_annotations, shape_geometry
 from wsi_pipeline.slide.discover import slide_id_of
-from wsi_pipeline.slide.grid import Box
 from wsi_pipeline.slide.regions import Region, Regions
 
 if TYPE_CHECKING:

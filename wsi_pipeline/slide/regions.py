@@ -11,7 +11,7 @@ import numpy as np
 import shapely
 from numpy.typing import ArrayLike, NDArray
 
-from wsi_pipeline.slide.grid import CELL_PX, Box, Grid
+from wsi_pipeline.core.grid import CELL_PX, Box, Grid
 
 # Points are tested a hair to the right and below, so that one on the border between two
 # regions belongs to exactly one of them.

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.compiled import kernel
-from wsi_pipeline.slide.grid import Box
+from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.core.grid import Box
 
 
 class Scale(NamedTuple):

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.core.grid import CELL_PX, Box, Grid
 from wsi_pipeline.slide.cell_features import CellFeatures, Densities, density, measure_cells
 from wsi_pipeline.slide.glass import Glass, estimate_glass
-from wsi_pipeline.slide.grid import CELL_PX, Box, Grid
 from wsi_pipeline.slide.ink import find_slivers
 from wsi_pipeline.slide.norms import Norms, learn_norms
 from wsi_pipeline.slide.shortlist import PATCH_COLOUR_FACTOR, PATCH_PX

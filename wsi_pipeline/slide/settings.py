@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from wsi_pipeline.errors import UsageError
-from wsi_pipeline.records import Record
+from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.records import Record
 
 PLAUSIBLE_UM = (0.04, 40.0)
 """Pixel sizes outside this range are placeholders, such as 72 to 600 dpi or 1000 µm."""

@@ -11,9 +11,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.core.grid import CELL_PX, Box
 from wsi_pipeline.slide.cell_features import density
 from wsi_pipeline.slide.glass import SPECK_FACTOR
-from wsi_pipeline.slide.grid import CELL_PX, Box
 from wsi_pipeline.slide.pixels import Colour
 from wsi_pipeline.slide.windows import grow, over_window
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.errors import UsageError
-from wsi_pipeline.records import Record
+from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.grid import Box
+from wsi_pipeline.core.records import Record
 from wsi_pipeline.slide.colour import Choice, choose_colours
 from wsi_pipeline.slide.discover import fingerprint, unreadable
-from wsi_pipeline.slide.grid import Box
 from wsi_pipeline.slide.image_source import ArraySource
 from wsi_pipeline.slide.pixels import Pixels, read_reduced
 from wsi_pipeline.slide.resample import Scale

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.errors import SlideError
-from wsi_pipeline.slide.grid import Box
+from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.core.grid import Box
 
 MAX_SIDE_PX = 1_000_000
 MAX_SLIDE_PX = 200_000_000_000

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from wsi_pipeline.errors import SlideError
+from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.core.grid import CELL_PX, Box
 from wsi_pipeline.slide.cell_features import CellFeatures, Densities, measure_cells
 from wsi_pipeline.slide.glass import FILLER_LEVEL, UNSEEN_GLASS, Glass, estimate_glass, find_stained
-from wsi_pipeline.slide.grid import CELL_PX, Box
 from wsi_pipeline.slide.pixels import Colour
 from wsi_pipeline.slide.shortlist import PATCH_PX, Shortlist, find_hints
 from wsi_pipeline.slide.tissue_settings import TissueSettings

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage, TiffPages
 
-from wsi_pipeline.errors import SlideError
+from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.slide.source import check_size, not_brightfield
 from wsi_pipeline.slide.tiff_tiles import TiffTiles
 

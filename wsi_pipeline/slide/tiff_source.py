@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wsi_pipeline.slide.grid import Box
+from wsi_pipeline.core.grid import Box
 from wsi_pipeline.slide.openslide_source import OpenSlideSource, split
 from wsi_pipeline.slide.source import TILING_ADVICE, Level, Piece, Source
 from wsi_pipeline.slide.tiff_metadata import TiffContent

@@ -10,8 +10,8 @@ import simplejpeg
 from numpy.typing import NDArray
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
-from wsi_pipeline.errors import SlideError
-from wsi_pipeline.slide.grid import Box
+from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.core.grid import Box
 from wsi_pipeline.slide.source import MAX_BLOCK_PX, TILING_ADVICE, Level, Piece, piece_of
 
 _STRIP_ROWS = 32

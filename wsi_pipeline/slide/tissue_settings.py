@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from wsi_pipeline.records import Record
+from wsi_pipeline.core.records import Record
 
 
 class TissueSettings(Record):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.errors import SlideError
-from wsi_pipeline.slide.grid import CELL_PX, Box, Grid
+from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.core.grid import CELL_PX, Box, Grid
 from wsi_pipeline.slide.pixels import WHITE, Colour, Pixels
 from wsi_pipeline.slide.resample import Scale
 from wsi_pipeline.slide.settings import DEFAULTS, SlideSettings

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ValidationError
 
-from wsi_pipeline.errors import UsageError
+from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.stain.colour import as_vectors, unit
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.presets import PRESETS, Vector

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from wsi_pipeline.records import Record
+from wsi_pipeline.core.records import Record
 from wsi_pipeline.stain.presets import Vector
 
 

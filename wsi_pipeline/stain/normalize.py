@@ -6,8 +6,8 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.compiled import kernel
-from wsi_pipeline.errors import UsageError
+from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.stain.colour import Floats, as_vectors, optical_density, unit
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.unmix import read_only_rows

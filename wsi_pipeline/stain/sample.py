@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.compiled import kernel
+from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.stain.colour import Floats, optical_density
 from wsi_pipeline.stain.unmix import read_only_rows
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple, Self
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
-from wsi_pipeline.records import Record
+from wsi_pipeline.core.records import Record
 from wsi_pipeline.stain.colour import as_vectors, density_to_hsv, hsv_to_density, unit
 from wsi_pipeline.stain.files import read_stain_list
 from wsi_pipeline.stain.presets import DYES, PRESETS, Vector

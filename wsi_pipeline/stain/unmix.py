@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from wsi_pipeline.compiled import kernel
+from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.stain.colour import Floats, optical_density, unit
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.presets import Vector

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from PIL import Image
 
-from wsi_pipeline.errors import import_extra
+from wsi_pipeline.core.errors import import_extra
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.export_selection import Selection, measurement_columns
 from wsi_pipeline.store.result import StoredSlide

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from wsi_pipeline.errors import UsageError
-from wsi_pipeline.slide.grid import Box, Grid
+from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.grid import Box, Grid
 from wsi_pipeline.slide.regions import Regions
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.table import centroid_filter

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from zarr.codecs import ZstdCodec
 from zarr.storage import FsspecStore, LocalStore
 
-from wsi_pipeline.errors import UsageError
-from wsi_pipeline.slide.grid import Box, Grid
-from wsi_pipeline.store.folder import Folder
+from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.grid import Box, Grid
 from wsi_pipeline.store.layout import DEPTH_STEP_OD
 from wsi_pipeline.store.ngff import image_attributes, label_attributes
 from wsi_pipeline.store.reduce import halve_by_mean

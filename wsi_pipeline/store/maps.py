@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from wsi_pipeline.errors import UsageError
-from wsi_pipeline.slide.grid import CELL_PX
+from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.grid import CELL_PX
 from wsi_pipeline.slide.tissue import Cell
 
 if TYPE_CHECKING:

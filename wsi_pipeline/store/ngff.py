@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from wsi_pipeline.slide.grid import Grid
+from wsi_pipeline.core.grid import Grid
 
 SPACE_AXES = [{"name": name, "type": "space", "unit": "micrometer"} for name in "yx"]
 

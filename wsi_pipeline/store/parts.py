@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from wsi_pipeline.records import Record
-from wsi_pipeline.slide.grid import Box
-from wsi_pipeline.store.folder import Folder
+from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.grid import Box
+from wsi_pipeline.core.records import Record
 from wsi_pipeline.store.table import write_part
 
 

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.errors import UsageError
-from wsi_pipeline.slide.grid import Box, Grid
+from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.grid import Box, Grid
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.folder import Folder
 from wsi_pipeline.store.summary import Summary, read_summary
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wsi_pipeline.compiled import kernel
+from wsi_pipeline.core.compiled import kernel
 
 REACH_UM = 200
 """A nucleus with no neighbour this near is given this distance."""

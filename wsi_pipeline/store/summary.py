@@ -4,12 +4,12 @@ import json
 from typing import Any, Literal
 
 from wsi_pipeline import __version__
-from wsi_pipeline.errors import UsageError
-from wsi_pipeline.records import Record
-from wsi_pipeline.slide.grid import Grid
+from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.grid import Grid
+from wsi_pipeline.core.records import Record
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.folder import Folder
 
 FORMAT_VERSION = 1
 

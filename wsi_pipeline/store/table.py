@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from wsi_pipeline.store.folder import Folder
+from wsi_pipeline.core.folder import Folder
 
 GEO_METADATA = {
     "version": "1.1.0",

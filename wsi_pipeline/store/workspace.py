@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import filelock
 
-from wsi_pipeline.errors import SlideError, UsageError
+from wsi_pipeline.core.errors import SlideError, UsageError
+from wsi_pipeline.core.folder import PARTIAL_SUFFIX, Folder
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.folder import PARTIAL_SUFFIX, Folder
 from wsi_pipeline.store.summary import Summary, read_summary, write_summary
 
 logger = logging.getLogger(__name__)

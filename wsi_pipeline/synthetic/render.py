@@ -9,9 +9,9 @@ import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.compiled import kernel
-from wsi_pipeline.slide.grid import Box
-from wsi_pipeline.slide.tiff_writer import TILE_PX, write_pyramid
+from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.core.grid import Box
+from wsi_pipeline.core.tiff_writer import TILE_PX, write_pyramid
 from wsi_pipeline.synthetic.specimen import (
     Nuclei,
     Specimen,

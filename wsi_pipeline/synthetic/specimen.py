@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from wsi_pipeline.records import Record
+from wsi_pipeline.core.records import Record
 
 Vector = tuple[float, float, float]
 HEMATOXYLIN: Vector = (0.651, 0.701, 0.290)

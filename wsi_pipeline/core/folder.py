@@ -11,7 +11,7 @@ from typing import IO
 
 import fsspec
 
-from wsi_pipeline.errors import UsageError
+from wsi_pipeline.core.errors import UsageError
 
 PARTIAL_SUFFIX = ".partial"
 """Ends the name of a file that is still being written."""

@@ -4,8 +4,8 @@ import pytest
 import tifffile
 from skimage.transform import downscale_local_mean
 
-from wsi_pipeline.slide.grid import Box
-from wsi_pipeline.slide.tiff_writer import write_channel_pyramid, write_pyramid
+from wsi_pipeline.core.grid import Box
+from wsi_pipeline.core.tiff_writer import write_channel_pyramid, write_pyramid
 
 
 def read_level(slide, level):

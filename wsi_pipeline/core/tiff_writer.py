@@ -13,7 +13,7 @@ import tifffile
 from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 
-from wsi_pipeline.slide.grid import Box
+from wsi_pipeline.core.grid import Box
 
 TILE_PX = 256
 FACTOR = 4

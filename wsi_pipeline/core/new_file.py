@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from wsi_pipeline.errors import UsageError
+from wsi_pipeline.core.errors import UsageError
 
 
 def check_free(path: Path, *, overwrite: bool) -> None:

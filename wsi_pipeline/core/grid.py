@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
-from wsi_pipeline.records import Record
+from wsi_pipeline.core.records import Record
 
 CELL_PX = 16
 """Side, in analysed pixels, of the cells in which tissue and artefacts are mapped."""
