@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import wsi_pipeline
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.grid import Box
-from wsi_pipeline.slide.image_source import ArraySource
+from wsi_pipeline.slide.readers.image_source import ArraySource
 from wsi_pipeline.slide.region_files import find_region_file, read_regions
 from wsi_pipeline.slide.settings import SlideSettings
 from wsi_pipeline.slide.slide import Slide

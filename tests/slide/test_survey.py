@@ -9,8 +9,8 @@ from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import CELL_PX, Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
 from wsi_pipeline.slide import survey as survey_module
-from wsi_pipeline.slide.image_source import ArraySource
 from wsi_pipeline.slide.open import open_slide
+from wsi_pipeline.slide.readers.image_source import ArraySource
 from wsi_pipeline.slide.sample import clean_patches
 from wsi_pipeline.slide.settings import SlideSettings
 from wsi_pipeline.slide.slide import Slide

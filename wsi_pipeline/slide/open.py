@@ -8,13 +8,13 @@ from openslide import OpenSlide
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.slide.discover import main_file, unreadable
-from wsi_pipeline.slide.image_source import IMAGE_FILES, ImageSource
-from wsi_pipeline.slide.openslide_source import OpenSlideSource
+from wsi_pipeline.slide.readers.image_source import IMAGE_FILES, ImageSource
+from wsi_pipeline.slide.readers.openslide_source import OpenSlideSource
+from wsi_pipeline.slide.readers.source import Source
+from wsi_pipeline.slide.readers.tiff_metadata import UnparsedTiffError, read_tiff
+from wsi_pipeline.slide.readers.tiff_source import SAMPLED_BLOCKS, FastTiffSource, TiffSource
 from wsi_pipeline.slide.settings import DEFAULTS, SlideSettings
 from wsi_pipeline.slide.slide import Slide
-from wsi_pipeline.slide.source import Source
-from wsi_pipeline.slide.tiff_metadata import UnparsedTiffError, read_tiff
-from wsi_pipeline.slide.tiff_source import SAMPLED_BLOCKS, FastTiffSource, TiffSource
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PLAIN_TILE_GRIDS = ("aperio", "philips")

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.slide.colour import Table, convert
+from wsi_pipeline.slide.readers.source import Piece, Source
 from wsi_pipeline.slide.resample import Reducer, Scale
-from wsi_pipeline.slide.source import Piece, Source
 
 Colour = tuple[int, int, int]
 WHITE = (255, 255, 255)

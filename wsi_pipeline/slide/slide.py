@@ -13,11 +13,11 @@ from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.slide.colour import Choice, choose_colours
 from wsi_pipeline.slide.discover import fingerprint, unreadable
-from wsi_pipeline.slide.image_source import ArraySource
 from wsi_pipeline.slide.pixels import Pixels, read_reduced
+from wsi_pipeline.slide.readers.image_source import ArraySource
+from wsi_pipeline.slide.readers.source import Source, check_size
 from wsi_pipeline.slide.resample import Scale
 from wsi_pipeline.slide.settings import DEFAULTS, PLAUSIBLE_UM, SlideSettings, check_mpp
-from wsi_pipeline.slide.source import Source, check_size
 
 if TYPE_CHECKING:
     import dask.array

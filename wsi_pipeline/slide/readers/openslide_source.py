@@ -14,7 +14,7 @@ from openslide import OpenSlideError, lowlevel
 from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Box
-from wsi_pipeline.slide.source import Level, Piece, Source, not_brightfield
+from wsi_pipeline.slide.readers.source import Level, Piece, Source, not_brightfield
 
 _BLOCK_PX = 256
 _UNTILED_BLOCK_PX = 512

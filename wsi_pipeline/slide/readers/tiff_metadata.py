@@ -13,8 +13,8 @@ from xml.etree import ElementTree
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage, TiffPages
 
 from wsi_pipeline.core.errors import SlideError
-from wsi_pipeline.slide.source import check_size, not_brightfield
-from wsi_pipeline.slide.tiff_tiles import TiffTiles
+from wsi_pipeline.slide.readers.source import check_size, not_brightfield
+from wsi_pipeline.slide.readers.tiff_tiles import TiffTiles
 
 _MAX_PAGES = 256
 _UM_PER_RESOLUTION_UNIT = {2: 25_400.0, 3: 10_000.0, 4: 1000.0, 5: 1.0}

@@ -12,7 +12,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Box
-from wsi_pipeline.slide.source import MAX_BLOCK_PX, TILING_ADVICE, Level, Piece, piece_of
+from wsi_pipeline.slide.readers.source import MAX_BLOCK_PX, TILING_ADVICE, Level, Piece, piece_of
 
 _STRIP_ROWS = 32
 _KEEP_OVER_PX = 4_000_000

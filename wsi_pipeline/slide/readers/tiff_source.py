@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from wsi_pipeline.core.grid import Box
-from wsi_pipeline.slide.openslide_source import OpenSlideSource, split
-from wsi_pipeline.slide.source import TILING_ADVICE, Level, Piece, Source
-from wsi_pipeline.slide.tiff_metadata import TiffContent
-from wsi_pipeline.slide.tiff_tiles import DamagedError, TiffTiles
+from wsi_pipeline.slide.readers.openslide_source import OpenSlideSource, split
+from wsi_pipeline.slide.readers.source import TILING_ADVICE, Level, Piece, Source
+from wsi_pipeline.slide.readers.tiff_metadata import TiffContent
+from wsi_pipeline.slide.readers.tiff_tiles import DamagedError, TiffTiles
 
 logger = logging.getLogger(__name__)
 

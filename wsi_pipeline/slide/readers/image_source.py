@@ -11,7 +11,7 @@ from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin
 
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Box
-from wsi_pipeline.slide.source import (
+from wsi_pipeline.slide.readers.source import (
     MAX_BLOCK_PX,
     TILING_ADVICE,
     Level,
