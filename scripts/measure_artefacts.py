@@ -22,10 +22,10 @@ from wsi_pipeline.pipeline.global_pass import start_sample, start_survey
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.local import Analysis, analyse_image
 from wsi_pipeline.pipeline.tasks import InlineTasks
-from wsi_pipeline.slide.tissue import Cell, TissueModel, classify_cells
 from wsi_pipeline.stain.colour import angle_deg
 from wsi_pipeline.synthetic import marks
 from wsi_pipeline.synthetic.marks import PENS, Coverage, Picture, stroke
+from wsi_pipeline.tissue.mask import Cell, TissueModel, classify_cells
 
 MPP = 0.5
 PRESETS = ("h-dab", "trichrome", "papanicolaou", "pas", "giemsa")

@@ -14,10 +14,10 @@ from wsi_pipeline.report.page import number
 from wsi_pipeline.report.plots import Plot, round_ticks
 from wsi_pipeline.report.slide_plots import hue_plot
 from wsi_pipeline.report.slide_report import render_slide_report
-from wsi_pipeline.slide.tissue import Cell
 from wsi_pipeline.stain.model import Mixture
 from wsi_pipeline.synthetic.render import write_slide
 from wsi_pipeline.synthetic.specimen import Specimen
+from wsi_pipeline.tissue.mask import Cell
 
 
 @pytest.fixture

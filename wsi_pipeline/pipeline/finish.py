@@ -15,8 +15,6 @@ from wsi_pipeline.core.grid import CELL_PX, Box
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.tasks import Held, Tasks
 from wsi_pipeline.pipeline.tile_rows import table_schema
-from wsi_pipeline.slide.survey import Survey
-from wsi_pipeline.slide.tissue import Cell, cell_areas_mm2, close_tissue
 from wsi_pipeline.slide.view import View
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.store import layout
@@ -26,6 +24,8 @@ from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.statistics import describe_nuclei
 from wsi_pipeline.store.summary import Summary
 from wsi_pipeline.store.table import write_table
+from wsi_pipeline.tissue.mask import Cell, cell_areas_mm2, close_tissue
+from wsi_pipeline.tissue.survey import Survey
 
 NOTABLE_ARTEFACT_SHARE = 0.1
 

@@ -24,15 +24,15 @@ from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.pipeline.tasks import InlineTasks
 from wsi_pipeline.pipeline.tile_pass import analyse_shard, halo_px
 from wsi_pipeline.slide.regions import Regions
-from wsi_pipeline.slide.sample import Patch, read_patches, sample_order
-from wsi_pipeline.slide.shortlist import PATCH_PX
-from wsi_pipeline.slide.survey import Survey
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.images import ImageWriter
 from wsi_pipeline.store.parts import Part
 from wsi_pipeline.store.table import write_table
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen
+from wsi_pipeline.tissue.sample import Patch, read_patches, sample_order
+from wsi_pipeline.tissue.shortlist import PATCH_PX
+from wsi_pipeline.tissue.survey import Survey
 
 START_SECONDS = 2.0
 """Imports, the local cluster and the cohort's files: once a run, however many slides."""

@@ -10,12 +10,12 @@ from wsi_pipeline.core.grid import Box
 from wsi_pipeline.nuclei.detector import FittedDetector, Tile
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.tasks import Held, Tasks
-from wsi_pipeline.slide.sample import Patch, clean_patches, fit_tissue, read_patches, sample_order
-from wsi_pipeline.slide.survey import Survey, survey_slide
-from wsi_pipeline.slide.tissue import TissueModel
 from wsi_pipeline.stain.fit import fit_stains
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.unmix import unmix_fixed
+from wsi_pipeline.tissue.mask import TissueModel
+from wsi_pipeline.tissue.sample import Patch, clean_patches, fit_tissue, read_patches, sample_order
+from wsi_pipeline.tissue.survey import Survey, survey_slide
 
 READS_PER_ROUND = 8
 

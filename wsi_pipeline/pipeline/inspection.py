@@ -13,12 +13,12 @@ from PIL import Image
 from wsi_pipeline.core.errors import PipelineError, SlideError
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.slide.cell_features import density
-from wsi_pipeline.slide.ink import guess_ink
-from wsi_pipeline.slide.norms import Norms
-from wsi_pipeline.slide.survey import Survey, survey_slide
-from wsi_pipeline.slide.tissue import Cell
 from wsi_pipeline.slide.view import analysis_grid
+from wsi_pipeline.tissue.ink import guess_ink
+from wsi_pipeline.tissue.mask import Cell
+from wsi_pipeline.tissue.norms import Norms
+from wsi_pipeline.tissue.square_features import density
+from wsi_pipeline.tissue.survey import Survey, survey_slide
 
 logger = logging.getLogger(__name__)
 

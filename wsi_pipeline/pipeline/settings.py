@@ -16,8 +16,8 @@ from wsi_pipeline.core.records import Record
 from wsi_pipeline.nuclei.measure_settings import MeasureSettings
 from wsi_pipeline.nuclei.settings import DetectionSettings
 from wsi_pipeline.slide.settings import SlideSettings
-from wsi_pipeline.slide.tissue_settings import TissueSettings
 from wsi_pipeline.stain.settings import StainSettings, stain_options
+from wsi_pipeline.tissue.settings import TissueSettings
 
 ALGORITHM_VERSION = 1
 """Raise this with any change that alters results, so that old and new are never mixed."""

@@ -18,12 +18,12 @@ from wsi_pipeline.pipeline.request import Request
 from wsi_pipeline.pipeline.settings import digest_of
 from wsi_pipeline.pipeline.tasks import Held, InlineTasks, Tasks
 from wsi_pipeline.pipeline.tile_pass import analyse_shard, halo_px, plan_shards
-from wsi_pipeline.slide.survey import WHOLE_IMAGE_PX
-from wsi_pipeline.slide.tissue import Cell
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.store.parts import Part
 from wsi_pipeline.store.summary import Summary
 from wsi_pipeline.store.workspace import Workspace
+from wsi_pipeline.tissue.mask import Cell
+from wsi_pipeline.tissue.survey import WHOLE_IMAGE_PX
 
 LIBRARIES = ("numpy", "numba", "openslide-bin", "imagecodecs", "dask", "zarr", "pyarrow")
 

@@ -25,9 +25,9 @@ from wsi_pipeline.pipeline.tile_rows import (
     max_radius_px,
     table_schema,
 )
-from wsi_pipeline.slide.tissue import Cell, classify_cells
 from wsi_pipeline.stain.unmix import DEPTH_SCALE, unmix_fixed
 from wsi_pipeline.store.layout import DEPTH_STEP_OD
+from wsi_pipeline.tissue.mask import Cell, classify_cells
 
 SEARCH_BLOCK_PX = 256
 """With drawn regions, squares of this side are searched or skipped whole."""

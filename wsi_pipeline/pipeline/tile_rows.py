@@ -12,8 +12,8 @@ from wsi_pipeline.nuclei.detector import Tile
 from wsi_pipeline.nuclei.measure import measure_nuclei
 from wsi_pipeline.nuclei.measure_masks import Extents, find_centroids
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.slide.tissue import Cell
 from wsi_pipeline.stain.model import StainModel
+from wsi_pipeline.tissue.mask import Cell
 
 ID_PX = 3
 """A nucleus's id numbers the square of this side that holds its centroid."""

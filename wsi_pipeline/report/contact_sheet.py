@@ -9,7 +9,7 @@ from PIL import Image
 from wsi_pipeline.pipeline.inspection import Inspection, Preview
 from wsi_pipeline.report.page import image_url, render_page
 from wsi_pipeline.report.slide_pictures import CELL_KINDS, paint_cells
-from wsi_pipeline.slide.tissue import Cell
+from wsi_pipeline.tissue.mask import Cell
 
 _PICTURE_PX = 400
 

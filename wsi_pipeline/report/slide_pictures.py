@@ -13,11 +13,11 @@ from scipy import ndimage
 from wsi_pipeline.core.grid import CELL_PX, Box
 from wsi_pipeline.report.page import hex_colour
 from wsi_pipeline.report.plots import round_step
-from wsi_pipeline.slide.tissue import Cell
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.maps import SlideMap, nucleus_map
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.table import centroid_filter
+from wsi_pipeline.tissue.mask import Cell
 
 CELL_KINDS = {
     Cell.TISSUE: ("Tissue", (0, 150, 80)),

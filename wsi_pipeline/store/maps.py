@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import CELL_PX
-from wsi_pipeline.slide.tissue import Cell
+from wsi_pipeline.tissue.mask import Cell
 
 if TYPE_CHECKING:
     from wsi_pipeline.store.result import StoredSlide

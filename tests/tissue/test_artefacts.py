@@ -5,14 +5,14 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
-from tests.slide.masks import mask
+from tests.tissue.masks import mask
 from wsi_pipeline.core.grid import CELL_PX
 from wsi_pipeline.pipeline.local import analyse_image
-from wsi_pipeline.slide.sample import clean_patches
-from wsi_pipeline.slide.tissue import Cell, classify_cells
 from wsi_pipeline.synthetic.marks import PENS, stroke, with_blur, with_dye, with_fold, with_paint
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen
+from wsi_pipeline.tissue.mask import Cell, classify_cells
+from wsi_pipeline.tissue.sample import clean_patches
 
 SHAPE = (800, 800)
 

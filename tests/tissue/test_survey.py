@@ -4,20 +4,20 @@ import numpy as np
 import pytest
 from imagecodecs import jpeg8_decode, jpeg8_encode
 
-from tests.slide.masks import mask
+from tests.tissue.masks import mask
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import CELL_PX, Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
-from wsi_pipeline.slide import survey as survey_module
 from wsi_pipeline.slide.open import open_slide
 from wsi_pipeline.slide.readers.image_source import ArraySource
-from wsi_pipeline.slide.sample import clean_patches
 from wsi_pipeline.slide.settings import SlideSettings
 from wsi_pipeline.slide.slide import Slide
-from wsi_pipeline.slide.tissue import Cell, classify_cells
 from wsi_pipeline.synthetic.marks import PENS, stroke, with_dye
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen
+from wsi_pipeline.tissue import survey as survey_module
+from wsi_pipeline.tissue.mask import Cell, classify_cells
+from wsi_pipeline.tissue.sample import clean_patches
 
 GLASS = (236, 232, 235)
 LARGE = (2100, 2300)

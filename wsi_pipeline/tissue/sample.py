@@ -7,17 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.grid import CELL_PX, Box, Grid
-from wsi_pipeline.slide.cell_features import CellFeatures, Densities, density, measure_cells
-from wsi_pipeline.slide.glass import Glass, estimate_glass
-from wsi_pipeline.slide.ink import find_slivers
-from wsi_pipeline.slide.norms import Norms, learn_norms
-from wsi_pipeline.slide.shortlist import PATCH_COLOUR_FACTOR, PATCH_PX
-from wsi_pipeline.slide.survey import R2_STEPS, WHOLE_IMAGE_PX, Survey
-from wsi_pipeline.slide.tissue import Cell, TissueModel, classify_features
-from wsi_pipeline.slide.tissue_settings import TissueSettings
 from wsi_pipeline.slide.view import View
-from wsi_pipeline.slide.windows import grow
 from wsi_pipeline.stain.settings import StainPrior
+from wsi_pipeline.tissue.glass import Glass, estimate_glass
+from wsi_pipeline.tissue.ink import find_slivers
+from wsi_pipeline.tissue.mask import Cell, TissueModel, classify_features
+from wsi_pipeline.tissue.norms import Norms, learn_norms
+from wsi_pipeline.tissue.settings import TissueSettings
+from wsi_pipeline.tissue.shortlist import PATCH_COLOUR_FACTOR, PATCH_PX
+from wsi_pipeline.tissue.square_features import CellFeatures, Densities, density, measure_cells
+from wsi_pipeline.tissue.survey import R2_STEPS, WHOLE_IMAGE_PX, Survey
+from wsi_pipeline.tissue.windows import grow
 
 _MAX_CANDIDATES = 8192
 

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.grid import CELL_PX, Box
-from wsi_pipeline.slide.cell_features import density
-from wsi_pipeline.slide.glass import SPECK_FACTOR
 from wsi_pipeline.slide.pixels import Colour
-from wsi_pipeline.slide.windows import grow, over_window
+from wsi_pipeline.tissue.glass import SPECK_FACTOR
+from wsi_pipeline.tissue.square_features import density
+from wsi_pipeline.tissue.windows import grow, over_window
 
 PATCH_PX = 256
 PATCH_COLOUR_FACTOR = 16

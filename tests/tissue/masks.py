@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from wsi_pipeline.core.grid import CELL_PX
-from wsi_pipeline.slide.sample import fit_tissue, read_patches, sample_order
 from wsi_pipeline.slide.slide import Slide
-from wsi_pipeline.slide.survey import Survey, survey_slide
-from wsi_pipeline.slide.tissue import TissueModel, classify_cells
-from wsi_pipeline.slide.tissue_settings import TissueSettings
 from wsi_pipeline.slide.view import View, analysis_grid
 from wsi_pipeline.stain.settings import StainSettings
+from wsi_pipeline.tissue.mask import TissueModel, classify_cells
+from wsi_pipeline.tissue.sample import fit_tissue, read_patches, sample_order
+from wsi_pipeline.tissue.settings import TissueSettings
+from wsi_pipeline.tissue.survey import Survey, survey_slide
 
 
 class Masked(NamedTuple):

@@ -4,13 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from tests.slide.masks import mask
+from tests.tissue.masks import mask
 from wsi_pipeline.core.grid import CELL_PX, Grid
-from wsi_pipeline.slide import tissue as tissue_module
-from wsi_pipeline.slide.tissue import Cell, cell_areas_mm2, classify_cells, close_tissue
-from wsi_pipeline.slide.tissue_settings import TissueSettings
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import DAB, HEMATOXYLIN, Specimen
+from wsi_pipeline.tissue import mask as tissue_module
+from wsi_pipeline.tissue.mask import Cell, cell_areas_mm2, classify_cells, close_tissue
+from wsi_pipeline.tissue.settings import TissueSettings
 
 
 def grid_of(cells):

@@ -13,12 +13,18 @@ from PIL import Image
 
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import CELL_PX, Box
-from wsi_pipeline.slide.cell_features import CellFeatures, Densities, measure_cells
-from wsi_pipeline.slide.glass import FILLER_LEVEL, UNSEEN_GLASS, Glass, estimate_glass, find_stained
 from wsi_pipeline.slide.pixels import Colour
-from wsi_pipeline.slide.shortlist import PATCH_PX, Shortlist, find_hints
-from wsi_pipeline.slide.tissue_settings import TissueSettings
 from wsi_pipeline.slide.view import View
+from wsi_pipeline.tissue.glass import (
+    FILLER_LEVEL,
+    UNSEEN_GLASS,
+    Glass,
+    estimate_glass,
+    find_stained,
+)
+from wsi_pipeline.tissue.settings import TissueSettings
+from wsi_pipeline.tissue.shortlist import PATCH_PX, Shortlist, find_hints
+from wsi_pipeline.tissue.square_features import CellFeatures, Densities, measure_cells
 
 WHOLE_IMAGE_PX = 1 << 22
 """Images of up to this many analysed pixels are read whole, and are their own sample."""

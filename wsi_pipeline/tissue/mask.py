@@ -8,13 +8,13 @@ from scipy import ndimage
 
 from wsi_pipeline.core.grid import CELL_PX, Box, Grid
 from wsi_pipeline.core.records import Record
-from wsi_pipeline.slide.artefacts import artefact_reach, find_blur, find_edges, find_folds
-from wsi_pipeline.slide.cell_features import CellFeatures, Densities, measure_cells
-from wsi_pipeline.slide.glass import STAINED_REACH, Glass, find_stained
-from wsi_pipeline.slide.ink import find_ink, ink_reach
-from wsi_pipeline.slide.norms import Norms
 from wsi_pipeline.slide.pixels import Colour, Pixels
-from wsi_pipeline.slide.tissue_settings import TissueSettings
+from wsi_pipeline.tissue.artefacts import artefact_reach, find_blur, find_edges, find_folds
+from wsi_pipeline.tissue.glass import STAINED_REACH, Glass, find_stained
+from wsi_pipeline.tissue.ink import find_ink, ink_reach
+from wsi_pipeline.tissue.norms import Norms
+from wsi_pipeline.tissue.settings import TissueSettings
+from wsi_pipeline.tissue.square_features import CellFeatures, Densities, measure_cells
 
 _BLOCK_CELLS = 512
 
