@@ -18,8 +18,8 @@ import shapely
 from mosaic_slides import FIELDS, SQUARE_PX, Mosaic
 
 from wsi_pipeline.core.grid import Box
+from wsi_pipeline.regions.files import read_regions
 from wsi_pipeline.slide.open import open_slide
-from wsi_pipeline.slide.region_files import read_regions
 from wsi_pipeline.slide.settings import SlideSettings
 from wsi_pipeline.slide.view import View, analysis_grid
 

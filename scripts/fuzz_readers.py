@@ -21,9 +21,9 @@ import tifffile
 
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Box
+from wsi_pipeline.regions.files import read_regions
 from wsi_pipeline.slide.discover import find_slides
 from wsi_pipeline.slide.open import open_slide
-from wsi_pipeline.slide.region_files import read_regions
 from wsi_pipeline.slide.slide import Slide
 from wsi_pipeline.slide.view import View, analysis_grid
 

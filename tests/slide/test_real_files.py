@@ -13,9 +13,9 @@ from tests.slide.slide_files import view_of, whole
 from wsi_pipeline.cli.main import main
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import CELL_PX, Box
+from wsi_pipeline.regions.files import read_regions
 from wsi_pipeline.slide.discover import find_slides, slide_id_of
 from wsi_pipeline.slide.open import open_slide
-from wsi_pipeline.slide.region_files import read_regions
 from wsi_pipeline.slide.slide import Slide
 
 NO_SIZE = ("failed", "no pixel size.*--mpp")

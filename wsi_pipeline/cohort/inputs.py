@@ -156,7 +156,7 @@ def _entry(
     region_file = row.regions or (None if regions is None else Path(regions))
     problem = None
     if region_file is not None and os.path.isdir(region_file):  # noqa: PTH112
-        from wsi_pipeline.slide.region_files import find_region_file
+        from wsi_pipeline.regions.files import find_region_file
 
         folder, region_file = region_file, find_region_file(region_file, slide_id)
         if region_file is None:

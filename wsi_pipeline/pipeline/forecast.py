@@ -23,7 +23,7 @@ from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.pipeline.tasks import InlineTasks
 from wsi_pipeline.pipeline.tile_pass import analyse_shard, halo_px
-from wsi_pipeline.slide.regions import Regions
+from wsi_pipeline.regions.regions import Regions
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.images import ImageWriter
 from wsi_pipeline.store.parts import Part

@@ -111,7 +111,7 @@ def _look(job: Job, regions: Path | None, workers: int | None, facts: dict[str, 
             facts["warnings"].append("Parts of the file cannot be decoded. Copy it again.")
         drawn = None
         if regions is not None:
-            from wsi_pipeline.slide.region_files import read_regions
+            from wsi_pipeline.regions.files import read_regions
 
             drawn = read_regions(regions, slide)
             facts["warnings"] += drawn.warnings

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from wsi_pipeline.nuclei.detector import Detector
-    from wsi_pipeline.slide.regions import Regions
+    from wsi_pipeline.regions.regions import Regions
     from wsi_pipeline.slide.view import View
 
 

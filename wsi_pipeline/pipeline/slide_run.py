@@ -105,7 +105,7 @@ def _open_job(request: Request) -> Job:
     """Open the slide here first, so that a bad file or bad regions fail before any task."""
     options: dict[str, Any] = {"mpp": request.mpp, "fingerprint": request.origin.fingerprint}
     if request.regions is not None:
-        from wsi_pipeline.slide.region_files import read_regions
+        from wsi_pipeline.regions.files import read_regions
 
         with Job(request.path, request.settings, **options).view.slide as slide:
             options["regions"] = read_regions(request.regions, slide)

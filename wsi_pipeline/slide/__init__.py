@@ -1,1 +1,1 @@
-"""Reading slides; tissue, regions and the analysis grid."""
+"""Reading slides, at full resolution or on the analysis grid."""

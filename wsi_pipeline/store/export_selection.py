@@ -11,7 +11,7 @@ import shapely
 
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import Box, Grid
-from wsi_pipeline.slide.regions import Regions
+from wsi_pipeline.regions.regions import Regions
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.table import centroid_filter
 

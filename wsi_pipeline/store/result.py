@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     import pyarrow.dataset as ds
     import zarr
 
-    from wsi_pipeline.slide.regions import Regions
+    from wsi_pipeline.regions.regions import Regions
 
 
 class StoredSlide:
@@ -64,7 +64,7 @@ class StoredSlide:
     @cached_property
     def regions(self) -> Regions | None:
         """The drawn regions that were searched, or None if the whole slide was."""
-        from wsi_pipeline.slide.regions import Regions
+        from wsi_pipeline.regions.regions import Regions
 
         file = self.folder / layout.REGIONS
         return Regions.from_json(file.read_bytes().decode()) if file.exists() else None

@@ -14,7 +14,7 @@ from wsi_pipeline.store.statistics_neighbours import REACH, UNITS_PER_UM, neares
 from wsi_pipeline.store.statistics_tally import Binned, Tally
 
 if TYPE_CHECKING:
-    from wsi_pipeline.slide.regions import Regions
+    from wsi_pipeline.regions.regions import Regions
 
 SHAPE_MEASURES = (
     "area_um2",

@@ -7,7 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from wsi_pipeline.core.grid import CELL_PX, Box, Grid
-from wsi_pipeline.slide.regions import Region, Regions
+from wsi_pipeline.regions.regions import Region, Regions
 
 GRID = Grid(shape=(100, 150), step=(2, 1.5), pixel_um=(0.5, 0.6))
 coordinates = st.integers(-80, 960).map(lambda quarters: quarters / 4)

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 import wsi_pipeline
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.grid import Box
+from wsi_pipeline.regions.files import find_region_file, read_regions
 from wsi_pipeline.slide.readers.image_source import ArraySource
-from wsi_pipeline.slide.region_files import find_region_file, read_regions
 from wsi_pipeline.slide.settings import SlideSettings
 from wsi_pipeline.slide.slide import Slide
 from wsi_pipeline.synthetic.render import write_slide
@@ -236,7 +236,7 @@ def test_files_past_the_limits_are_refused_under_a_memory_cap(tmp_path):
         file.truncate(10**10)
     script = """if True:
         import pathlib, psutil, resource, sys
-        from wsi_pipeline.slide.annotations import SlideError, read_annotations
+        from wsi_pipeline.regions.annotations import SlideError, read_annotations
         cap = psutil.Process().memory_info().vms + 150_000_000
         resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
         for path in sorted(pathlib.Path(sys.argv[1]).iterdir()):

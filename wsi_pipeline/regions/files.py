@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.grid import Box
-from wsi_pipeline.slide.annotations import Shape, read_annotations, shape_geometry
+from wsi_pipeline.regions.annotations import Shape, read_annotations, shape_geometry
+from wsi_pipeline.regions.regions import Region, Regions
 from wsi_pipeline.slide.discover import slide_id_of
-from wsi_pipeline.slide.regions import Region, Regions
 
 if TYPE_CHECKING:
     from wsi_pipeline.slide.slide import Slide

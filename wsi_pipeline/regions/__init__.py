@@ -1,0 +1,1 @@
+"""Drawn regions, and the annotation files that they come from."""
