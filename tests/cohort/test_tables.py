@@ -14,9 +14,9 @@ from wsi_pipeline import UsageError, open_results, summarize
 from wsi_pipeline.cli.main import main
 from wsi_pipeline.cohort.columns import TABLES, is_own_column
 from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.measure.tally import STATISTICS
 from wsi_pipeline.regions.regions import Region, Regions
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.statistics_tally import STATISTICS
 
 H_DAB = ("hematoxylin", "dab")
 REGIONS = Regions(

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
 from tests.cohort.stored import STAINS, random_nuclei
+from wsi_pipeline.measure.neighbours import REACH_UM, nearest_distances_um
+from wsi_pipeline.measure.tally import PERCENTILES, Binned, Tally
 from wsi_pipeline.regions.regions import Region, Regions
 from wsi_pipeline.store.statistics import SHAPE_MEASURES, describe_nuclei
-from wsi_pipeline.store.statistics_neighbours import REACH_UM, nearest_distances_um
-from wsi_pipeline.store.statistics_tally import PERCENTILES, Binned, Tally
 
 PIXEL_UM = (0.25, 0.5)
 REGIONS = Regions(

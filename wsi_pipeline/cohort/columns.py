@@ -3,7 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
-from wsi_pipeline.store.statistics_tally import STATISTICS
+from wsi_pipeline.measure.tally import STATISTICS
 
 TABLES = ("slides", "regions", "patients", "patient_classes")
 REPORT = "report.html"

@@ -15,7 +15,7 @@ from wsi_pipeline.cohort.slide_rows import (
     rounded,
     vector_columns,
 )
-from wsi_pipeline.store.statistics_tally import Tally
+from wsi_pipeline.measure.tally import Tally
 from wsi_pipeline.store.summary import Summary
 
 SPLIT = "This patient's slides were analysed in different ways, and each way has its own row."

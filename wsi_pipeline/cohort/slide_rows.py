@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from wsi_pipeline.cohort.columns import AREA_KINDS, Row
-from wsi_pipeline.store.statistics_tally import STATISTICS
+from wsi_pipeline.measure.tally import STATISTICS
 from wsi_pipeline.store.summary import Summary
 
 UNFINISHED = "The run is in progress or was interrupted. Run the same command again to finish it."

@@ -14,8 +14,8 @@ from scipy import ndimage
 from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import CELL_PX, Box
+from wsi_pipeline.measure.rows import measure_reach_px
 from wsi_pipeline.nuclei.detector import Tile
-from wsi_pipeline.nuclei.measure import measure_reach_px
 from wsi_pipeline.pipeline.global_pass import SlideModel
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.tile_rows import (

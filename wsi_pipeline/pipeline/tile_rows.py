@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import CELL_PX, Box, Grid
+from wsi_pipeline.measure.masks import Extents, find_centroids
+from wsi_pipeline.measure.rows import measure_nuclei
 from wsi_pipeline.nuclei.detector import Tile
-from wsi_pipeline.nuclei.measure import measure_nuclei
-from wsi_pipeline.nuclei.measure_masks import Extents, find_centroids
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.tissue.mask import Cell

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.measure.tally import BIN_VALUES, Tally
 from wsi_pipeline.report.page import hex_colour, stain_colour
 from wsi_pipeline.report.plots import Plot
 from wsi_pipeline.stain.colour import hsv_to_density
 from wsi_pipeline.stain.hue_mixture import VonMises
 from wsi_pipeline.stain.model import StainModel
-from wsi_pipeline.store.statistics_tally import BIN_VALUES, Tally
 
 MIXTURE_COLOUR = "#1f2330"
 ACHROMATIC_COLOUR = "#8b91a1"

@@ -8,6 +8,7 @@ import shapely
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.grid import CELL_PX, Box
+from wsi_pipeline.measure.tally import STATISTICS, Tally
 from wsi_pipeline.report import slide_pictures as pictures
 from wsi_pipeline.report.page import image_url, render_page, stain_colour
 from wsi_pipeline.report.plots import round_step
@@ -18,7 +19,6 @@ from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.unmix import render, unmix
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.result import StoredSlide
-from wsi_pipeline.store.statistics_tally import STATISTICS, Tally
 
 LISTED_REGIONS = 50
 DRAWN_REGIONS = 2000

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from wsi_pipeline.store.statistics_neighbours import REACH, UNITS_PER_UM, nearest_distances_um
-from wsi_pipeline.store.statistics_tally import Binned, Tally
+from wsi_pipeline.measure.neighbours import REACH, UNITS_PER_UM, nearest_distances_um
+from wsi_pipeline.measure.tally import Binned, Tally
 
 if TYPE_CHECKING:
     from wsi_pipeline.regions.regions import Regions

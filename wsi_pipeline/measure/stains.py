@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.compiled import kernel
-from wsi_pipeline.nuclei.measure_masks import Masks
+from wsi_pipeline.measure.masks import Masks
 from wsi_pipeline.stain.unmix import DEPTH_SCALE
 
 

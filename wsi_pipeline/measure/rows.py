@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from wsi_pipeline.nuclei.measure_masks import Extents, cut_masks, find_centroids
-from wsi_pipeline.nuclei.measure_settings import MeasureSettings
-from wsi_pipeline.nuclei.measure_shape import measure_shapes
-from wsi_pipeline.nuclei.measure_stains import measure_stains
-from wsi_pipeline.nuclei.outlines import trace_outlines
+from wsi_pipeline.measure.masks import Extents, cut_masks, find_centroids
+from wsi_pipeline.measure.outlines import trace_outlines
+from wsi_pipeline.measure.settings import MeasureSettings
+from wsi_pipeline.measure.shape import measure_shapes
+from wsi_pipeline.measure.stains import measure_stains
 
 
 def measure_reach_px(settings: MeasureSettings, pixel_um: tuple[float, float]) -> int:

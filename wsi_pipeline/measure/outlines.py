@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.compiled import kernel
-from wsi_pipeline.nuclei.measure_masks import Masks
+from wsi_pipeline.measure.masks import Masks
 
 UNIT = 32
 """Coordinates in the kernels are integers, this many to a pixel."""

@@ -7,9 +7,9 @@ from hypothesis.extra.numpy import arrays
 from scipy import ndimage
 from skimage import draw, measure, morphology
 
-from wsi_pipeline.nuclei.measure import measure_nuclei, measure_reach_px
-from wsi_pipeline.nuclei.measure_masks import find_centroids
-from wsi_pipeline.nuclei.measure_settings import MeasureSettings
+from wsi_pipeline.measure.masks import find_centroids
+from wsi_pipeline.measure.rows import measure_nuclei, measure_reach_px
+from wsi_pipeline.measure.settings import MeasureSettings
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.compiled import kernel
-from wsi_pipeline.nuclei.measure_masks import Masks
+from wsi_pipeline.measure.masks import Masks
 
 
 def measure_shapes(masks: Masks, pixel_um: tuple[float, float]) -> dict[str, NDArray[np.float64]]:

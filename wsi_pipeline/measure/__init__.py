@@ -1,0 +1,1 @@
+"""What is measured of each nucleus: arrays in, arrays out."""
