@@ -25,11 +25,11 @@ from nucleus_cases import (
 from scipy.special import expit
 
 from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.evaluation.scoring import Score
 from wsi_pipeline.evaluation.truth import Truth
 from wsi_pipeline.nuclei.candidates import Candidates, Finder, fit_finder
 from wsi_pipeline.nuclei.detector import Tile
 from wsi_pipeline.nuclei.evidence import WEIGHTS
-from wsi_pipeline.nuclei.scoring import Score
 from wsi_pipeline.nuclei.settings import DetectionSettings
 from wsi_pipeline.nuclei.sgms_detector import SgmsDetector, SgmsModel
 from wsi_pipeline.pipeline.local import analyse_image

@@ -7,8 +7,8 @@ from typing import Any
 from wsi_pipeline.core.new_file import check_free, new_file
 from wsi_pipeline.evaluation.dataset import compare, find_examples
 from wsi_pipeline.evaluation.overlay import draw_errors
+from wsi_pipeline.evaluation.scoring import Score
 from wsi_pipeline.nuclei.detector import Detector
-from wsi_pipeline.nuclei.scoring import Score
 from wsi_pipeline.pipeline.settings import Overrides, PathLike, Settings, load_settings
 
 

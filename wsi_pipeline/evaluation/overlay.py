@@ -6,7 +6,7 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
 from wsi_pipeline.evaluation.dataset import Comparison
-from wsi_pipeline.nuclei.scoring import labels_at
+from wsi_pipeline.evaluation.scoring import labels_at
 
 COLOURS = {
     "correct": (0, 220, 60),

@@ -13,7 +13,7 @@ from scipy import ndimage
 from wsi_pipeline.cohort.spreadsheet import read_sheet
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.evaluation.raster import paint_polygons
-from wsi_pipeline.nuclei.scoring import Score, label_centres, score_labels, score_points
+from wsi_pipeline.evaluation.scoring import Score, label_centres, score_labels, score_points
 from wsi_pipeline.regions.annotations import read_annotations, shape_geometry
 
 logger = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from wsi_pipeline.nuclei.scoring import Score, score_labels, score_points
+from wsi_pipeline.evaluation.scoring import Score, score_labels, score_points
 
 
 def strip(text):
