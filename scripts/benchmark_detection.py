@@ -35,10 +35,10 @@ from PIL import Image
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
 from wsi_pipeline.evaluation.scoring import Score, match_labels
-from wsi_pipeline.nuclei.candidates import fit_finder
 from wsi_pipeline.nuclei.detector import Detector, Tile
-from wsi_pipeline.nuclei.population import TYPICAL
-from wsi_pipeline.nuclei.sgms_detector import SgmsDetector, SgmsModel
+from wsi_pipeline.nuclei.sgms.candidates import fit_finder
+from wsi_pipeline.nuclei.sgms.detector import SgmsDetector, SgmsModel
+from wsi_pipeline.nuclei.sgms.population import TYPICAL
 from wsi_pipeline.pipeline.allocator import keep_freed_memory
 from wsi_pipeline.pipeline.settings import Settings, load_settings
 from wsi_pipeline.stain.fit import fit_stains

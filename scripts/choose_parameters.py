@@ -27,11 +27,11 @@ from scipy.special import expit
 from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.evaluation.scoring import Score
 from wsi_pipeline.evaluation.truth import Truth
-from wsi_pipeline.nuclei.candidates import Candidates, Finder, fit_finder
 from wsi_pipeline.nuclei.detector import Tile
-from wsi_pipeline.nuclei.evidence import WEIGHTS
-from wsi_pipeline.nuclei.settings import DetectionSettings
-from wsi_pipeline.nuclei.sgms_detector import SgmsDetector, SgmsModel
+from wsi_pipeline.nuclei.sgms.candidates import Candidates, Finder, fit_finder
+from wsi_pipeline.nuclei.sgms.detector import SgmsDetector, SgmsModel
+from wsi_pipeline.nuclei.sgms.naive_bayes import WEIGHTS
+from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
 from wsi_pipeline.pipeline.local import analyse_image
 from wsi_pipeline.pipeline.settings import load_settings
 from wsi_pipeline.stain.model import StainModel

@@ -15,8 +15,8 @@ from .core.errors import PipelineError as PipelineError
 from .core.errors import SlideError as SlideError
 from .core.errors import UsageError as UsageError
 from .nuclei.detector import Tile as Tile
-from .nuclei.settings import DetectionSettings as DetectionSettings
-from .nuclei.sgms_detector import detect_nuclei as detect_nuclei
+from .nuclei.sgms.detector import detect_nuclei as detect_nuclei
+from .nuclei.sgms.settings import DetectionSettings as DetectionSettings
 from .pipeline.local import analyse_image as analyse_image
 from .pipeline.runner import Progress as Progress
 from .pipeline.settings import Settings as Settings

@@ -16,8 +16,8 @@ import pytest
 import wsi_pipeline
 from tests.runs import COMMAND, assert_same_result, command, snapshot
 from tests.slide.slide_files import spoil
-from wsi_pipeline.nuclei.settings import DetectionSettings
-from wsi_pipeline.nuclei.sgms_detector import SgmsDetector
+from wsi_pipeline.nuclei.sgms.detector import SgmsDetector
+from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
 from wsi_pipeline.synthetic.render import write_slide
 from wsi_pipeline.synthetic.specimen import Specimen
 

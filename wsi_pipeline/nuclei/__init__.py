@@ -1,1 +1,1 @@
-"""Nucleus detection, measurement and scoring: arrays in, arrays out."""
+"""Nucleus detection: arrays in, arrays out."""

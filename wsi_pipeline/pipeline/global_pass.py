@@ -113,7 +113,7 @@ def _fit_stains(job: Job, survey: Survey, *batches: list[Patch]) -> Sample:
 
 
 def _fit_detector(job: Job, survey: Survey, sample: Sample) -> SlideModel:
-    from wsi_pipeline.nuclei.sgms_detector import SgmsDetector  # `stains` does without it.
+    from wsi_pipeline.nuclei.sgms.detector import SgmsDetector  # `stains` does without it.
 
     detector = job.detector or SgmsDetector(job.settings.detection)
     tiles = [

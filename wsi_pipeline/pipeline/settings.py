@@ -14,7 +14,7 @@ from pydantic import Field, ValidationError
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.measure.settings import MeasureSettings
-from wsi_pipeline.nuclei.settings import DetectionSettings
+from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
 from wsi_pipeline.slide.settings import SlideSettings
 from wsi_pipeline.stain.settings import StainSettings, stain_options
 from wsi_pipeline.tissue.settings import TissueSettings

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.compiled import kernel
-from wsi_pipeline.nuclei.contours import LEVELS_PER_UNIT, ZERO_LEVEL, Floats, sample_rings
+from wsi_pipeline.nuclei.sgms.outline_fit import LEVELS_PER_UNIT, ZERO_LEVEL, Floats, sample_rings
 
 LANES = 128
 """As in contours.py. A kernel's constants must stand in its own file."""

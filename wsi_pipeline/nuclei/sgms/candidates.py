@@ -8,18 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.records import Record
-from wsi_pipeline.nuclei.channels import UNIT, Channels, fit_channels, pick_pixels
-from wsi_pipeline.nuclei.contest import Spans, group_spans, outline_spans
-from wsi_pipeline.nuclei.contours import (
-    LANES,
-    Floats,
-    Search,
-    ellipse_outlines,
-    fit_outlines,
-    pack_corners,
-)
 from wsi_pipeline.nuclei.detector import Tile
-from wsi_pipeline.nuclei.features import (
+from wsi_pipeline.nuclei.sgms.channels import UNIT, Channels, fit_channels, pick_pixels
+from wsi_pipeline.nuclei.sgms.contest import Spans, group_spans, outline_spans
+from wsi_pipeline.nuclei.sgms.evidence import (
     Features,
     density_table,
     find_ellipses,
@@ -27,10 +19,18 @@ from wsi_pipeline.nuclei.features import (
     soft_log,
     spread,
 )
-from wsi_pipeline.nuclei.hypotheses import FINE, Hypotheses, find_hypotheses, relief_reach_px
-from wsi_pipeline.nuclei.mean_shift import find_guides, mean_shift
-from wsi_pipeline.nuclei.settings import DetectionSettings
-from wsi_pipeline.nuclei.threshold import otsu
+from wsi_pipeline.nuclei.sgms.hypotheses import FINE, Hypotheses, find_hypotheses, relief_reach_px
+from wsi_pipeline.nuclei.sgms.mean_shift import find_guides, mean_shift
+from wsi_pipeline.nuclei.sgms.outline_fit import (
+    LANES,
+    Floats,
+    Search,
+    ellipse_outlines,
+    fit_outlines,
+    pack_corners,
+)
+from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
+from wsi_pipeline.nuclei.sgms.threshold import otsu
 from wsi_pipeline.nuclei.watershed import Groups
 from wsi_pipeline.stain.model import StainModel
 

@@ -13,10 +13,10 @@ from scripts import nucleus_cases as cases
 from wsi_pipeline import DetectionSettings, Tile, UsageError, detect_nuclei, fit_stains
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.evaluation.scoring import Score, labels_at, match_labels, score_labels
-from wsi_pipeline.nuclei.evidence import Judge
-from wsi_pipeline.nuclei.features import Features
-from wsi_pipeline.nuclei.population import PAPER_FEATURES
-from wsi_pipeline.nuclei.sgms_detector import SgmsDetector
+from wsi_pipeline.nuclei.sgms.detector import SgmsDetector
+from wsi_pipeline.nuclei.sgms.evidence import Features
+from wsi_pipeline.nuclei.sgms.naive_bayes import Judge
+from wsi_pipeline.nuclei.sgms.population import PAPER_FEATURES
 from wsi_pipeline.stain.unmix import unmix_fixed
 from wsi_pipeline.synthetic.render import render_image, write_slide
 from wsi_pipeline.synthetic.specimen import EOSIN, Specimen

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.nuclei.detector import Tile
-from wsi_pipeline.nuclei.filters import blur
-from wsi_pipeline.nuclei.settings import DetectionSettings
-from wsi_pipeline.nuclei.threshold import Split, otsu
+from wsi_pipeline.nuclei.sgms.filters import blur
+from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
+from wsi_pipeline.nuclei.sgms.threshold import Split, otsu
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.unmix import DEPTH_SCALE
 

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.records import Record
-from wsi_pipeline.nuclei.candidates import Candidates, Finder, fit_finder
-from wsi_pipeline.nuclei.contest import paint_winners
 from wsi_pipeline.nuclei.detector import Tile
-from wsi_pipeline.nuclei.evidence import WEIGHTS, Judge
-from wsi_pipeline.nuclei.features import Features, soft_log
-from wsi_pipeline.nuclei.settings import DetectionSettings
+from wsi_pipeline.nuclei.sgms.candidates import Candidates, Finder, fit_finder
+from wsi_pipeline.nuclei.sgms.contest import paint_winners
+from wsi_pipeline.nuclei.sgms.evidence import Features, soft_log
+from wsi_pipeline.nuclei.sgms.naive_bayes import WEIGHTS, Judge
+from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
 from wsi_pipeline.stain.fit import fit_stains
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.unmix import unmix_fixed

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.compiled import kernel
-from wsi_pipeline.nuclei.channels import UNIT
-from wsi_pipeline.nuclei.filters import blur, blur_reach_px, squared_distances
-from wsi_pipeline.nuclei.settings import DetectionSettings
+from wsi_pipeline.nuclei.sgms.channels import UNIT
+from wsi_pipeline.nuclei.sgms.filters import blur, blur_reach_px, squared_distances
+from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
 from wsi_pipeline.nuclei.watershed import AREA, BOTTOM, TOP, Groups, find_groups
 
 FINE, COARSE, HOLLOW = range(3)

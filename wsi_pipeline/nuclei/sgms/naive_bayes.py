@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.records import Record
-from wsi_pipeline.nuclei.contours import Floats
-from wsi_pipeline.nuclei.features import Features
-from wsi_pipeline.nuclei.population import (
+from wsi_pipeline.nuclei.sgms.evidence import Features
+from wsi_pipeline.nuclei.sgms.outline_fit import Floats
+from wsi_pipeline.nuclei.sgms.population import (
     PAPER_FEATURES,
     TYPICAL,
     Population,

@@ -12,13 +12,13 @@ from skimage.measure import regionprops
 from skimage.segmentation import watershed
 
 from wsi_pipeline.nuclei import contours, features
-from wsi_pipeline.nuclei.channels import UNIT
-from wsi_pipeline.nuclei.contest import Spans, group_spans, outline_spans, paint_winners
-from wsi_pipeline.nuclei.contours import LANES, Search
-from wsi_pipeline.nuclei.features import Features, soft_log
-from wsi_pipeline.nuclei.filters import blur, blur_reach_px, gaussian_taps, squared_distances
-from wsi_pipeline.nuclei.mean_shift import find_guides, mean_shift
-from wsi_pipeline.nuclei.threshold import otsu
+from wsi_pipeline.nuclei.sgms.channels import UNIT
+from wsi_pipeline.nuclei.sgms.contest import Spans, group_spans, outline_spans, paint_winners
+from wsi_pipeline.nuclei.sgms.evidence import Features, soft_log
+from wsi_pipeline.nuclei.sgms.filters import blur, blur_reach_px, gaussian_taps, squared_distances
+from wsi_pipeline.nuclei.sgms.mean_shift import find_guides, mean_shift
+from wsi_pipeline.nuclei.sgms.outline_fit import LANES, Search
+from wsi_pipeline.nuclei.sgms.threshold import otsu
 from wsi_pipeline.nuclei.watershed import find_groups
 
 seeds = st.integers(0, 2**16)
