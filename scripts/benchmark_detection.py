@@ -32,6 +32,7 @@ from nucleus_cases import (
 )
 from PIL import Image
 
+from wsi_pipeline.cluster.allocator import keep_freed_memory
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
 from wsi_pipeline.evaluation.scoring import Score, match_labels
@@ -39,7 +40,6 @@ from wsi_pipeline.nuclei.detector import Detector, Tile
 from wsi_pipeline.nuclei.sgms.candidates import fit_finder
 from wsi_pipeline.nuclei.sgms.detector import SgmsDetector, SgmsModel
 from wsi_pipeline.nuclei.sgms.population import TYPICAL
-from wsi_pipeline.pipeline.allocator import keep_freed_memory
 from wsi_pipeline.pipeline.settings import Settings, load_settings
 from wsi_pipeline.stain.fit import fit_stains
 from wsi_pipeline.stain.unmix import unmix_fixed

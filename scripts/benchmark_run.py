@@ -167,8 +167,8 @@ def scaling(bench: Bench) -> None:
 def _task_cost_ms() -> float:
     import threading
 
-    from wsi_pipeline.pipeline.cluster import connect
-    from wsi_pipeline.pipeline.tasks import ClusterTasks
+    from wsi_pipeline.cluster.connect import connect
+    from wsi_pipeline.cluster.tasks import ClusterTasks
 
     with connect(workers=2) as client:
         tasks, start = ClusterTasks(client, priority=0, stop=threading.Event()), time.perf_counter()

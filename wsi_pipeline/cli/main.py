@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from wsi_pipeline import __version__
 from wsi_pipeline.cli import demo, evaluate, export, inspect, normalize, run, stains, summarize
+from wsi_pipeline.cluster.allocator import share_one_heap
 from wsi_pipeline.core.errors import PipelineError, UsageError
-from wsi_pipeline.pipeline.allocator import share_one_heap
 
 COMMANDS = (
     run,

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from dask.system import CPU_COUNT
 
+from wsi_pipeline.cluster.connect import check_cluster_options
 from wsi_pipeline.cohort.inputs import SlideEntry, collect_slides
 from wsi_pipeline.cohort.slide_settings import settings_by_slide
 from wsi_pipeline.cohort.spreadsheet import format_csv
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.new_file import check_free, new_file
-from wsi_pipeline.pipeline.cluster import check_cluster_options
 from wsi_pipeline.pipeline.inspection import Inspection, inspect_slide
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.settings import Overrides, PathLike, Settings

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from wsi_pipeline.cluster.connect import check_cluster_options, connect
 from wsi_pipeline.cohort.listing import list_slides
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.new_file import check_free, new_file
-from wsi_pipeline.pipeline.cluster import check_cluster_options, connect
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.local import Source, fit_slide_stains
 from wsi_pipeline.pipeline.runner import Progress

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wsi_pipeline.cluster.connect import check_cluster_options, connect
 from wsi_pipeline.cohort.inputs import SlideEntry, collect_slides, select_slides
 from wsi_pipeline.cohort.publish import check_results_folder
 from wsi_pipeline.cohort.results import Results
@@ -15,7 +16,6 @@ from wsi_pipeline.cohort.slide_settings import settings_by_slide
 from wsi_pipeline.commands.summarize import summarize as write_cohort_files
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
-from wsi_pipeline.pipeline.cluster import check_cluster_options, connect
 from wsi_pipeline.pipeline.request import Request
 from wsi_pipeline.pipeline.runner import Progress, run_requests
 from wsi_pipeline.pipeline.settings import Overrides, PathLike, Settings, load_settings

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow.dataset as ds
 from numpy.typing import NDArray
 
+from wsi_pipeline.cluster.tasks import Held, Tasks
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import CELL_PX, Box
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.tasks import Held, Tasks
 from wsi_pipeline.pipeline.tile_rows import table_schema
 from wsi_pipeline.slide.view import View
 from wsi_pipeline.stain.model import StainModel

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 
+from wsi_pipeline.cluster.tasks import Held, Tasks
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.nuclei.detector import FittedDetector, Tile
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.tasks import Held, Tasks
 from wsi_pipeline.stain.fit import fit_stains
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.unmix import unmix_fixed

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.cluster.tasks import InlineTasks
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Grid
 from wsi_pipeline.pipeline.global_pass import (
@@ -19,7 +20,6 @@ from wsi_pipeline.pipeline.global_pass import (
 )
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.settings import PathLike, Settings
-from wsi_pipeline.pipeline.tasks import InlineTasks
 from wsi_pipeline.stain.model import StainModel
 
 if TYPE_CHECKING:

@@ -10,11 +10,11 @@ import numpy as np
 from distributed import Client
 from numpy.typing import NDArray
 
+from wsi_pipeline.cluster.tasks import ClusterTasks
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.tasks import ClusterTasks
 from wsi_pipeline.slide.pixels import WHITE
 from wsi_pipeline.slide.resample import Scale
 from wsi_pipeline.stain.normalize import Normalizer

@@ -12,12 +12,12 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
+from wsi_pipeline.cluster.allocator import return_freed_memory
+from wsi_pipeline.cluster.tasks import ClusterTasks, count_threads
 from wsi_pipeline.core.errors import PipelineError, SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
-from wsi_pipeline.pipeline.allocator import return_freed_memory
 from wsi_pipeline.pipeline.request import Request, reusable_summary
 from wsi_pipeline.pipeline.settings import digest_of
-from wsi_pipeline.pipeline.tasks import ClusterTasks, count_threads
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.summary import Summary, read_summary, write_summary
@@ -92,7 +92,7 @@ def run_requests(
         if stored := finished[request.slide_id]:
             note(_skip(request, stored))
     if pending:
-        from wsi_pipeline.pipeline.worker_check import check_workers
+        from wsi_pipeline.cluster.worker_check import check_workers
 
         with connect() as client:
             check_workers(client, [request.path for request in pending], results)

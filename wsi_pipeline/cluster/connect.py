@@ -24,7 +24,7 @@ def check_cluster_options(
     if workers is not None and workers < 1:
         raise UsageError(f"--workers is {workers}. Give 1 or more, or leave it out.")
     if cluster is not None:
-        from wsi_pipeline.pipeline.job_queue import read_cluster_file
+        from wsi_pipeline.cluster.job_queue import read_cluster_file
 
         read_cluster_file(cluster)
 
@@ -63,14 +63,14 @@ def connect(
         with client:
             yield client
     elif cluster is not None:
-        from wsi_pipeline.pipeline.job_queue import job_queue_client
+        from wsi_pipeline.cluster.job_queue import job_queue_client
 
         with job_queue_client(cluster) as client:
             yield client
     elif workers is None and (own := _callers_client()) is not None:
         yield own
     else:
-        from wsi_pipeline.pipeline.local_cluster import local_client
+        from wsi_pipeline.cluster.local import local_client
 
         with local_client(workers, mode=mode) as client:
             yield client

@@ -14,10 +14,10 @@ from distributed import Client, LocalCluster
 
 import wsi_pipeline
 from tests.runs import assert_same_result, running, s3_bucket
+from wsi_pipeline.cluster.connect import connect
+from wsi_pipeline.cluster.job_queue import cluster_arguments, read_cluster_file
+from wsi_pipeline.cluster.tasks import ClusterTasks
 from wsi_pipeline.core.folder import Folder
-from wsi_pipeline.pipeline.cluster import connect
-from wsi_pipeline.pipeline.job_queue import cluster_arguments, read_cluster_file
-from wsi_pipeline.pipeline.tasks import ClusterTasks
 
 ROOT = Path(__file__).parents[2]
 

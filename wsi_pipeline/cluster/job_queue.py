@@ -43,7 +43,7 @@ def read_cluster_file(path: PathLike) -> ClusterFile:
 
 def cluster_arguments(file: ClusterFile, keys: Path) -> dict[str, Any]:
     """The arguments of dask-jobqueue's cluster class. TLS keys are kept in ``keys``."""
-    from wsi_pipeline.pipeline.local_cluster import temporary_security
+    from wsi_pipeline.cluster.local import temporary_security
 
     hours, minutes = divmod(file.walltime_minutes, 60)
     seconds = 60 * file.walltime_minutes
@@ -80,7 +80,7 @@ def job_queue_client(path: PathLike) -> Iterator[Client]:
     import dask
     from distributed import Client
 
-    from wsi_pipeline.pipeline.local_cluster import DASK_CONFIG
+    from wsi_pipeline.cluster.local import DASK_CONFIG
 
     file = read_cluster_file(path)
     kind = getattr(import_extra("dask_jobqueue", extra="cluster"), f"{file.kind.upper()}Cluster")

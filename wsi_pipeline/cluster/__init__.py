@@ -1,0 +1,1 @@
+"""Dask clients, job queues and the submission of tasks."""
