@@ -9,11 +9,11 @@ from typing import IO, cast
 from wsi_pipeline.cohort.spreadsheet import escaped
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.new_file import new_file
-from wsi_pipeline.store.export_csv import write_csv
-from wsi_pipeline.store.export_geojson import write_geojson
-from wsi_pipeline.store.export_h5ad import write_h5ad
-from wsi_pipeline.store.export_ome_tiff import write_ome_tiff
-from wsi_pipeline.store.export_selection import select
+from wsi_pipeline.exports.csv import write_csv
+from wsi_pipeline.exports.geojson import write_geojson
+from wsi_pipeline.exports.h5ad import write_h5ad
+from wsi_pipeline.exports.ome_tiff import write_ome_tiff
+from wsi_pipeline.exports.selection import select
 from wsi_pipeline.store.result import StoredSlide
 
 SUFFIXES = {

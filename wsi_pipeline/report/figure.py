@@ -11,11 +11,11 @@ import shapely
 
 from wsi_pipeline.core.errors import UsageError, import_extra
 from wsi_pipeline.core.grid import CELL_PX, Box
+from wsi_pipeline.exports.selection import analysed_box
 from wsi_pipeline.report import slide_pictures as pictures
 from wsi_pipeline.report.slide_pictures import Frame
 from wsi_pipeline.stain.unmix import render
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.export_selection import analysed_box
 from wsi_pipeline.store.result import StoredSlide
 
 if TYPE_CHECKING:

@@ -1,1 +1,1 @@
-"""The results folder: writing, reading and exporting."""
+"""The results folder: writing it and reading it."""

@@ -7,7 +7,7 @@ import numpy as np
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import CELL_PX, Box
 from wsi_pipeline.core.tiff_writer import TILE_PX, Blocks, write_channel_pyramid
-from wsi_pipeline.store.export_selection import Selection
+from wsi_pipeline.exports.selection import Selection
 
 _BLOCK_PX = 2048
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import shapely
 from numpy.typing import NDArray
 
-from wsi_pipeline.store.export_selection import Selection, measurement_columns
+from wsi_pipeline.exports.selection import Selection, measurement_columns
 
 # QuPath refuses a class that has a name but no colour.
 _POSITIVE = '{"name":"Positive","color":[250,62,62]}'

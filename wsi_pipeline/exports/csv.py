@@ -6,7 +6,7 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.csv
 
-from wsi_pipeline.store.export_selection import Selection
+from wsi_pipeline.exports.selection import Selection
 
 
 def write_csv(selection: Selection, file: IO[bytes], *, escape: Callable[[str], object]) -> None:

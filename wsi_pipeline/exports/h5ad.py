@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from wsi_pipeline.core.errors import import_extra
+from wsi_pipeline.exports.selection import Selection, measurement_columns
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.export_selection import Selection, measurement_columns
 from wsi_pipeline.store.result import StoredSlide
 
 _SPOT_UM = 7.0
