@@ -32,7 +32,7 @@ from wsi_pipeline.nuclei.sgms.candidates import Candidates, Finder, fit_finder
 from wsi_pipeline.nuclei.sgms.detector import SgmsDetector, SgmsModel
 from wsi_pipeline.nuclei.sgms.naive_bayes import WEIGHTS
 from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
-from wsi_pipeline.pipeline.local import analyse_image
+from wsi_pipeline.pipeline.in_memory import analyse_image
 from wsi_pipeline.pipeline.settings import load_settings
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.unmix import unmix_fixed

@@ -15,7 +15,7 @@ import openslide
 from numpy.typing import NDArray
 from PIL import Image
 
-from wsi_pipeline.pipeline.local import analyse_image
+from wsi_pipeline.pipeline.in_memory import analyse_image
 from wsi_pipeline.pipeline.settings import load_settings
 from wsi_pipeline.slide.colour import choose_colours, convert
 from wsi_pipeline.stain.fit import fit_stains

@@ -19,9 +19,9 @@ from PIL import Image
 from wsi_pipeline import load_settings, open_slide
 from wsi_pipeline.cluster.tasks import InlineTasks
 from wsi_pipeline.core.grid import CELL_PX, Box
-from wsi_pipeline.pipeline.global_pass import start_sample, start_survey
+from wsi_pipeline.pipeline.in_memory import Analysis, analyse_image
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.local import Analysis, analyse_image
+from wsi_pipeline.pipeline.stages.fit import start_sample, start_survey
 from wsi_pipeline.stain.colour import angle_deg
 from wsi_pipeline.synthetic import marks
 from wsi_pipeline.synthetic.marks import PENS, Coverage, Picture, stroke

@@ -17,7 +17,7 @@ from .core.errors import UsageError as UsageError
 from .nuclei.detector import Tile as Tile
 from .nuclei.sgms.detector import detect_nuclei as detect_nuclei
 from .nuclei.sgms.settings import DetectionSettings as DetectionSettings
-from .pipeline.local import analyse_image as analyse_image
+from .pipeline.in_memory import analyse_image as analyse_image
 from .pipeline.runner import Progress as Progress
 from .pipeline.settings import Settings as Settings
 from .pipeline.settings import load_settings as load_settings

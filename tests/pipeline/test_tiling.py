@@ -10,7 +10,7 @@ import wsi_pipeline
 from tests.runs import assert_same_result, command
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
-from wsi_pipeline.pipeline.local import analyse_image
+from wsi_pipeline.pipeline.in_memory import analyse_image
 from wsi_pipeline.synthetic.render import write_slide
 from wsi_pipeline.synthetic.specimen import Specimen
 

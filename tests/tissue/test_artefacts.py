@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from tests.tissue.masks import mask
 from wsi_pipeline.core.grid import CELL_PX
-from wsi_pipeline.pipeline.local import analyse_image
+from wsi_pipeline.pipeline.in_memory import analyse_image
 from wsi_pipeline.synthetic.marks import PENS, stroke, with_blur, with_dye, with_fold, with_paint
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen

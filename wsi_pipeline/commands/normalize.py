@@ -13,8 +13,8 @@ from wsi_pipeline.cohort.listing import list_slides
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.new_file import check_free, new_file
+from wsi_pipeline.pipeline.in_memory import Source, fit_slide_stains
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.local import Source, fit_slide_stains
 from wsi_pipeline.pipeline.runner import Progress
 from wsi_pipeline.pipeline.settings import Overrides, PathLike, Settings, load_settings
 from wsi_pipeline.slide.discover import slide_id_of

@@ -1,6 +1,6 @@
 """Fit the stains of a slide, and nothing else."""
 
-from wsi_pipeline.pipeline.local import Source, fit_slide_stains
+from wsi_pipeline.pipeline.in_memory import Source, fit_slide_stains
 from wsi_pipeline.pipeline.settings import Overrides, PathLike, Settings, load_settings
 from wsi_pipeline.stain.model import StainModel
 

@@ -1,1 +1,1 @@
-"""The passes over a slide as Dask work; clusters; resuming."""
+"""The stages as Dask work: settings, digests and resuming."""

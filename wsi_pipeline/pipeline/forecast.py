@@ -19,10 +19,10 @@ from numpy.typing import NDArray
 from wsi_pipeline.cluster.tasks import InlineTasks
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import CELL_PX, Box
-from wsi_pipeline.pipeline.global_pass import SlideModel, start_model, start_sample, start_survey
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.settings import Settings
-from wsi_pipeline.pipeline.tile_pass import analyse_shard, halo_px
+from wsi_pipeline.pipeline.stages.detect import analyse_shard, halo_px
+from wsi_pipeline.pipeline.stages.fit import SlideModel, start_model, start_sample, start_survey
 from wsi_pipeline.regions.regions import Regions
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.images import ImageWriter

@@ -31,7 +31,7 @@ from wsi_pipeline.store.workspace import (
 if TYPE_CHECKING:
     from distributed import Client
 
-    from wsi_pipeline.pipeline.finish import Renderer
+    from wsi_pipeline.pipeline.stages.tabulate import Renderer
 
 logger = logging.getLogger(__name__)
 

@@ -11,13 +11,13 @@ from wsi_pipeline.cluster.allocator import keep_freed_memory
 from wsi_pipeline.cluster.tasks import Held, InlineTasks, Tasks
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Box
-from wsi_pipeline.pipeline import global_pass
-from wsi_pipeline.pipeline.finish import Renderer, finish, image_writer
-from wsi_pipeline.pipeline.global_pass import SlideModel
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.request import Request
 from wsi_pipeline.pipeline.settings import digest_of
-from wsi_pipeline.pipeline.tile_pass import analyse_shard, halo_px, plan_shards
+from wsi_pipeline.pipeline.stages import fit as global_pass
+from wsi_pipeline.pipeline.stages.detect import analyse_shard, halo_px, plan_shards
+from wsi_pipeline.pipeline.stages.fit import SlideModel
+from wsi_pipeline.pipeline.stages.tabulate import Renderer, finish, image_writer
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.store.parts import Part
 from wsi_pipeline.store.summary import Summary

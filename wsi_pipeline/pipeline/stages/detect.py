@@ -16,9 +16,9 @@ from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import CELL_PX, Box
 from wsi_pipeline.measure.rows import measure_reach_px
 from wsi_pipeline.nuclei.detector import Tile
-from wsi_pipeline.pipeline.global_pass import SlideModel
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.tile_rows import (
+from wsi_pipeline.pipeline.stages.fit import SlideModel
+from wsi_pipeline.pipeline.stages.identity import (
     ID_PX,
     check_ids_fit,
     identify,

@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from wsi_pipeline.cluster.tasks import InlineTasks
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Grid
-from wsi_pipeline.pipeline.global_pass import (
+from wsi_pipeline.pipeline.job import Job
+from wsi_pipeline.pipeline.settings import PathLike, Settings
+from wsi_pipeline.pipeline.stages.fit import (
     expected_stains,
     start_model,
     start_sample,
     start_survey,
 )
-from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.settings import PathLike, Settings
 from wsi_pipeline.stain.model import StainModel
 
 if TYPE_CHECKING:
@@ -72,8 +72,8 @@ def analyse_image(
     """The nuclei that ``run`` would find in a file, or in an RGB array (rows, columns, 3)."""
     import pyarrow as pa
 
-    from wsi_pipeline.pipeline.tile_pass import analyse_shard, plan_shards
-    from wsi_pipeline.pipeline.tile_rows import table_schema
+    from wsi_pipeline.pipeline.stages.detect import analyse_shard, plan_shards
+    from wsi_pipeline.pipeline.stages.identity import table_schema
 
     job = Job(_source(source), settings or Settings(), mpp, detector=detector)
     tasks, grid = InlineTasks(), job.view.grid

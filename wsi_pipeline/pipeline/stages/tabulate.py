@@ -14,7 +14,7 @@ from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import CELL_PX, Box
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.tile_rows import table_schema
+from wsi_pipeline.pipeline.stages.identity import table_schema
 from wsi_pipeline.slide.view import View
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.store import layout
