@@ -153,8 +153,8 @@ def functions(bench: Bench) -> None:
             columns.append(time_functions(bench, slide, Path(scratch)))
     print("| command / function | CMU-1 region | 200 Mpx of tissue |")
     for name in columns[0]:
-        cells = (" / ".join(f"{value:.2f}" for value in column[name]) for column in columns[1:])
-        print(f"| {name} |", " | ".join(cells), "|")
+        entries = (" / ".join(f"{value:.2f}" for value in column[name]) for column in columns[1:])
+        print(f"| {name} |", " | ".join(entries), "|")
     fields = FIELDS.with_name("tnbc")
     command, function = bench.cli("evaluate", fields), seconds(partial(wp.evaluate, fields))
     print(f"evaluate on 28 fields: {command.seconds:.2f} / {function:.2f}")

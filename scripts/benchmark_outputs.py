@@ -54,7 +54,7 @@ def build_result(folder: Path, nuclei: int) -> None:
     write_slide(folder / "large.tiff", FIELD)
     settings = {"output.images": False}
     result = wsi_pipeline.run(folder / "large.tiff", folder, settings=settings)["large"]
-    table, cells = pq.read_table(folder / "large" / layout.TABLE), result.cells()
+    table, squares = pq.read_table(folder / "large" / layout.TABLE), result.mask()
     side = GROUP * math.ceil(math.sqrt(nuclei / len(table)) / GROUP)
     ids = itertools.count(1, len(table))
     with pq.ParquetWriter(
@@ -64,8 +64,8 @@ def build_result(folder: Path, nuclei: int) -> None:
             places = (np.indices((GROUP, GROUP)).reshape(2, -1).T + corner) * FIELD.shape[0]
             file.write_table(pa.concat_tables(shifted(table, x, y, next(ids)) for y, x in places))
     picture = io.BytesIO()
-    Image.fromarray(np.tile(cells, (side, side))).save(picture, "png")
-    (result.folder / layout.CELLS).write_bytes(picture.getvalue())
+    Image.fromarray(np.tile(squares, (side, side))).save(picture, "png")
+    (result.folder / layout.MASK).write_bytes(picture.getvalue())
     grid = result.grid.model_copy(update={"shape": (side * FIELD.shape[0],) * 2})
     update = {"grid": grid, "nuclei": side**2 * len(table)}
     write_summary(result.folder, result.summary.model_copy(update=update))

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import openslide
 import shapely
-from mosaic_slides import FIELDS, SQUARE_PX, Mosaic
+from mosaic_slides import BLOCK_PX, FIELDS, Mosaic
 
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.regions.files import read_regions
@@ -68,7 +68,7 @@ def time_regions(path: Path, folder: Path) -> None:
     circles = shapely.buffer(centres, rng.uniform(100, 800, len(centres)), quad_segs=25)
     file = folder / "regions.geojson"
     file.write_text(json.dumps([shapely.geometry.mapping(circle) for circle in circles]))
-    regions, mask = read_regions(file, slide), np.ones(grid.cells.shape, bool)
+    regions, mask = read_regions(file, slide), np.ones(grid.squares.shape, bool)
     x, y = rng.uniform(10_000, 90_000, (2, 1_000_000))
     print("5,000 overlapping regions of 100 vertices:")
     print(f"  read {cpu_ms(lambda: read_regions(file, slide)):.0f} ms")
@@ -86,7 +86,7 @@ def main() -> None:
     )
     for name, mpp in (("40x, halved", 0.25), ("20x", 0.5), ("0.32 µm, by 1.5", 0.32)):
         compare(f"JPEG TIFF, {name}", sparse, SPARSE.tissue(), mpp)
-    square = [Box(0, 0, SQUARE_PX, SQUARE_PX)]
+    square = [Box(0, 0, BLOCK_PX, BLOCK_PX)]
     compare("SVS, JPEG", SLIDES / "CMU-1-Small-Region.svs", square, 0.25)
     compare("SVS, JPEG 2000 RGB", SLIDES / "tcga-cr-7395-01a-01-ts1.svs", square, 0.25)
     compare("SVS, JPEG 2000 YCbCr, glass", SLIDES / "luna-1065626.svs", square, 0.25)

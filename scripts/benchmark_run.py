@@ -25,7 +25,7 @@ from typing import NamedTuple
 import openslide
 import psutil
 from dask.system import CPU_COUNT
-from mosaic_slides import FIELDS, SQUARE_PX, Mosaic
+from mosaic_slides import BLOCK_PX, FIELDS, Mosaic
 
 from wsi_pipeline.core.grid import Box
 
@@ -102,7 +102,7 @@ class Bench:
 def _read_squares(path: Path, boxes: Sequence[Box]) -> None:
     with openslide.OpenSlide(path) as slide:
         for box in boxes:
-            slide.read_region((box.left, box.top), 0, (SQUARE_PX, SQUARE_PX))
+            slide.read_region((box.left, box.top), 0, (BLOCK_PX, BLOCK_PX))
 
 
 def the_read(path: Path, boxes: Sequence[Box]) -> tuple[float]:

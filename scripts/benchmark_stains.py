@@ -49,13 +49,13 @@ def ask_peer(folder: Path, task: str, images: Sequence[Rgb], glasses: Any = 255)
         return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
+def row(*entries: object) -> None:
+    print("|", " | ".join(map(str, entries)), "|", flush=True)
 
 
-def header(*cells: str) -> None:
-    row(*cells)
-    row(*["---"] * len(cells))
+def header(*entries: str) -> None:
+    row(*entries)
+    row(*["---"] * len(entries))
 
 
 def degrees(angles: Any) -> str:

@@ -65,14 +65,14 @@ def try_regions(path: Path) -> None:
     assert all(one.geometry.is_valid and one.geometry.area > 0 for one in regions.regions)
     assert type(regions).from_json(regions.to_json()).to_json() == regions.to_json()
     corner = grid.model_copy(update={"shape": (16_000, 16_000)})
-    regions.areas_mm2(np.ones(corner.cells.shape, bool), corner)
+    regions.areas_mm2(np.ones(corner.squares.shape, bool), corner)
 
 
 def try_slide(path: Path) -> None:
     with open_slide(path) as slide:
         view = View(slide, analysis_grid(slide, need_mpp=False))
         view.read(view.grid.box.clipped(Box(0, 0, 600, 600)))
-        view.overview(view.grid.cells.clipped(Box(0, 0, 40, 40)))
+        view.overview(view.grid.squares.clipped(Box(0, 0, 40, 40)))
 
 
 def odd_tiffs(folder: Path) -> list[Path]:

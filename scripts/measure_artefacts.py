@@ -18,14 +18,14 @@ from PIL import Image
 
 from wsi_pipeline import load_settings, open_slide
 from wsi_pipeline.cluster.tasks import InlineTasks
-from wsi_pipeline.core.grid import CELL_PX, Box
+from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.pipeline.in_memory import Analysis, analyse_image
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.stages.fit import start_sample, start_survey
 from wsi_pipeline.stain.colour import angle_deg
 from wsi_pipeline.synthetic import marks
 from wsi_pipeline.synthetic.marks import PENS, Coverage, Picture, stroke
-from wsi_pipeline.tissue.mask import Cell, TissueModel, classify_cells
+from wsi_pipeline.tissue.mask import Square, TissueModel, classify_squares
 
 MPP = 0.5
 PRESETS = ("h-dab", "trichrome", "papanicolaou", "pas", "giemsa")
@@ -59,17 +59,17 @@ def fit(job: Job) -> TissueModel:
 
 
 def classes(field: Field) -> NDArray[np.uint8]:
-    """The Cell of every pixel."""
+    """The Square of every pixel."""
     job = Job(field.rgb, load_settings(stains=field.stains), field.mpp)
-    cells = classify_cells(job.view.read(job.view.grid.box), fit(job))
-    return cells.repeat(CELL_PX, 0).repeat(CELL_PX, 1)[job.view.grid.box.slices]
+    squares = classify_squares(job.view.read(job.view.grid.box), fit(job))
+    return squares.repeat(SQUARE_PX, 0).repeat(SQUARE_PX, 1)[job.view.grid.box.slices]
 
 
 def clean() -> Iterator[bool]:
     print("Annotated nuclei outside TISSUE, %:", *SETS)
     for variant, change in VARIANTS.items():
         lost = [
-            np.hstack([classes(change(field))[*at] != Cell.TISSUE for field, at in fields(name)])
+            np.hstack([classes(change(field))[*at] != Square.TISSUE for field, at in fields(name)])
             for name in SETS
         ]
         print(f"  {variant:22}", *(f"{100 * part.mean():6.2f}" for part in lost))
@@ -84,8 +84,8 @@ def stains() -> Iterator[bool]:
         shares = []
         for change in VARIANTS.values():
             changed = (change(Field(preset, rgb, MPP, stains=preset)) for rgb in images)
-            cells = np.hstack([classes(field).ravel() for field in changed])
-            shares.append(np.mean(cells[cells != Cell.GLASS] == Cell.INK))
+            squares = np.hstack([classes(field).ravel() for field in changed])
+            shares.append(np.mean(squares[squares != Square.GLASS] == Square.INK))
         print(f"  {preset:14} {100 * shares[0]:.2f} ({100 * max(shares):.2f})")
         # The blood smears are at a far finer scale than is assumed here, so they set no target.
         yield max(shares) < 0.01 or preset == "giemsa"
@@ -145,8 +145,8 @@ def found() -> Iterator[bool]:
     for kind, (width, spoil) in kinds.items():
         band = stroke((500, 500), through=(250, 250), angle_deg=33, width_px=width, soft_px=6)
         spoilt = (field._replace(rgb=spoil(field.rgb[:500, :500], band)) for field in chosen)
-        cells = [classes(CHANGES["JPEG quality 70"](field))[band > 0.5] for field in spoilt]
-        print(f"  {kind:28} {100 * np.mean(np.array(cells) != Cell.TISSUE):3.0f}")
+        squares = [classes(CHANGES["JPEG quality 70"](field))[band > 0.5] for field in spoilt]
+        print(f"  {kind:28} {100 * np.mean(np.array(squares) != Square.TISSUE):3.0f}")
     yield from ()
 
 
@@ -154,9 +154,9 @@ def speed() -> Iterator[bool]:
     job = Job(np.tile(mosaic("monuseg_train")[:, :1488], (3, 3, 1)), load_settings(), MPP)
     model, pixels = fit(job), job.view.read(job.view.grid.box)
     start = time.process_time()
-    classify_cells(pixels, model)
+    classify_squares(pixels, model)
     cost = 1e9 * (time.process_time() - start) / job.view.grid.box.area
-    print(f"classify_cells: {cost:.1f} CPU ms per Mpx")
+    print(f"classify_squares: {cost:.1f} CPU ms per Mpx")
     yield from ()
 
 

@@ -14,12 +14,12 @@ from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
 
 FIELDS = Path(__file__).resolve().parents[2] / "shared" / "data" / "nuclei" / "monuseg_train"
-SQUARE_PX = 2048
+BLOCK_PX = 2048
 GLASS = (243, 243, 243)
 
 
 class Mosaic(NamedTuple):
-    """Round sections of tissue on glass, in squares of ``SQUARE_PX``."""
+    """Round sections of tissue on glass, in squares of ``BLOCK_PX``."""
 
     squares: int
     shape: tuple[int, int]
@@ -28,12 +28,12 @@ class Mosaic(NamedTuple):
 
     @property
     def tissue_px(self) -> int:
-        return self.squares * SQUARE_PX**2
+        return self.squares * BLOCK_PX**2
 
     def tissue(self) -> list[Box]:
         """The squares nearest to the centres of the sections, row by row."""
-        boxes = [b for b in Box.of_shape(self.shape).tiles(SQUARE_PX) if b.area == SQUARE_PX**2]
-        middles = np.array(boxes)[:, None, :2] + SQUARE_PX / 2
+        boxes = [b for b in Box.of_shape(self.shape).tiles(BLOCK_PX) if b.area == BLOCK_PX**2]
+        middles = np.array(boxes)[:, None, :2] + BLOCK_PX / 2
         across = (np.arange(self.sections) + 0.5) / self.sections * self.shape[1]
         centres = np.stack([np.full(self.sections, self.shape[0] / 2), across], axis=1)
         distances = np.linalg.norm(middles - centres, axis=2).min(axis=1)
@@ -55,7 +55,7 @@ class Mosaic(NamedTuple):
         fields, rng = _fields(round(self.mpp / 0.25)), np.random.default_rng(0)
         for box in self.tissue():
             field = np.rot90(fields[rng.integers(len(fields))], rng.integers(4))
-            padding = (0, SQUARE_PX - len(field))
+            padding = (0, BLOCK_PX - len(field))
             yield box, np.pad(field, (padding, padding, (0, 0)), mode="symmetric")
 
 

@@ -65,7 +65,9 @@ def compare(patients: pd.DataFrame, group: str, features: list[str]) -> pd.DataF
 
 def plot_survival(patients: pd.DataFrame, feature: str, time: str, event: str, ax: Axes) -> float:
     """Kaplan-Meier curves either side of the feature's median. Returns the log-rank p-value."""
-    known = patients[[feature, time, event]].mask(lambda cells: cells.isin(["NA", "N/A"])).dropna()
+    known = (
+        patients[[feature, time, event]].mask(lambda entries: entries.isin(["NA", "N/A"])).dropna()
+    )
     numbers = known.apply(pd.to_numeric, errors="coerce")
     if not (numbers[time] >= 0).all() or not numbers[event].isin([0, 1]).all():
         raise UsageError(f"Column {time!r} must hold times, and {event!r} 0 or 1, or be empty.")

@@ -12,8 +12,8 @@ def listed(page):
 
 
 def share(page, factor, feature):
-    cell = page.locator(f'[data-factor="{factor}"] [data-feature="{feature}"]')
-    return int(cell.inner_text().removesuffix("%"))
+    entry = page.locator(f'[data-factor="{factor}"] [data-feature="{feature}"]')
+    return int(entry.inner_text().removesuffix("%"))
 
 
 def all_images_show(page):

@@ -68,7 +68,7 @@ def test_ways_of_saving_give_the_same_slides(tmp_path, text):
     assert collect(tmp_path, text) == expected(tmp_path)
 
 
-def test_workbook_cells_read_as_they_are_shown(tmp_path):
+def test_workbook_entries_read_as_they_are_shown(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Notes on the study"])
     sheet = book.create_sheet("slides")
@@ -165,10 +165,10 @@ pieces = st.sampled_from([*',,;\t\n"\\/.~\0é', "a.svs", "0,5", "NA", "h-e", "x"
 
 
 @given(st.lists(st.lists(pieces, max_size=3).map("".join), min_size=6, max_size=12))
-def test_any_cells_give_slides_or_a_message(tmp_path_factory, cells):
-    text = "path,slide_id,patient_id,mpp,stains,regions\na.svs," + ",".join(cells[:5])
+def test_any_entries_give_slides_or_a_message(tmp_path_factory, texts):
+    text = "path,slide_id,patient_id,mpp,stains,regions\na.svs," + ",".join(texts[:5])
     try:
-        entries = collect(tmp_path_factory.getbasetemp(), f"{text}\n{','.join(cells[5:])}")
+        entries = collect(tmp_path_factory.getbasetemp(), f"{text}\n{','.join(texts[5:])}")
     except UsageError as error:
         assert "m.csv" in str(error)
     else:
@@ -239,8 +239,8 @@ def test_the_parts_of_a_job_array_hold_each_slide_once(tmp_path):
 
 
 def test_formulas_are_written_as_text_and_numbers_as_numbers():
-    cells = ["=1+1", "@A1", "+cmd", "-2+3", "\t=1", "-3.5", "+/-", "007", "<script>", -1.5, None]
-    written = format_csv(["=name", "n"], [{"=name": cell} for cell in cells]).decode()
+    entries = ["=1+1", "@A1", "+cmd", "-2+3", "\t=1", "-3.5", "+/-", "007", "<script>", -1.5, None]
+    written = format_csv(["=name", "n"], [{"=name": entry} for entry in entries]).decode()
     assert [row[0] for row in csv.reader(io.StringIO(written))] == [
         *("'=name", "'=1+1", "'@A1", "'+cmd", "'-2+3", "'\t=1"),
         *("-3.5", "+/-", "007", "<script>", "-1.5", ""),
@@ -251,5 +251,5 @@ def test_formulas_are_written_as_text_and_numbers_as_numbers():
 def test_written_text_reads_back_the_same(tmp_path_factory, texts):
     path = tmp_path_factory.getbasetemp() / "written.csv"
     path.write_bytes(format_csv(["path", "id"], [{"path": "a", "id": text} for text in texts]))
-    sheet = read_sheet(path, is_header=lambda cells: "path" in cells)
-    assert [row.cells[1] for row in sheet.rows] == texts
+    sheet = read_sheet(path, is_header=lambda entries: "path" in entries)
+    assert [row.entries[1] for row in sheet.rows] == texts

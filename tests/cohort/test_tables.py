@@ -29,7 +29,7 @@ REGIONS = Regions(
 
 
 def read(results, table):
-    """A table as text, so that an empty cell is ""."""
+    """A table as text, so that an empty entry is ""."""
     frame = pd.read_csv(results / f"{table}.csv", dtype=str, keep_default_na=False)
     return frame.set_index(frame.columns[0])
 
@@ -172,8 +172,8 @@ def test_every_column_is_documented_and_closed_to_manifests(tmp_path):
     summarize(tmp_path)
     page = (Path(__file__).parents[2] / "docs/cohort-tables.md").read_text(encoding="utf-8")
     documented = {}
-    for cells, tables in re.findall(r"^\| (`.+?`) \| (.+?) \|", page, re.MULTILINE):
-        documented |= dict.fromkeys(re.findall(r"`(\w+)`", cells), tables)
+    for entries, tables in re.findall(r"^\| (`.+?`) \| (.+?) \|", page, re.MULTILINE):
+        documented |= dict.fromkeys(re.findall(r"`(\w+)`", entries), tables)
     for table, letter in zip(TABLES, "SRPC", strict=True):
         for column in pd.read_csv(tmp_path / f"{table}.csv"):
             assert is_own_column(column) or column in ("slide_id", "patient_id")

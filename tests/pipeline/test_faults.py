@@ -65,10 +65,10 @@ def stop_in_the_tile_pass(slide, results, *words):
 @pytest.mark.parametrize(
     ("target", "count"),
     [
-        ("pipeline.global_pass.fit_stains", 1),
+        ("pipeline.stages.fit.fit_stains", 1),
         ("store.images.ImageWriter.write_shard", 6),
-        ("pipeline.finish.close_tissue", 1),
-        ("store.folder.Folder.move", 3),
+        ("pipeline.stages.tabulate.close_tissue", 1),
+        ("core.folder.Folder.move", 3),
     ],
     ids=["global pass", "tile pass", "finish", "publishing"],
 )

@@ -6,7 +6,7 @@ import shapely
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from wsi_pipeline.core.grid import CELL_PX, Box, Grid
+from wsi_pipeline.core.grid import SQUARE_PX, Box, Grid
 from wsi_pipeline.regions.regions import Region, Regions
 
 GRID = Grid(shape=(100, 150), step=(2, 1.5), pixel_um=(0.5, 0.6))
@@ -27,11 +27,13 @@ def regions_of(*geometries):
 
 
 @given(st.lists(polygons(), min_size=1, max_size=4), st.integers(0, 99))
-def test_areas_equal_the_overlay_with_the_marked_cells(geometries, seed):
-    mask = np.random.default_rng(seed).random(GRID.cells.shape) < 0.6
-    cells = (Box(r, c, r + 1, c + 1).finer(CELL_PX).clipped(GRID.box) for r, c in np.argwhere(mask))
+def test_areas_equal_the_overlay_with_the_marked_squares(geometries, seed):
+    mask = np.random.default_rng(seed).random(GRID.squares.shape) < 0.6
+    squares = (
+        Box(r, c, r + 1, c + 1).finer(SQUARE_PX).clipped(GRID.box) for r, c in np.argwhere(mask)
+    )
     marked = shapely.union_all(
-        [shapely.box(1.5 * b[1], 2 * b[0], 1.5 * b[3], 2 * b[2]) for b in cells]
+        [shapely.box(1.5 * b[1], 2 * b[0], 1.5 * b[3], 2 * b[2]) for b in squares]
     )
 
     def mm2(parts):
@@ -45,7 +47,7 @@ def test_areas_equal_the_overlay_with_the_marked_cells(geometries, seed):
 
 
 def test_a_region_over_no_tissue_has_no_area_at_all():
-    mask = np.zeros(GRID.cells.shape, bool)
+    mask = np.zeros(GRID.squares.shape, bool)
     mask[:, :3] = True
     assert regions_of(shapely.Point(150.3, 90.7).buffer(41)).areas_mm2(mask, GRID)["total"] == 0
 

@@ -19,8 +19,8 @@ def test_the_share_and_its_test_agree_with_analysis_of_variance(effect):
     rng = np.random.default_rng(4)
     group = rng.integers(3, size=60)
     values = rng.normal(10 + effect * group)
-    cells = [*map(str, group), "", "1"]
-    found = variance_explained(feature([*values, 99, np.nan]), find_factor("site", cells))
+    entries = [*map(str, group), "", "1"]
+    found = variance_explained(feature([*values, 99, np.nan]), find_factor("site", entries))
     f, p_value = stats.f_oneway(*(values[group == each] for each in range(3)))
     assert found.share == pytest.approx(max((f - 1) / (f + 57 / 2), 0))
     assert found.p_value == pytest.approx(p_value, abs=0.07)

@@ -17,7 +17,7 @@ from wsi_pipeline.report.slide_report import render_slide_report
 from wsi_pipeline.stain.model import Mixture
 from wsi_pipeline.synthetic.render import write_slide
 from wsi_pipeline.synthetic.specimen import Specimen
-from wsi_pipeline.tissue.mask import Cell
+from wsi_pipeline.tissue.mask import Square
 
 
 @pytest.fixture
@@ -102,7 +102,7 @@ def test_a_report_needs_no_slide_and_keeps_text_as_text(results):
     assert 'id="fields"' not in html
 
 
-def test_a_region_smaller_than_a_tissue_cell_gets_its_report(tmp_path):
+def test_a_region_smaller_than_a_tissue_square_gets_its_report(tmp_path):
     write_slide(tmp_path / "a.tiff", Specimen(centres=[(96, 96)]))
     (tmp_path / "a.geojson").write_text(shapely.to_geojson(shapely.box(93, 93, 99, 99)))
     result = run(tmp_path / "a.tiff", tmp_path, regions=tmp_path / "a.geojson")["a"]
@@ -111,11 +111,11 @@ def test_a_region_smaller_than_a_tissue_cell_gets_its_report(tmp_path):
 
 
 def test_the_mask_outlines_tissue_and_fills_artefacts():
-    cells = np.zeros((8, 8), np.uint8)
-    cells[1:4, 1:4], cells[6, 6] = Cell.TISSUE, Cell.INK
-    overlay = pictures.paint_cells(cells)
+    squares = np.zeros((8, 8), np.uint8)
+    squares[1:4, 1:4], squares[6, 6] = Square.TISSUE, Square.INK
+    overlay = pictures.paint_squares(squares)
     assert overlay[50, 50, 3] == 0 < overlay[250, 250, 3] < 50 < overlay[100, 250, 3]
-    assert tuple(overlay[650, 650, :3]) == pictures.CELL_KINDS[Cell.INK][1]
+    assert tuple(overlay[650, 650, :3]) == pictures.SQUARE_KINDS[Square.INK][1]
 
 
 def test_the_mixture_is_drawn_to_the_histograms_scale_across_hue_zero(results):

@@ -214,4 +214,4 @@ def test_memory_is_bounded_without_a_pyramid(tmp_path, options):
     rgb = np.broadcast_to(np.uint8(200), (5000, 5000, 3))
     view = view_of(write_tiff(tmp_path / "a.tif", rgb, **options))
     view.overview(Box(0, 0, 1, 1))  # Loads the compiled code.
-    assert peak_bytes(lambda: view.overview(view.grid.cells)) < rgb.size / 10
+    assert peak_bytes(lambda: view.overview(view.grid.squares)) < rgb.size / 10

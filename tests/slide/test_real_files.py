@@ -12,7 +12,7 @@ import pytest
 from tests.slide.slide_files import view_of, whole
 from wsi_pipeline.cli.main import main
 from wsi_pipeline.core.errors import SlideError
-from wsi_pipeline.core.grid import CELL_PX, Box
+from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.regions.files import read_regions
 from wsi_pipeline.slide.discover import find_slides, slide_id_of
 from wsi_pipeline.slide.open import open_slide
@@ -146,12 +146,12 @@ def test_mirax_bounds_gaps_and_lost_files(slides, tmp_path):
         (folder / name).touch()
 
     view = view_of(path)
-    bounds, cell = view.slide.info.bounds, view.grid.step[0] * CELL_PX
+    bounds, square = view.slide.info.bounds, view.grid.step[0] * SQUARE_PX
     assert bounds == Box(102664, 9153, 102664 + 7641, 9153 + 10439)
-    rows, columns = np.nonzero(~view.overview(view.grid.cells, 4).missing)
-    scanned = np.array([rows.min(), columns.min(), rows.max() + 1, columns.max() + 1]) * 4 * cell
-    assert np.abs(scanned - bounds).max() <= 4 * cell
-    row, column = 4 * CELL_PX * rows[len(rows) // 2], 4 * CELL_PX * columns[len(rows) // 2]
+    rows, columns = np.nonzero(~view.overview(view.grid.squares, 4).missing)
+    scanned = np.array([rows.min(), columns.min(), rows.max() + 1, columns.max() + 1]) * 4 * square
+    assert np.abs(scanned - bounds).max() <= 4 * square
+    row, column = 4 * SQUARE_PX * rows[len(rows) // 2], 4 * SQUARE_PX * columns[len(rows) // 2]
     assert view.read(Box(row, column, row + 64, column + 64)).damaged.all()
     assert view.read(Box(0, 0, 2000, 2000)).missing.all()
 

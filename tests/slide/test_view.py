@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.slide.slide_files import spoil, texture, view_of, whole, write_tiff
 from wsi_pipeline.core.errors import SlideError, UsageError
-from wsi_pipeline.core.grid import CELL_PX, Box, Grid
+from wsi_pipeline.core.grid import SQUARE_PX, Box, Grid
 from wsi_pipeline.slide.open import open_slide
 from wsi_pipeline.slide.slide import Slide
 from wsi_pipeline.slide.view import View
@@ -35,8 +35,8 @@ def means_of_rgb(step):
     return area_means(RGB, step)
 
 
-def to_pixels(cells, shape):
-    return cells.repeat(CELL_PX, axis=0).repeat(CELL_PX, axis=1)[: shape[0], : shape[1]]
+def to_pixels(squares, shape):
+    return squares.repeat(SQUARE_PX, axis=0).repeat(SQUARE_PX, axis=1)[: shape[0], : shape[1]]
 
 
 @st.composite
@@ -59,15 +59,15 @@ def slides(tmp_path_factory):
 @pytest.mark.parametrize("step", [(1, 1), (2, 2), (3, 3), (1.5, 1.5), (2, 1), (2.5, 4)], ids=str)
 @settings(max_examples=25)
 @given(data=st.data())
-def test_any_box_holds_the_exact_area_means_in_its_wanted_cells(slides, step, data):
+def test_any_box_holds_the_exact_area_means_in_its_wanted_squares(slides, step, data):
     expected = means_of_rgb(step).copy()
     grid = Grid(shape=expected.shape[:2], step=step, pixel_um=(0.5, 0.5))
     slide, box = data.draw(st.sampled_from(slides)), data.draw(boxes(grid.shape))
     share = data.draw(st.sampled_from([0.03, 0.5, 1.0]))
-    wanted = np.random.default_rng(box.area).random(grid.cells.shape) < share
+    wanted = np.random.default_rng(box.area).random(grid.squares.shape) < share
     expected[~to_pixels(wanted, grid.shape)] = FILL
 
-    pixels = View(slide, grid).read(box, wanted=wanted[box.coarser(CELL_PX).slices], fill=FILL)
+    pixels = View(slide, grid).read(box, wanted=wanted[box.coarser(SQUARE_PX).slices], fill=FILL)
 
     np.testing.assert_array_equal(pixels.rgb, expected[box.slices])
     assert pixels.rgb.flags.c_contiguous and pixels.rgb.flags.writeable
@@ -77,16 +77,18 @@ def test_any_box_holds_the_exact_area_means_in_its_wanted_cells(slides, step, da
 @pytest.mark.parametrize("mpp", [0.5, 0.25, 0.33])
 @pytest.mark.parametrize("how", ["garble", "zero"])
 @pytest.mark.parametrize("reader", ["fast", "openslide", "tifffile"])
-def test_a_corrupt_tile_costs_its_own_cells_whatever_is_read(tmp_path, reader, how, mpp):
+def test_a_corrupt_tile_costs_its_own_squares_whatever_is_read(tmp_path, reader, how, mpp):
     options = {"byteorder": ">"} if reader == "tifffile" else {}
     path = write_tiff(tmp_path / "a.tif", RGB, mpp=mpp, compression="jpeg", **options)
     view = view_of(path)
     expected = view.read(view.grid.box).rgb
     spoil(path, 2 * 7 + 3, how)
     view = view_of(path, fast_decode=reader == "fast")
-    cell = CELL_PX * view.grid.step[0]
-    lost = np.zeros(view.grid.cells.shape, bool)
-    lost[int(128 // cell) : -int(-192 // cell), int(192 // cell) : -int(-256 // cell)] = True
+    square = SQUARE_PX * view.grid.step[0]
+    lost = np.zeros(view.grid.squares.shape, bool)
+    lost[int(128 // square) : -int(-192 // square), int(192 // square) : -int(-256 // square)] = (
+        True
+    )
     expected[to_pixels(lost, view.grid.shape)] = FILL
 
     parts = [view.grid.box, *view.grid.box.tiles(70)]
@@ -95,12 +97,12 @@ def test_a_corrupt_tile_costs_its_own_cells_whatever_is_read(tmp_path, reader, h
 
     for box, pixels in zip(parts, read, strict=True):
         np.testing.assert_array_equal(pixels.rgb, expected[box.slices])
-        np.testing.assert_array_equal(pixels.damaged, lost[box.coarser(CELL_PX).slices])
+        np.testing.assert_array_equal(pixels.damaged, lost[box.coarser(SQUARE_PX).slices])
 
 
-def test_tiles_under_no_wanted_cell_are_not_decoded(tmp_path, monkeypatch):
+def test_tiles_under_no_wanted_square_are_not_decoded(tmp_path, monkeypatch):
     view = view_of(write_tiff(tmp_path / "a.tif", texture(600, 600), tile=(256, 256)))
-    wanted = np.zeros(view.grid.cells.shape, bool)
+    wanted = np.zeros(view.grid.squares.shape, bool)
     wanted[20, 15:17] = True
     asked, read = [], view.slide.source.read
     monkeypatch.setattr(view.slide.source, "read", lambda i, b: read(i, asked.extend(b) or asked))
@@ -137,7 +139,7 @@ def test_tiles_that_the_file_leaves_out_are_missing(tmp_path, order):
     pixels = view.read(view.grid.box)
     absent = np.isin(np.arange(9), (1, 5)).reshape(3, 3)
     np.testing.assert_array_equal(pixels.missing, absent.repeat(4, 0).repeat(4, 1))
-    np.testing.assert_array_equal(view.overview(view.grid.cells, 4).missing, absent)
+    np.testing.assert_array_equal(view.overview(view.grid.squares, 4).missing, absent)
     assert set(np.unique(pixels.rgb)) == {99, 255} and not pixels.damaged.any()
 
 
@@ -151,18 +153,18 @@ def write_levels(path, images, **options):
 @pytest.mark.parametrize("fast", [True, False])
 @pytest.mark.parametrize("pyramid", [True, False])
 @pytest.mark.parametrize("compression", ["jpeg", "zlib"])
-def test_the_overview_is_near_the_means_of_its_cells(tmp_path, compression, pyramid, fast):
+def test_the_overview_is_near_the_means_of_its_squares(tmp_path, compression, pyramid, fast):
     rgb = texture(1032, 1292)
     levels = [rgb, area_means(rgb, (4, 4)).astype(np.uint8)][: 1 + pyramid]
     path = write_levels(tmp_path / "a.tif", levels, compression=compression)
     view = view_of(path, mpp=0.5, fast_decode=fast)
-    for cells_per_px in (1, 3):
-        picture = view.overview(view.grid.cells, cells_per_px).rgb
-        expected = area_means(rgb, (CELL_PX * cells_per_px,) * 2)
-        assert picture.shape[:2] == view.grid.cells.coarser(cells_per_px).shape
+    for squares_per_px in (1, 3):
+        picture = view.overview(view.grid.squares, squares_per_px).rgb
+        expected = area_means(rgb, (SQUARE_PX * squares_per_px,) * 2)
+        assert picture.shape[:2] == view.grid.squares.coarser(squares_per_px).shape
         assert np.abs(picture[: len(expected), : expected.shape[1]] - expected).mean() < 4
     part = view.overview(Box(10, 20, 40, 70)).rgb.astype(int)
-    assert np.abs(part - view.overview(view.grid.cells).rgb[10:40, 20:70]).mean() < 2
+    assert np.abs(part - view.overview(view.grid.squares).rgb[10:40, 20:70]).mean() < 2
 
 
 def test_damage_in_the_pyramid_is_mended_from_the_level_below(tmp_path):
@@ -171,15 +173,15 @@ def test_damage_in_the_pyramid_is_mended_from_the_level_below(tmp_path):
     path = write_levels(tmp_path / "a.tif", levels, compression="zlib")
     spoil(path, 4, "zero", page=1)
     view = view_of(path, mpp=0.5)
-    pixels = view.overview(view.grid.cells)
+    pixels = view.overview(view.grid.squares)
     assert not pixels.damaged.any()
-    assert np.abs(pixels.rgb - area_means(rgb, (CELL_PX, CELL_PX))).max() <= 1
+    assert np.abs(pixels.rgb - area_means(rgb, (SQUARE_PX, SQUARE_PX))).max() <= 1
 
 
 def test_a_label_that_passes_for_a_level_never_reaches_the_overview(tmp_path):
     label = np.zeros((64, 200, 3), np.uint8)
     view = view_of(write_levels(tmp_path / "a.tif", [texture(512, 512), label]), mpp=0.5)
-    assert view.overview(view.grid.cells).rgb.min() > 40
+    assert view.overview(view.grid.squares).rgb.min() > 40
 
 
 def test_a_slide_survives_pickling_and_closing_and_is_a_lazy_array(tmp_path):

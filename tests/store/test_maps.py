@@ -30,8 +30,8 @@ def test_maps_agree_with_binned_statistics(result, square_um):
     assert np.array_equal(np.isnan(density.values), density.analysed_mm2 == 0)
 
 
-def test_cells_cut_short_by_the_edge_count_their_own_area(result, monkeypatch):
-    monkeypatch.setattr(result, "cells", lambda: np.ones(result.grid.cells.shape, np.uint8))
+def test_squares_cut_short_by_the_edge_count_their_own_area(result, monkeypatch):
+    monkeypatch.setattr(result, "mask", lambda: np.ones(result.grid.squares.shape, np.uint8))
     total_mm2 = 1290 * 0.27 * 1810 * 0.23 / 1e6
     assert result.map().analysed_mm2.sum() == pytest.approx(total_mm2)
 

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wsi_pipeline.core.grid import CELL_PX
+from wsi_pipeline.core.grid import SQUARE_PX
 from wsi_pipeline.slide.slide import Slide
 from wsi_pipeline.slide.view import View, analysis_grid
 from wsi_pipeline.stain.settings import StainSettings
-from wsi_pipeline.tissue.mask import TissueModel, classify_cells
+from wsi_pipeline.tissue.mask import TissueModel, classify_squares
 from wsi_pipeline.tissue.sample import fit_tissue, read_patches, sample_order
 from wsi_pipeline.tissue.settings import TissueSettings
 from wsi_pipeline.tissue.survey import Survey, survey_slide
@@ -19,13 +19,13 @@ class Masked(NamedTuple):
     survey: Survey
     patches: list
     model: TissueModel
-    cells: np.ndarray
+    squares: np.ndarray
 
     @property
     def pixels(self):
         """The class of every analysed pixel."""
         rows, columns = self.view.grid.shape
-        return self.cells.repeat(CELL_PX, 0).repeat(CELL_PX, 1)[:rows, :columns]
+        return self.squares.repeat(SQUARE_PX, 0).repeat(SQUARE_PX, 1)[:rows, :columns]
 
 
 def mask(source, *, mpp=0.5, preset="h-e", **options):
@@ -36,5 +36,5 @@ def mask(source, *, mpp=0.5, preset="h-e", **options):
     patches = read_patches(view, sample_order(survey, view.grid), survey, settings, priors)
     patches = patches[: settings.sample_patches]
     model = fit_tissue(patches, survey, view.grid, settings, priors)
-    pixels = view.read(view.grid.box, wanted=survey.wanted(view.grid.cells), fill=model.glass)
-    return Masked(view, survey, patches, model, classify_cells(pixels, model))
+    pixels = view.read(view.grid.box, wanted=survey.wanted(view.grid.squares), fill=model.glass)
+    return Masked(view, survey, patches, model, classify_squares(pixels, model))

@@ -6,12 +6,12 @@ from PIL import Image
 from scipy import ndimage
 
 from tests.tissue.masks import mask
-from wsi_pipeline.core.grid import CELL_PX
+from wsi_pipeline.core.grid import SQUARE_PX
 from wsi_pipeline.pipeline.in_memory import analyse_image
 from wsi_pipeline.synthetic.marks import PENS, stroke, with_blur, with_dye, with_fold, with_paint
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen
-from wsi_pipeline.tissue.mask import Cell, classify_cells
+from wsi_pipeline.tissue.mask import Square, classify_squares
 from wsi_pipeline.tissue.sample import clean_patches
 
 SHAPE = (800, 800)
@@ -35,17 +35,17 @@ def read(path, *, reduce=1):
 def test_pen_is_found_over_tissue_and_glass_and_painted_out_of_the_sample(section, pen, opaque):
     ink = band(120)
     masked = mask((with_paint if opaque else with_dye)(section.rgb, 0.9 * ink, PENS[pen]))
-    assert (masked.pixels[ink > 0] == Cell.INK).all()
-    assert np.mean(masked.pixels[section.tissue & (band(240) == 0)] == Cell.TISSUE) > 0.995
+    assert (masked.pixels[ink > 0] == Square.INK).all()
+    assert np.mean(masked.pixels[section.tissue & (band(240) == 0)] == Square.TISSUE) > 0.995
     (patch,) = clean_patches(masked.patches, masked.model)
     assert (patch.rgb[ink > 0] == masked.model.glass).all()
 
 
 SPOILERS = {
-    Cell.FOLD: (70, with_fold, "find_folds"),
-    Cell.BLUR: (200, lambda rgb, at: with_blur(rgb, at, sigma_px=4), "find_blur"),
-    Cell.EDGE: (14, lambda rgb, at: with_dye(rgb, at, (70, 70, 70)), "find_ink"),
-    Cell.INK: (100, lambda rgb, at: with_dye(rgb, at, PENS["green"]), "find_ink"),
+    Square.FOLD: (70, with_fold, "find_folds"),
+    Square.BLUR: (200, lambda rgb, at: with_blur(rgb, at, sigma_px=4), "find_blur"),
+    Square.EDGE: (14, lambda rgb, at: with_dye(rgb, at, (70, 70, 70)), "find_ink"),
+    Square.INK: (100, lambda rgb, at: with_dye(rgb, at, PENS["green"]), "find_ink"),
 }
 
 
@@ -55,13 +55,13 @@ def test_each_artefact_is_named_and_can_be_switched_off(section, kind):
     rgb = spoil(section.rgb, band(width))
     found = mask(rgb).pixels
     assert np.mean(found[section.tissue & (band(width) == 1)] == kind) > 0.75
-    assert found[band(width + 130) == 0].max() == Cell.TISSUE
-    assert kind not in mask(rgb, **{setting: False}).cells
+    assert found[band(width + 130) == 0].max() == Square.TISSUE
+    assert kind not in mask(rgb, **{setting: False}).squares
 
 
 def test_a_wholly_blurred_slide_is_counted_with_a_warning(section):
     masked = mask(with_blur(section.rgb, np.ones(SHAPE, np.float32), sigma_px=4))
-    assert np.mean(masked.pixels[section.tissue] == Cell.TISSUE) > 0.95
+    assert np.mean(masked.pixels[section.tissue] == Square.TISSUE) > 0.95
     assert "out of focus" in masked.model.warnings[0]
 
 
@@ -72,12 +72,12 @@ def test_classes_do_not_depend_on_what_lies_beyond_the_reach(section, mpp):
         rgb = spoil(rgb, band(0.7 * width, through=(200 + 3 * angle, 400), angle_deg=angle))
     masked = mask(rgb, mpp=mpp)
     view, model = masked.view, masked.model
-    assert len(np.unique(masked.cells)) >= 4
-    for tile in view.grid.box.tiles(5 * CELL_PX):
+    assert len(np.unique(masked.squares)) >= 4
+    for tile in view.grid.box.tiles(5 * SQUARE_PX):
         window = tile.grown(model.reach_px).clipped(view.grid.box)
-        cells = classify_cells(view.read(window), model)
-        own = cells[tile.relative_to(window).coarser(CELL_PX).slices]
-        np.testing.assert_array_equal(own, masked.cells[tile.coarser(CELL_PX).slices])
+        squares = classify_squares(view.read(window), model)
+        own = squares[tile.relative_to(window).coarser(SQUARE_PX).slices]
+        np.testing.assert_array_equal(own, masked.squares[tile.coarser(SQUARE_PX).slices])
 
 
 def test_pen_strokes_give_no_nuclei_and_leave_the_stains_as_they_were(shared_data):
@@ -102,20 +102,24 @@ def test_pen_strokes_give_no_nuclei_and_leave_the_stains_as_they_were(shared_dat
 @pytest.mark.parametrize(
     ("name", "spoilt", "clean"),
     [
-        ("tcga-green-pen", {(100, 450): Cell.INK, (550, 240): Cell.INK}, [(300, 650), (120, 150)]),
-        ("tcga-red-pen", {(250, 60): Cell.INK, (350, 100): Cell.INK}, [(250, 350), (420, 400)]),
+        (
+            "tcga-green-pen",
+            {(100, 450): Square.INK, (550, 240): Square.INK},
+            [(300, 650), (120, 150)],
+        ),
+        ("tcga-red-pen", {(250, 60): Square.INK, (350, 100): Square.INK}, [(250, 350), (420, 400)]),
         (
             "high-nuclei-score-red-pen-level1",
-            {(50, 265): Cell.INK, (200, 295): Cell.INK, (265, 100): Cell.FOLD},
+            {(50, 265): Square.INK, (200, 295): Square.INK, (265, 100): Square.FOLD},
             [(80, 60), (430, 150), (150, 450)],
         ),
-        ("wsi-blue-pen", {(66, 160): Cell.INK}, [(80, 70), (30, 100)]),
+        ("wsi-blue-pen", {(66, 160): Square.INK}, [(80, 70), (30, 100)]),
     ],
 )
 def test_real_pen_crops(shared_data, name, spoilt, clean):
     found = mask(read(shared_data / "slides" / "pen-crops" / f"{name}.png"), mpp=1.0).pixels
     assert {place: found[place] for place in spoilt} == spoilt
-    assert [found[place] for place in clean] == [Cell.TISSUE] * len(clean)
+    assert [found[place] for place in clean] == [Square.TISSUE] * len(clean)
 
 
 @pytest.mark.parametrize("name", ["monuseg_train", "tnbc", "consep"])
@@ -125,7 +129,7 @@ def test_annotated_nuclei_are_not_masked(shared_data, name):
         step = round(0.5 / float(row["mpp"]))
         rgb = read(folder / f"{row['name']}.png", reduce=step)
         nuclear = np.array(Image.open(folder / f"{row['name']}.labels.png"))[::step, ::step] > 0
-        lost += np.count_nonzero(mask(rgb).pixels[nuclear] != Cell.TISSUE)
+        lost += np.count_nonzero(mask(rgb).pixels[nuclear] != Square.TISSUE)
         total += np.count_nonzero(nuclear)
     assert lost / total < 0.003
 
@@ -133,7 +137,7 @@ def test_annotated_nuclei_are_not_masked(shared_data, name):
 @pytest.mark.parametrize("preset", ["h-dab", "trichrome", "papanicolaou", "pas"])
 def test_other_stains_are_not_ink_under_their_presets(shared_data, preset):
     images = [read(path) for path in shared_data.glob(f"stains/{preset.replace('-', '_')}/*.png")]
-    assert {Cell.INK in mask(rgb, preset=preset).cells for rgb in images} == {False}
+    assert {Square.INK in mask(rgb, preset=preset).squares for rgb in images} == {False}
 
 
 def drawn(ground, discs, *, count, radius_px=7):
@@ -164,10 +168,10 @@ NUCLEAR = (0.6, 0.65, 0.27)
     ],
 )
 def test_even_sheets_of_stain_and_packed_cells_are_tissue(preset, ground, discs, count):
-    assert (mask(drawn(ground, discs, count=count), preset=preset).cells == Cell.TISSUE).all()
+    assert (mask(drawn(ground, discs, count=count), preset=preset).squares == Square.TISSUE).all()
 
 
 def test_a_straight_row_of_nuclei_is_not_a_line():
     centres = [(x, 200) for x in range(20, 490, 12)]
     specimen = Specimen(shape=(400, 512), density_per_mm2=0, diameter_um=10, centres=centres)
-    assert (mask(render_image(specimen).rgb).cells == Cell.TISSUE).all()
+    assert (mask(render_image(specimen).rgb).squares == Square.TISSUE).all()

@@ -5,20 +5,22 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from tests.tissue.masks import mask
-from wsi_pipeline.core.grid import CELL_PX, Grid
+from wsi_pipeline.core.grid import SQUARE_PX, Grid
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import DAB, HEMATOXYLIN, Specimen
 from wsi_pipeline.tissue import mask as tissue_module
-from wsi_pipeline.tissue.mask import Cell, cell_areas_mm2, classify_cells, close_tissue
+from wsi_pipeline.tissue.mask import Square, classify_squares, close_tissue, square_areas_mm2
 from wsi_pipeline.tissue.settings import TissueSettings
 
 
-def grid_of(cells):
-    return Grid(shape=np.multiply(cells.shape, CELL_PX).tolist(), step=(1, 1), pixel_um=(0.5, 0.5))
+def grid_of(squares):
+    return Grid(
+        shape=np.multiply(squares.shape, SQUARE_PX).tolist(), step=(1, 1), pixel_um=(0.5, 0.5)
+    )
 
 
-def closed(cells, **options):
-    return close_tissue(cells, grid_of(cells), TissueSettings(**options))
+def closed(squares, **options):
+    return close_tissue(squares, grid_of(squares), TissueSettings(**options))
 
 
 @pytest.mark.parametrize(
@@ -45,46 +47,50 @@ def test_a_section_is_found_whole_and_clean(options):
 
     masked = mask(truth.rgb, mpp=specimen.mpp, preset=preset)
 
-    assert masked.cells.max() == Cell.TISSUE
-    assert np.mean(masked.pixels[truth.tissue] == Cell.TISSUE) > 0.99
-    assert not masked.pixels[~ndimage.maximum_filter(truth.tissue, 6 * CELL_PX)].any()
+    assert masked.squares.max() == Square.TISSUE
+    assert np.mean(masked.pixels[truth.tissue] == Square.TISSUE) > 0.99
+    assert not masked.pixels[~ndimage.maximum_filter(truth.tissue, 6 * SQUARE_PX)].any()
     assert masked.model.warnings == ()
 
 
-def test_missing_cells_are_glass_and_damaged_ones_say_so():
+def test_missing_squares_are_glass_and_damaged_ones_say_so():
     masked = mask(render_image(Specimen(shape=(128, 128))).rgb)
     pixels = masked.view.read(masked.view.grid.box)
     pixels.missing[0], pixels.damaged[1] = True, True
-    assert classify_cells(pixels, masked.model)[:3, 0].tolist() == [0, Cell.DAMAGED, Cell.TISSUE]
+    assert classify_squares(pixels, masked.model)[:3, 0].tolist() == [
+        0,
+        Square.DAMAGED,
+        Square.TISSUE,
+    ]
 
 
 def test_closing_fills_fat_but_not_lumens_bays_or_the_glass_between_sections():
-    cells = np.zeros((120, 120), np.uint8)
-    cells[5:100, 5:80] = cells[5:100, 86:115] = Cell.TISSUE
-    cells[40:80, 10:50] = cells[5:20, 60:70] = Cell.GLASS
-    cells[90:94, 30:34] = Cell.INK
-    expected = cells.copy()
-    cells[10:35, 10:35] = cells[60:70, 60:70] = Cell.GLASS
-    cells[64:66, 70:80] = Cell.GLASS  # A break in a wall.
+    squares = np.zeros((120, 120), np.uint8)
+    squares[5:100, 5:80] = squares[5:100, 86:115] = Square.TISSUE
+    squares[40:80, 10:50] = squares[5:20, 60:70] = Square.GLASS
+    squares[90:94, 30:34] = Square.INK
+    expected = squares.copy()
+    squares[10:35, 10:35] = squares[60:70, 60:70] = Square.GLASS
+    squares[64:66, 70:80] = Square.GLASS  # A break in a wall.
 
-    np.testing.assert_array_equal(closed(cells), expected)
-    np.testing.assert_array_equal(closed(cells, max_hole_um=0), cells)
-    assert not closed(cells, max_hole_um=190)[10:35, 10:35].any()
+    np.testing.assert_array_equal(closed(squares), expected)
+    np.testing.assert_array_equal(closed(squares, max_hole_um=0), squares)
+    assert not closed(squares, max_hole_um=190)[10:35, 10:35].any()
 
 
 def test_closing_does_not_depend_on_its_blocks(monkeypatch):
     noise = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal((150, 170)), 3)
-    cells = (noise > -0.02).astype(np.uint8)
-    whole = closed(cells)
-    monkeypatch.setattr(tissue_module, "_BLOCK_CELLS", 41)
-    assert whole.sum() > 1.05 * cells.sum()
-    np.testing.assert_array_equal(closed(cells), whole)
+    squares = (noise > -0.02).astype(np.uint8)
+    whole = closed(squares)
+    monkeypatch.setattr(tissue_module, "_BLOCK_SQUARES", 41)
+    assert whole.sum() > 1.05 * squares.sum()
+    np.testing.assert_array_equal(closed(squares), whole)
 
 
 @given(st.integers(1, 90), st.integers(1, 90))
-def test_areas_count_cut_short_cells_exactly(rows, columns):
+def test_areas_count_cut_short_squares_exactly(rows, columns):
     grid = Grid(shape=(rows, columns), step=(1, 1), pixel_um=(0.4, 0.55))
-    cells = np.random.default_rng(rows).integers(0, len(Cell), grid.cells.shape, np.uint8)
-    pixels = cells.repeat(CELL_PX, 0).repeat(CELL_PX, 1)[:rows, :columns]
-    expected = {cell.name.lower(): np.sum(pixels == cell) * 0.22e-6 for cell in Cell}
-    assert cell_areas_mm2(cells, grid) == pytest.approx(expected)
+    squares = np.random.default_rng(rows).integers(0, len(Square), grid.squares.shape, np.uint8)
+    pixels = squares.repeat(SQUARE_PX, 0).repeat(SQUARE_PX, 1)[:rows, :columns]
+    expected = {square.name.lower(): np.sum(pixels == square) * 0.22e-6 for square in Square}
+    assert square_areas_mm2(squares, grid) == pytest.approx(expected)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from wsi_pipeline.tissue.square_features import density, measure_cells
+from wsi_pipeline.tissue.square_features import density, measure_squares
 from wsi_pipeline.tissue.windows import cover, over_window, spread
 
 sides = st.integers(1, 70)
@@ -21,18 +21,18 @@ def test_features_agree_with_numpy(rows, columns):
     fine = np.abs(bands[..., x - 2] + bands[..., x + 2] - 2 * bands[..., x]).sum(axis=(1, 3))
     coarse = np.abs(bands[..., x + 3] - bands[..., x - 3]).sum(axis=(1, 3))
 
-    cells = measure_cells(rgb)
+    squares = measure_squares(rgb)
 
-    for found, reduce in zip(cells, (np.mean, np.max, np.min), strict=False):
+    for found, reduce in zip(squares, (np.mean, np.max, np.min), strict=False):
         np.testing.assert_array_equal(found, np.floor(reduce(blocks, axis=(2, 4)) + 0.5))
-    np.testing.assert_array_equal(cells.detail, [fine, coarse])
+    np.testing.assert_array_equal(squares.detail, [fine, coarse])
 
 
 def test_the_strongest_stripes_do_not_overflow():
     rgb = np.zeros((16, 16, 3), np.uint8)
     rgb[:, 1::4] = rgb[:, 2::4] = 255
-    assert measure_cells(rgb).detail.ravel().tolist() == [4 * 5 * 2 * 1020, 4 * 5 * 1020]
-    assert measure_cells(np.full((16, 16, 3), 255, np.uint8)).mean.min() == 255
+    assert measure_squares(rgb).detail.ravel().tolist() == [4 * 5 * 2 * 1020, 4 * 5 * 1020]
+    assert measure_squares(np.full((16, 16, 3), 255, np.uint8)).mean.min() == 255
 
 
 def test_density_is_base_ten_and_never_negative():

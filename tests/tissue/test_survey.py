@@ -6,7 +6,7 @@ from imagecodecs import jpeg8_decode, jpeg8_encode
 
 from tests.tissue.masks import mask
 from wsi_pipeline.core.errors import SlideError
-from wsi_pipeline.core.grid import CELL_PX, Box
+from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
 from wsi_pipeline.slide.open import open_slide
 from wsi_pipeline.slide.readers.image_source import ArraySource
@@ -16,7 +16,7 @@ from wsi_pipeline.synthetic.marks import PENS, stroke, with_dye
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen
 from wsi_pipeline.tissue import survey as survey_module
-from wsi_pipeline.tissue.mask import Cell, classify_cells
+from wsi_pipeline.tissue.mask import Square, classify_squares
 from wsi_pipeline.tissue.sample import clean_patches
 
 GLASS = (236, 232, 235)
@@ -70,7 +70,7 @@ BLANKS = {
 def test_blank_glass_has_no_sample_and_no_tissue(kind, shape):
     masked = mask(BLANKS[kind](shape))
     assert masked.patches == []
-    assert not masked.cells.any()
+    assert not masked.squares.any()
 
 
 @pytest.mark.parametrize("pen", PENS)
@@ -78,7 +78,7 @@ def test_a_pen_stroke_on_blank_glass_is_no_sample(pen):
     ink = stroke((700, 700), through=(350, 350), angle_deg=40, width_px=150, soft_px=30)
     masked = mask(with_dye(glass((700, 700)), ink, PENS[pen]))
     assert masked.patches == []
-    assert (masked.pixels[ink > 0.5] == Cell.INK).all()
+    assert (masked.pixels[ink > 0.5] == Square.INK).all()
 
 
 @pytest.mark.parametrize("shape", [(600, 600), LARGE])
@@ -93,7 +93,7 @@ def test_glass_is_told_from_white_filler(shape):
 @pytest.mark.parametrize("strength", [0.3, 1.0])
 def test_an_image_without_glass_is_all_tissue(strength):
     masked = mask(render_image(Specimen(shape=(400, 400), strength=strength)).rgb)
-    assert (masked.cells == Cell.TISSUE).all()
+    assert (masked.squares == Square.TISSUE).all()
     assert not masked.model.glass_seen
 
 
@@ -133,22 +133,22 @@ def test_the_pyramid_only_shortlists(scattered, tmp_path, monkeypatch, quality, 
     assert masked.model == plain.model
     assert [patch.box for patch in masked.patches] == [patch.box for patch in plain.patches]
     grid = masked.view.grid
-    unabridged = classify_cells(masked.view.read(grid.box), masked.model)
-    np.testing.assert_array_equal(masked.cells, unabridged)
-    assert all(masked.pixels[row, column] == Cell.TISSUE for row, column in places)
-    assert masked.survey.wanted(grid.cells).mean() < 0.5
+    unabridged = classify_squares(masked.view.read(grid.box), masked.model)
+    np.testing.assert_array_equal(masked.squares, unabridged)
+    assert all(masked.pixels[row, column] == Square.TISSUE for row, column in places)
+    assert masked.survey.wanted(grid.squares).mean() < 0.5
     for row, column in places:
         around = Box(row, column, row + 1, column + 1).grown(192).clipped(grid.box)
-        assert masked.survey.wanted(around.coarser(CELL_PX)).all()
+        assert masked.survey.wanted(around.coarser(SQUARE_PX)).all()
 
 
 def test_any_box_of_the_shortlist_is_a_crop_of_the_whole(scattered):
     masked = mask(scattered[0])
-    survey, cells = pickle.loads(pickle.dumps(masked.survey)), masked.view.grid.cells
-    whole = survey.wanted(cells.grown(9))
-    for box in cells.grown(9).tiles(37):
+    survey, squares = pickle.loads(pickle.dumps(masked.survey)), masked.view.grid.squares
+    whole = survey.wanted(squares.grown(9))
+    for box in squares.grown(9).tiles(37):
         np.testing.assert_array_equal(
-            survey.wanted(box), whole[box.relative_to(cells.grown(9)).slices]
+            survey.wanted(box), whole[box.relative_to(squares.grown(9)).slices]
         )
     assert survey.tissue_mm2 == pytest.approx((0.6 * 600**2 + 300**2) / 4e6, rel=0.15)
 
@@ -157,10 +157,10 @@ def test_only_the_bounds_are_surveyed(scattered):
     source = ArraySource(scattered[0])
     source.bounds = Box(900, 1100, 2500, 2700)
     masked = mask(Slide(source, None, 0.5, SlideSettings()))
-    found = [masked.pixels[row, column] == Cell.TISSUE for row, column in scattered[1]]
+    found = [masked.pixels[row, column] == Square.TISSUE for row, column in scattered[1]]
     assert found == [row > 900 and column > 1100 for row, column in scattered[1]]
     assert Box(2304, 2560, 2500, 2700) in [patch.box for patch in masked.patches]
-    assert masked.survey.tissue_map[1041 // CELL_PX, 1297 // CELL_PX]
+    assert masked.survey.tissue_map[1041 // SQUARE_PX, 1297 // SQUARE_PX]
 
 
 def test_one_tiny_fragment_is_a_sample():
@@ -191,14 +191,14 @@ def test_black_filler_beside_glass_is_not_fluorescence():
     rgb[:, :256] = 0
     masked = mask(rgb)
     assert masked.patches
-    assert (masked.pixels[:, :256] != Cell.TISSUE).all()
+    assert (masked.pixels[:, :256] != Square.TISSUE).all()
 
 
 def test_real_sparse_slide_is_mostly_skipped(shared_data):
     masked = mask(open_slide(shared_data / "slides" / "luna-1065626.svs"), preset="h-dab")
-    assert masked.survey.wanted(masked.view.grid.cells).mean() < 0.25
-    assert 0.004 < np.mean(masked.cells == Cell.TISSUE) < 0.015
-    assert np.mean(masked.cells > Cell.TISSUE) < 1e-4
+    assert masked.survey.wanted(masked.view.grid.squares).mean() < 0.25
+    assert 0.004 < np.mean(masked.squares == Square.TISSUE) < 0.015
+    assert np.mean(masked.squares > Square.TISSUE) < 1e-4
 
 
 def test_ink_that_grazes_patches_stays_out_of_the_sample():

@@ -57,11 +57,11 @@ def execute(arguments: argparse.Namespace) -> int:
         return 0
     rows = [["image", *(heading for heading, _ in _COLUMNS.values())]]
     for name, score in [*scores["images"].items(), ("pooled", scores["pooled"])]:
-        cells = (
+        entries = (
             "-" if score[key] is None else format(score[key], style)
             for key, (_, style) in _COLUMNS.items()
         )
-        rows.append([name, *cells])
+        rows.append([name, *entries])
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for name, *numbers in rows:
         print(name.ljust(first), *map(str.rjust, numbers, widths), sep="  ")

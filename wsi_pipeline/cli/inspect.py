@@ -61,8 +61,8 @@ def _print_table(slides: Sequence["Inspection"]) -> None:
     rows = [_HEADINGS, *map(_row, slides)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        cells = zip(row, "<<<>><>>>", widths, strict=True)
-        print("  ".join(f"{text:{side}{width}}" for text, side, width in cells))
+        entries = zip(row, "<<<>><>>>", widths, strict=True)
+        print("  ".join(f"{text:{side}{width}}" for text, side, width in entries))
     notes = [f"error: {problem}" for slide in slides for problem in slide.problems]
     notes += [f"warning: {one.slide_id}: {warning}" for one in slides for warning in one.warnings]
     if notes:
@@ -77,7 +77,7 @@ def _row(slide: "Inspection") -> tuple[str, ...]:
     from wsi_pipeline.cli.progress import duration
 
     sizes = (f"{size:.4g}" for size in (slide.mpp_x, slide.mpp_y) if size)
-    cells = (
+    entries = (
         slide.slide_id,
         slide.status,
         slide.format,
@@ -88,7 +88,7 @@ def _row(slide: "Inspection") -> tuple[str, ...]:
         slide.seconds and duration(slide.seconds),
         slide.disk_bytes and decimal(slide.disk_bytes),
     )
-    return tuple(str(cell or "-") for cell in cells)
+    return tuple(str(entry or "-") for entry in entries)
 
 
 def _total(slides: Sequence["Inspection"]) -> str:

@@ -32,7 +32,7 @@ Row = dict[str, Any]
 
 
 class Table(NamedTuple):
-    """Rows of plain values. A cell that was not measured is None or absent."""
+    """Rows of plain values. An entry that was not measured is None or absent."""
 
     columns: list[str]
     rows: list[Row]

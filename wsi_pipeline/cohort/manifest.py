@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 COLUMNS = ("path", "slide_id", "patient_id", "mpp", "stains", "regions")
 NOT_AVAILABLE = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "none", "null"})
-"""Ways to write an empty cell, in lower case."""
+"""Ways to write an empty entry, in lower case."""
 
 _DECIMAL_COMMA = re.compile(r"[-+]?(\d+(,\d+)?([eE][-+]?\d+)?|\d{1,3}([.\s]\d{3})+,\d+)")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}", re.ASCII)
@@ -40,21 +40,23 @@ class ManifestRow(NamedTuple):
 
 def read_manifest(path: Path) -> tuple[list[ManifestRow], list[str]]:
     """The rows of a manifest, and every problem with it, each as one line."""
-    sheet = read_sheet(path, is_header=lambda cells: "path" in map(_column_name, cells))
+    sheet = read_sheet(path, is_header=lambda entries: "path" in map(_column_name, entries))
     if sheet is None:
         raise UsageError(
             f"{path}: no row has a column named 'path'. Add a header row, with 'path' above the "
             "slide files."
         )
-    names = [_column_name(cell) for cell in sheet.header.cells]
+    names = [_column_name(entry) for entry in sheet.header.entries]
     problems = [
         f"{path}, row {sheet.header.number}: {problem}" for problem in _header_problems(names)
     ]
     # Tables that were joined end to end repeat their header.
-    body = [row for row in sheet.rows if row.cells != sheet.header.cells]
+    body = [row for row in sheet.rows if row.entries != sheet.header.entries]
     if not body:
         problems.append(f"{path}: no slides are listed. Add a row for each below the header.")
-    records = [dict.fromkeys(names, "") | dict(zip(names, row.cells, strict=False)) for row in body]
+    records = [
+        dict.fromkeys(names, "") | dict(zip(names, row.entries, strict=False)) for row in body
+    ]
     _use_decimal_points(records, names, sheet)
 
     rows = []
@@ -133,10 +135,10 @@ def _pixel_size(text: str | None) -> float | None:
 def _row_problems(row: Row, record: dict[str, str], names: list[str]) -> list[str]:
     problems = []
     # pandas and R write row numbers in a first column that has no name.
-    for column, cell in enumerate(row.cells[1:], start=1):
-        if cell and (column >= len(names) or not names[column]):
+    for column, entry in enumerate(row.entries[1:], start=1):
+        if entry and (column >= len(names) or not names[column]):
             problems.append(
-                f"{cell!r} is in column {column + 1}, which has no name. Name the column, or put "
+                f"{entry!r} is in column {column + 1}, which has no name. Name the column, or put "
                 "quotation marks round a value that holds the separator."
             )
             break

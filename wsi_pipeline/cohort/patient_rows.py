@@ -9,9 +9,9 @@ import numpy as np
 
 from wsi_pipeline.cohort.columns import Row
 from wsi_pipeline.cohort.slide_rows import (
-    analysis_cells,
-    area_cells,
-    nuclear_cells,
+    analysis_entries,
+    area_entries,
+    nuclear_entries,
     rounded,
     vector_columns,
 )
@@ -51,16 +51,16 @@ def patient_rows(slides: Sequence[Member]) -> tuple[list[Row], list[Row]]:
         pools = _pools(members)
         outcome = _outcome(members, split=len(pools) > 1)
         for pool in pools:
-            shared = known | outcome | analysis_cells(pool[0].summary)
-            rows.append(shared | _whole_slide_cells(pool))
-            class_rows += [shared | cells for cells in _class_cells(pool)]
+            shared = known | outcome | analysis_entries(pool[0].summary)
+            rows.append(shared | _whole_slide_entries(pool))
+            class_rows += [shared | entries for entries in _class_entries(pool)]
         if not pools:
             rows.append(known | outcome | {"slides_pooled": 0})
     return rows, class_rows
 
 
 def _metadata_values(members: Sequence[Member]) -> dict[str, set[str]]:
-    """Each column's values. An empty cell contradicts none: outcomes are often typed just once."""
+    """Each column's values. An empty entry contradicts none: outcomes are often typed just once."""
     values = defaultdict(set)
     for member in members:
         for name, value in member.summary.metadata.items():
@@ -85,7 +85,7 @@ def _pools(members: Sequence[Member]) -> list[list[Member]]:
     for member in members:
         if member.has_numbers:
             measures = member.statistics["measures"]
-            pools[*analysis_cells(member.summary).values(), *measures].append(member)
+            pools[*analysis_entries(member.summary).values(), *measures].append(member)
     return list(pools.values())
 
 
@@ -117,16 +117,16 @@ def _pooled(stored: Sequence[dict[str, Any]], area_mm2: float, first: Member) ->
     described = stored[0]
     if len(stored) > 1:
         described = reduce(Tally.plus, map(Tally.from_json, stored)).describe()
-    return nuclear_cells(described, area_mm2, first.statistics) | {
+    return nuclear_entries(described, area_mm2, first.statistics) | {
         "slides_pooled": len(stored),
         "positive_threshold_od": first.row.get("positive_threshold_od"),
     }
 
 
-def _whole_slide_cells(pool: Sequence[Member]) -> Row:
+def _whole_slide_entries(pool: Sequence[Member]) -> Row:
     area = sum(member.summary.analysed_mm2 or 0.0 for member in pool)
     row = _pooled([member.statistics["slide"] for member in pool], area, pool[0])
-    row |= area_cells([member.summary for member in pool])
+    row |= area_entries([member.summary for member in pool])
     worst = {"stain_spread_deg": max, "stain_residual": max, "stain_separation_deg": min}
     for name, pick in worst.items():
         values = [member.row[name] for member in pool if member.row.get(name) is not None]
@@ -141,10 +141,10 @@ def _whole_slide_cells(pool: Sequence[Member]) -> Row:
     return row
 
 
-def _class_cells(pool: Sequence[Member]) -> Iterator[Row]:
+def _class_entries(pool: Sequence[Member]) -> Iterator[Row]:
     for name in sorted({name for member in pool for name in member.statistics["classes"]}):
         having = [member for member in pool if name in member.statistics["classes"]]
         area = sum((member.summary.region_areas_mm2 or {})["classes"][name] for member in having)
         stored = [member.statistics["classes"][name] for member in having]
-        cells = {"region_class": name} | _pooled(stored, area, pool[0])
-        yield cells if "nuclei" in cells else cells | {"run_status": "no_tissue"}
+        entries = {"region_class": name} | _pooled(stored, area, pool[0])
+        yield entries if "nuclei" in entries else entries | {"run_status": "no_tissue"}

@@ -31,7 +31,7 @@ def rounded(value: float) -> float:
     return float(f"{value:.6g}")
 
 
-def nuclear_cells(described: dict[str, Any], area_mm2: float, statistics: dict[str, Any]) -> Row:
+def nuclear_entries(described: dict[str, Any], area_mm2: float, statistics: dict[str, Any]) -> Row:
     """The count, density and distributions of a `Tally.describe`, found in ``area_mm2``."""
     row: Row = {"analysed_mm2": rounded(area_mm2)}
     count = described["nuclei"]
@@ -47,7 +47,7 @@ def nuclear_cells(described: dict[str, Any], area_mm2: float, statistics: dict[s
     return row
 
 
-def area_cells(summaries: Sequence[Summary]) -> Row:
+def area_entries(summaries: Sequence[Summary]) -> Row:
     """The tissue and artefacts of some whole slides together."""
     mapped = [summary.areas_mm2 for summary in summaries if summary.areas_mm2]
     if not mapped:
@@ -60,7 +60,7 @@ def area_cells(summaries: Sequence[Summary]) -> Row:
     }
 
 
-def analysis_cells(summary: Summary) -> Row:
+def analysis_entries(summary: Summary) -> Row:
     """What must be equal for two slides' numbers to be pooled."""
     if summary.run_status == "failed":
         return {}
@@ -72,7 +72,7 @@ def analysis_cells(summary: Summary) -> Row:
     }
 
 
-def _stain_cells(summary: Summary) -> Row:
+def _stain_entries(summary: Summary) -> Row:
     model = summary.stain_model
     if model is None:
         return {}
@@ -97,8 +97,8 @@ def slide_row(slide_id: str, summary: Summary, statistics: dict[str, Any]) -> Ro
         "run_status": summary.run_status,
         "reason": summary.reason,
         "warnings": " | ".join(summary.warnings) or None,
-        **area_cells([summary]),
-        **analysis_cells(summary),
+        **area_entries([summary]),
+        **analysis_entries(summary),
         "slide_mpp": pixel_um and rounded((pixel_um[0] * pixel_um[1]) ** 0.5),
         "analysis_mpp": summary.grid and rounded(summary.grid.mpp),
         "slide_format": summary.slide.get("format"),
@@ -108,8 +108,8 @@ def slide_row(slide_id: str, summary: Summary, statistics: dict[str, Any]) -> Ro
     if summary.run_status == "ok":
         if not statistics:
             return row | {"run_status": "unfinished", "reason": INCOMPLETE}
-        row |= _stain_cells(summary)
-        row |= nuclear_cells(statistics["slide"], summary.analysed_mm2 or 0.0, statistics)
+        row |= _stain_entries(summary)
+        row |= nuclear_entries(statistics["slide"], summary.analysed_mm2 or 0.0, statistics)
     return row | {"nuclei": summary.nuclei, "analysed_mm2": summary.analysed_mm2}
 
 
@@ -119,9 +119,9 @@ def unfinished_row(slide_id: str) -> Row:
 
 def region_rows(slide_id: str, summary: Summary, statistics: dict[str, Any]) -> Iterator[Row]:
     areas = (summary.region_areas_mm2 or {}).get("regions", {})
-    shared = {**summary.metadata, "slide_id": slide_id, **analysis_cells(summary)}
+    shared = {**summary.metadata, "slide_id": slide_id, **analysis_entries(summary)}
     for name, described in statistics.get("regions", {}).items():
-        cells = nuclear_cells(described, areas[name], statistics)
-        status = "ok" if "nuclei" in cells else "no_tissue"
+        entries = nuclear_entries(described, areas[name], statistics)
+        status = "ok" if "nuclei" in entries else "no_tissue"
         names = {"region": name, "region_class": described["class"], "run_status": status}
-        yield shared | names | cells
+        yield shared | names | entries

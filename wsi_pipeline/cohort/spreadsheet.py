@@ -14,7 +14,7 @@ from wsi_pipeline.core.errors import UsageError
 
 MAX_BYTES = 50_000_000
 """The largest table that is read; for a workbook, once unpacked."""
-MAX_CELLS = 2_000_000
+MAX_ENTRIES = 2_000_000
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
@@ -24,13 +24,13 @@ _FORMULA = re.compile(r"'*\s*[-+=@]")
 _GRADE = re.compile(r"[-+/]+")
 
 
-Cell = TypeVar("Cell")
+Entry = TypeVar("Entry")
 
 
 class Row(NamedTuple):
     number: int
     """The line of a text file, or the row of a sheet, from 1."""
-    cells: list[str]
+    entries: list[str]
 
 
 class Sheet(NamedTuple):
@@ -53,7 +53,7 @@ def read_sheet(path: Path, *, is_header: Callable[[list[str]], bool]) -> Sheet |
 
 
 def format_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> bytes:
-    """A UTF-8 CSV file in which no text can run as a formula. None and absent cells are empty.
+    """A UTF-8 CSV file in which no text can run as a formula. None and absent entries are empty.
 
     Text that starts like a formula gets a leading apostrophe, which `read_sheet` takes off.
     """
@@ -64,8 +64,8 @@ def format_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> 
     return file.getvalue().encode(errors="backslashreplace")
 
 
-def escaped(value: Cell) -> Cell | str:
-    """A cell, with an apostrophe in front if a spreadsheet would run it as a formula."""
+def escaped(value: Entry) -> Entry | str:
+    """An entry, with an apostrophe in front if a spreadsheet would run it as a formula."""
     if isinstance(value, str) and _FORMULA.match(value):
         return value if NUMBER.fullmatch(value) or _GRADE.fullmatch(value) else f"'{value}"
     return value
@@ -87,10 +87,10 @@ def _check_size(path: Path, size: int) -> None:
 def _from_header(rows: Iterable[Row], is_header: Callable[[list[str]], bool]) -> Iterator[Row]:
     found = False
     for number, typed in rows:
-        cells = [_unescaped(cell) for cell in typed]
-        found = found or is_header(cells)
-        if found and any(cells):
-            yield Row(number, cells)
+        entries = [_unescaped(entry) for entry in typed]
+        found = found or is_header(entries)
+        if found and any(entries):
+            yield Row(number, entries)
 
 
 def _read_delimited(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | None:
@@ -106,8 +106,8 @@ def _read_delimited(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
         start = 1
         try:
-            for cells in reader:
-                yield Row(start, cells)
+            for entries in reader:
+                yield Row(start, entries)
                 start = reader.line_num + 1
         except csv.Error as error:
             raise UsageError(
@@ -118,7 +118,7 @@ def _read_delimited(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet
     widths = {}
     for delimiter in ",;\t|" if path.suffix.lower() == ".csv" else "\t,;|":
         if header := next(_from_header(rows(delimiter, strict=False), is_header), None):
-            widths[delimiter] = len(header.cells)
+            widths[delimiter] = len(header.entries)
     if not widths:
         return None
     delimiter = max(widths, key=widths.__getitem__)
@@ -155,35 +155,35 @@ def _read_workbook(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet 
 
 
 def _sheet_rows(path: Path, values: Any, typed: Any) -> list[Row]:
-    if values.max_row * values.max_column > MAX_CELLS:
+    if values.max_row * values.max_column > MAX_ENTRIES:
         raise UsageError(
             f"{path}: sheet {values.title!r} spans {values.dimensions}, over the limit of "
-            f"{MAX_CELLS:,} cells. Copy the table to a new workbook."
+            f"{MAX_ENTRIES:,} entries. Copy the table to a new workbook."
         )
     rows = [
-        Row(number, [_shown(cell, typed.cell(number, cell.column)) for cell in cells])
-        for number, cells in enumerate(values.iter_rows(), start=1)
+        Row(number, [_shown(entry, typed.cell(number, entry.column)) for entry in entries])
+        for number, entries in enumerate(values.iter_rows(), start=1)
     ]
-    # One patient's cell is often merged down over the rows of their slides.
+    # One patient's entry is often merged down over the rows of their slides.
     for merged in values.merged_cells.ranges:
         column = merged.min_col - 1
         for row in rows[merged.min_row : merged.max_row]:
-            row.cells[column] = rows[merged.min_row - 1].cells[column]
+            row.entries[column] = rows[merged.min_row - 1].entries[column]
     return rows
 
 
-def _shown(cell: Any, typed: Any) -> str:
-    """A cell as its author sees it, but with numbers in full and dates in ISO form."""
-    value = cell.value
+def _shown(entry: Any, typed: Any) -> str:
+    """An entry as its author sees it, but with numbers in full and dates in ISO form."""
+    value = entry.value
     if value is None:
         # A formula that was never calculated has only its text; one that gave "" is a "str".
-        return str(typed.value) if typed.data_type == "f" and cell.data_type != "str" else ""
+        return str(typed.value) if typed.data_type == "f" and entry.data_type != "str" else ""
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date().isoformat()
     if isinstance(value, int | float):
-        if value == int(value) and re.fullmatch("0+", cell.number_format):
-            return str(int(value)).zfill(len(cell.number_format))
+        if value == int(value) and re.fullmatch("0+", entry.number_format):
+            return str(int(value)).zfill(len(entry.number_format))
         return str(value) if isinstance(value, int) else f"{value:.15g}"
     return str(value)

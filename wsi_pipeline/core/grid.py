@@ -1,12 +1,12 @@
-"""The analysis grid: pixels, cells and tiles, all anchored to the slide's top-left corner."""
+"""The analysis grid: pixels, squares and tiles, all anchored to the slide's top-left corner."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 from wsi_pipeline.core.records import Record
 
-CELL_PX = 16
-"""Side, in analysed pixels, of the cells in which tissue and artefacts are mapped."""
+SQUARE_PX = 16
+"""Side, in analysed pixels, of the squares in which tissue and artefacts are mapped."""
 
 
 class Box(NamedTuple):
@@ -81,9 +81,9 @@ class Grid(Record):
         return Box.of_shape(self.shape)
 
     @property
-    def cells(self) -> Box:
-        """The grid of cells. Those of the last row and column may be cut short."""
-        return self.box.coarser(CELL_PX)
+    def squares(self) -> Box:
+        """The grid of squares. Those of the last row and column may be cut short."""
+        return self.box.coarser(SQUARE_PX)
 
     @property
     def mpp(self) -> float:

@@ -104,13 +104,15 @@ def _add(files: dict[str, Path], name: str, path: Path) -> None:
 
 def _read_index(path: Path, names: set[str]) -> dict[str, float]:
     """Pixel sizes by image name. An index without the two columns gives none."""
-    sheet = read_sheet(path, is_header=lambda cells: {"name", "mpp"} <= set(map(str.lower, cells)))
+    sheet = read_sheet(
+        path, is_header=lambda entries: {"name", "mpp"} <= set(map(str.lower, entries))
+    )
     if sheet is None:
         return {}
     sizes = {}
     for row in sheet.rows:
-        cells = dict(zip(map(str.lower, sheet.header.cells), row.cells, strict=False))
-        name, text = cells.get("name", ""), cells.get("mpp", "")
+        entries = dict(zip(map(str.lower, sheet.header.entries), row.entries, strict=False))
+        name, text = entries.get("name", ""), entries.get("mpp", "")
         if text and not (NUMBER.fullmatch(text) and float(text) > 0):
             raise UsageError(f"{path}, line {row.number}: mpp is {text!r}. Give µm, such as 0.25.")
         if text:

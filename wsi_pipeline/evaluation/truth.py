@@ -76,13 +76,15 @@ def _read_labels(path: Path, shape: tuple[int, int]) -> NDArray[np.integer]:
 
 
 def _read_points(path: Path) -> NDArray[np.float64]:
-    sheet = read_sheet(path, is_header=lambda cells: {"x", "y"} <= set(map(str.lower, cells)))
+    sheet = read_sheet(path, is_header=lambda entries: {"x", "y"} <= set(map(str.lower, entries)))
     advice = "Give a header with the columns x and y, then a row of pixels for each nucleus."
     if sheet is None:
         raise UsageError(f"{path}: no header was found. {advice}")
-    x, y = map([cell.lower() for cell in sheet.header.cells].index, "xy")
+    x, y = map([entry.lower() for entry in sheet.header.entries].index, "xy")
     try:
-        return np.array([(row.cells[x], row.cells[y]) for row in sheet.rows], float).reshape(-1, 2)
+        return np.array([(row.entries[x], row.entries[y]) for row in sheet.rows], float).reshape(
+            -1, 2
+        )
     except (ValueError, IndexError) as error:
         raise UsageError(f"{path}: a row lacks two numbers ({error}). {advice}") from error
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from wsi_pipeline.core.errors import UsageError
-from wsi_pipeline.core.grid import CELL_PX, Box
+from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.core.tiff_writer import TILE_PX, Blocks, write_channel_pyramid
 from wsi_pipeline.exports.selection import Selection
 
@@ -39,10 +39,10 @@ def write_ome_tiff(selection: Selection, path: Path) -> None:
 def _blocks(selection: Selection) -> Blocks:
     """Tiles with any stain. Blocks of nothing but glass are not even read."""
     result, pixels = selection.result, selection.pixels
-    cells = result.cells()
+    squares = result.mask()
     for block in Box.of_shape(pixels.shape).tiles(_BLOCK_PX):
         source = block.relative_to(Box(-pixels.top, -pixels.left, 0, 0))
-        if cells[source.coarser(CELL_PX).slices].any():
+        if squares[source.coarser(SQUARE_PX).slices].any():
             depths = result.read_depths(source)
             for tile in block.tiles(TILE_PX):
                 planes = depths[:, *tile.relative_to(block).slices]

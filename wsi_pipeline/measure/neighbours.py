@@ -24,9 +24,9 @@ def nearest_distances_um(points: np.ndarray, others: np.ndarray) -> np.ndarray:
     extent = both.max(axis=1) + 1
     side = int(max(np.sqrt(extent.prod() / total), extent.max() / total)) + 1
     columns, rows = (int(length) // side + 1 for length in extent)
-    cell = both[1] // side * columns + both[0] // side
-    order = np.argsort(cell)
-    starts = np.concatenate([[0], np.bincount(cell, minlength=rows * columns).cumsum()])
+    bucket = both[1] // side * columns + both[0] // side
+    order = np.argsort(bucket)
+    starts = np.concatenate([[0], np.bincount(bucket, minlength=rows * columns).cumsum()])
     squared = np.empty(total, np.int64)
     _search(both[0, order], both[1, order], starts, side, rows, columns, squared)
     distances = np.empty(total)
@@ -44,9 +44,9 @@ def _search(
     columns: int,
     squared: np.ndarray,
 ) -> None:
-    """Widen a square of grid cells round each point until it must hold the nearest neighbour.
+    """Widen a square of grid buckets round each point until it must hold the nearest neighbour.
 
-    The points are sorted by cell, so a run of cells in one row is a run of points.
+    The points are sorted by bucket, so a run of buckets in one row is a run of points.
     """
     for point in range(len(x)):
         row, column = y[point] // side, x[point] // side

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.cluster.tasks import InlineTasks
 from wsi_pipeline.core.folder import Folder
-from wsi_pipeline.core.grid import CELL_PX, Box
+from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.pipeline.stages.detect import analyse_shard, halo_px
@@ -179,7 +179,7 @@ def _rehearse(job: Job) -> _Rehearsal | None:
             if job.settings.output.images:
                 writer.write_shard("depths", grid.box, result.depths)
                 writer.write_shard("nuclei", grid.box, result.labels)
-            part.write(result.nuclei, result.cells)
+            part.write(result.nuclei, result.squares)
             write_table(kept / layout.TABLE, [part.table], result.nuclei.schema)
         files = [file for file in Path(scratch, "kept").rglob("*") if file.is_file()]
         size = sum(file.stat().st_size for file in files if file.suffix != ".json")
@@ -211,16 +211,16 @@ def _load(job: Job, survey: Survey, regions: Regions | None, halo: int) -> _Load
     spans = np.minimum(last + halo, grid.shape) - np.maximum(first - halo, 0)
     share = len(corners) / len(survey.shortlist.patches)
     windows = (shard.grown(halo).clipped(grid.box) for shard in grid.box.tiles(execution.shard_px))
-    read = share * CELL_PX**2 * sum(_decoded_cells(job, survey, window) for window in windows)
+    read = share * SQUARE_PX**2 * sum(_decoded_squares(job, survey, window) for window in windows)
     shards = np.unique(corners // execution.shard_px, axis=0)
     return _Load(read, spans.prod(axis=1).sum(), len(shards), share)
 
 
-def _decoded_cells(job: Job, survey: Survey, window: Box) -> int:
-    """About how many cells a read decodes, given that a file's tiles are decoded whole."""
-    wanted, sides = survey.wanted(window.coarser(CELL_PX)), job.view.slide.source.levels[0].block
+def _decoded_squares(job: Job, survey: Survey, window: Box) -> int:
+    """About how many squares a read decodes, given that a file's tiles are decoded whole."""
+    wanted, sides = survey.wanted(window.coarser(SQUARE_PX)), job.view.slide.source.levels[0].block
     size = wanted.size
     for axis, (side, step) in enumerate(zip(sides, job.view.grid.step, strict=True)):
-        starts = np.arange(0, wanted.shape[axis], math.ceil(side / step / CELL_PX))
+        starts = np.arange(0, wanted.shape[axis], math.ceil(side / step / SQUARE_PX))
         wanted = np.logical_or.reduceat(wanted, starts, axis)
     return round(size * float(wanted.mean()))

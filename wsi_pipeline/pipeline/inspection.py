@@ -15,7 +15,7 @@ from wsi_pipeline.core.records import Record
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.slide.view import analysis_grid
 from wsi_pipeline.tissue.ink import guess_ink
-from wsi_pipeline.tissue.mask import Cell
+from wsi_pipeline.tissue.mask import Square
 from wsi_pipeline.tissue.norms import Norms
 from wsi_pipeline.tissue.square_features import density
 from wsi_pipeline.tissue.survey import Survey, survey_slide
@@ -51,10 +51,10 @@ class Inspection(Record):
 
 
 class Preview(NamedTuple):
-    """A slide's thumbnail, and a rough map of Cell values over the same area."""
+    """A slide's thumbnail, and a rough map of Square values over the same area."""
 
     rgb: NDArray[np.uint8]
-    cells: NDArray[np.uint8]
+    squares: NDArray[np.uint8]
 
 
 def inspect_slide(
@@ -97,7 +97,7 @@ def _look(job: Job, regions: Path | None, workers: int | None, facts: dict[str, 
         survey = survey_slide(job.view, job.settings.tissue)
         survey_seconds = time.perf_counter() - start
         facts["preview"] = preview = _preview(job, survey)
-        inked = np.count_nonzero(survey.tissue_map & (preview.cells == Cell.INK))
+        inked = np.count_nonzero(survey.tissue_map & (preview.squares == Square.INK))
         clean = 1 - inked / max(int(survey.tissue_map.sum()), 1)
         facts["empty"] = not survey.tissue_mm2
         if slide.pixel_um:
@@ -130,10 +130,10 @@ def _look(job: Job, regions: Path | None, workers: int | None, facts: dict[str, 
 def _preview(job: Job, survey: Survey) -> Preview:
     size = survey.tissue_map.shape[::-1]
     colours = np.asarray(Image.fromarray(survey.thumbnail).resize(size, Image.Resampling.BOX))
-    cells = survey.tissue_map.astype(np.uint8)
+    squares = survey.tissue_map.astype(np.uint8)
     if job.settings.tissue.find_ink:
         norms = Norms.of_stains(job.settings.stain.priors, mpp=job.view.grid.mpp)
-        cells[guess_ink(density(np.moveaxis(colours, -1, 0), survey.glass.colour), norms)] = (
-            Cell.INK
+        squares[guess_ink(density(np.moveaxis(colours, -1, 0), survey.glass.colour), norms)] = (
+            Square.INK
         )
-    return Preview(survey.thumbnail, cells)
+    return Preview(survey.thumbnail, squares)

@@ -79,7 +79,7 @@ def reusable_summary(request: Request) -> Summary | None:
             f"{request.folder} holds results of {difference}. "
             "Add --overwrite to replace them, or choose another results folder."
         )
-    needed = [layout.TABLE, layout.CELLS, layout.REPORT]
+    needed = [layout.TABLE, layout.MASK, layout.REPORT]
     needed += [layout.IMAGES] * request.settings.output.images
     return stored if set(needed) <= set(request.folder.names()) else None
 

@@ -22,7 +22,7 @@ from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.store.parts import Part
 from wsi_pipeline.store.summary import Summary
 from wsi_pipeline.store.workspace import Workspace
-from wsi_pipeline.tissue.mask import Cell
+from wsi_pipeline.tissue.mask import Square
 from wsi_pipeline.tissue.survey import WHOLE_IMAGE_PX
 
 LIBRARIES = ("numpy", "numba", "openslide-bin", "imagecodecs", "dask", "zarr", "pyarrow")
@@ -146,7 +146,7 @@ def _open_workspace(
     if settings.output.images:
         image_writer(job, workspace.staged).create(
             list(zip(stains.names, stains.vectors, strict=True)),
-            {int(cell): cell.name.lower() for cell in Cell if cell > Cell.TISSUE},
+            {int(square): square.name.lower() for square in Square if square > Square.TISSUE},
         )
     return workspace
 
@@ -184,4 +184,4 @@ def _store_shard(shard: Box, job: Job, model: SlideModel, workspace: Workspace) 
         writer = image_writer(job, workspace.staged)
         writer.write_shard("depths", shard, result.depths)
         writer.write_shard("nuclei", shard, result.labels)
-    return part.write(result.nuclei, result.cells)
+    return part.write(result.nuclei, result.squares)

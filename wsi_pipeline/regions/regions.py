@@ -11,7 +11,7 @@ import numpy as np
 import shapely
 from numpy.typing import ArrayLike, NDArray
 
-from wsi_pipeline.core.grid import CELL_PX, Box, Grid
+from wsi_pipeline.core.grid import SQUARE_PX, Box, Grid
 
 # Points are tested a hair to the right and below, so that one on the border between two
 # regions belongs to exactly one of them.
@@ -71,7 +71,7 @@ class Regions:
         return chosen
 
     def areas_mm2(self, mask: NDArray[np.bool_], grid: Grid) -> dict[str, Any]:
-        """The exact area of the marked cells within the regions.
+        """The exact area of the marked squares within the regions.
 
         ``total`` is for all regions together, ``regions`` by name and ``classes`` by class.
         A region has its whole area; in a class and in the total, overlaps count once.
@@ -81,8 +81,12 @@ class Regions:
             by_class[region.class_name].append(region.geometry)
         classes = [shapely.disjoint_subset_union_all(parts) for parts in by_class.values()]
         whole = classes[0] if len(classes) == 1 else shapely.disjoint_subset_union_all(classes)
-        cells = _marked_cells(np.array([whole, *classes, *self._geometries], object), mask, grid)
-        total, *rest = (cells * (CELL_PX**2 * grid.pixel_um[0] * grid.pixel_um[1] / 1e6)).tolist()
+        squares = _marked_squares(
+            np.array([whole, *classes, *self._geometries], object), mask, grid
+        )
+        total, *rest = (
+            squares * (SQUARE_PX**2 * grid.pixel_um[0] * grid.pixel_um[1] / 1e6)
+        ).tolist()
         names = [region.name for region in self.regions]
         return {
             "total": total,
@@ -129,13 +133,13 @@ class Regions:
         return f"<Regions: {len(self)} of the classes {', '.join(classes)}>"
 
 
-def _marked_cells(
+def _marked_squares(
     geometries: NDArray[np.object_], mask: NDArray[np.bool_], grid: Grid
 ) -> NDArray[np.float64]:
-    """The area, in cells, that each geometry shares with the marked cells.
+    """The area, in squares, that each geometry shares with the marked squares.
 
     By Green's theorem this is the integral along the outline of F dy, where F is the marked
-    length to the left in the same row. Within a cell F is linear, so the midpoint rule is exact.
+    length to the left in the same row. Within a square F is linear, so the midpoint rule is exact.
     The cost follows the outlines' length, not their area.
     """
     extent = shapely.box(0, 0, grid.shape[1] * grid.step[1], grid.shape[0] * grid.step[0])
@@ -144,7 +148,7 @@ def _marked_cells(
     parts, owner = shapely.get_parts(shapely.orient_polygons(geometries), return_index=True)
     rings, part = shapely.get_rings(parts, return_index=True)
     points, ring = shapely.get_coordinates(rings, return_index=True)
-    points /= np.array(grid.step[::-1]) * CELL_PX
+    points /= np.array(grid.step[::-1]) * SQUARE_PX
     edges = np.flatnonzero((ring[1:] == ring[:-1]) & (points[1:, 1] != points[:-1, 1]))
     starts, stops, owners = points[edges], points[edges + 1], owner[part[ring[edges]]]
 
@@ -152,14 +156,14 @@ def _marked_cells(
     areas = np.zeros(len(geometries))
     batch = np.cumsum(np.abs(stops - starts).sum(axis=1) + 1) // _PIECES_AT_ONCE
     for some in np.split(np.arange(len(edges)), np.flatnonzero(np.diff(batch)) + 1):
-        edge, middle, rise = _cut_at_cells(starts[some], stops[some])
+        edge, middle, rise = _cut_at_squares(starts[some], stops[some])
         column, row = middle.astype(np.intp).clip(0, np.array(mask.shape[::-1]) - 1).T
         length = marked_left[row, column] - mask[row, column] * (column + 1 - middle[:, 0])
         areas += np.bincount(owners[some][edge], length * rise, len(areas))
     return areas.round(6).clip(0) + 0.0  # Rounding noise must not pass for tissue.
 
 
-def _cut_at_cells(
+def _cut_at_squares(
     starts: NDArray[np.float64], stops: NDArray[np.float64]
 ) -> tuple[NDArray[np.intp], NDArray[np.float64], NDArray[np.float64]]:
     """Cut edges at every whole x and y. For each piece: its edge, its midpoint and its rise."""

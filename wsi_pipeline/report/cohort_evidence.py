@@ -76,9 +76,9 @@ def find_features(slides: Sequence[Row], stains: Sequence[str]) -> list[Feature]
     return [each for each in found if not np.isnan(each.values).all()]
 
 
-def find_factor(name: str, cells: Sequence[str]) -> Factor | None:
+def find_factor(name: str, entries: Sequence[str]) -> Factor | None:
     """The groups of a column, if it has at least two and is not an identifier."""
-    groups = sorted(set(cells) - {""})
+    groups = sorted(set(entries) - {""})
     numbers = {}
     for group in groups:
         with contextlib.suppress(ValueError):
@@ -86,13 +86,13 @@ def find_factor(name: str, cells: Sequence[str]) -> Factor | None:
                 numbers[group] = number
     # A few words among the numbers, such as "unknown", leave a column numeric.
     if len(numbers) > MAX_NUMERIC_GROUPS and len(groups) - len(numbers) <= 2:
-        return _quartiles(name, np.array([numbers.get(cell, np.nan) for cell in cells]))
-    if not 2 <= len(groups) <= MAX_GROUPS or len(groups) == sum(map(bool, cells)):
+        return _quartiles(name, np.array([numbers.get(entry, np.nan) for entry in entries]))
+    if not 2 <= len(groups) <= MAX_GROUPS or len(groups) == sum(map(bool, entries)):
         return None
     if len(numbers) == len(groups):
         groups.sort(key=numbers.__getitem__)
     code = {group: index for index, group in enumerate(groups)}
-    return Factor(name, groups, np.array([code.get(cell, -1) for cell in cells]))
+    return Factor(name, groups, np.array([code.get(entry, -1) for entry in entries]))
 
 
 def _quartiles(name: str, values: np.ndarray) -> Factor:

@@ -8,8 +8,8 @@ from PIL import Image
 
 from wsi_pipeline.pipeline.inspection import Inspection, Preview
 from wsi_pipeline.report.page import image_url, render_page
-from wsi_pipeline.report.slide_pictures import CELL_KINDS, paint_cells
-from wsi_pipeline.tissue.mask import Cell
+from wsi_pipeline.report.slide_pictures import SQUARE_KINDS, paint_squares
+from wsi_pipeline.tissue.mask import Square
 
 _PICTURE_PX = 400
 
@@ -24,7 +24,7 @@ class Card(NamedTuple):
     def of(cls, slide: Inspection, preview: Preview | None) -> Self:
         if preview is None:
             return cls(slide, None)
-        mask = Image.fromarray(paint_cells(preview.cells))
+        mask = Image.fromarray(paint_squares(preview.squares))
         picture = Image.fromarray(preview.rgb).resize(mask.size).convert("RGBA")
         picture.alpha_composite(mask)
         picture.thumbnail((_PICTURE_PX, _PICTURE_PX))
@@ -36,5 +36,5 @@ def render_contact_sheet(cards: Sequence[Card]) -> str:
     order = sorted(
         cards, key=lambda c: (not c.slide.problems, c.slide.status == "ok", not c.slide.warnings)
     )
-    legend = [CELL_KINDS[cell] for cell in (Cell.TISSUE, Cell.INK)]
+    legend = [SQUARE_KINDS[square] for square in (Square.TISSUE, Square.INK)]
     return render_page("contact_sheet.html", cards=order, legend=legend)

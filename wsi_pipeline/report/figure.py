@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 
 from wsi_pipeline.core.errors import UsageError, import_extra
-from wsi_pipeline.core.grid import CELL_PX, Box
+from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.exports.selection import analysed_box
 from wsi_pipeline.report import slide_pictures as pictures
 from wsi_pipeline.report.slide_pictures import Frame
@@ -45,14 +45,14 @@ def plot_result(
         raise UsageError(
             f"The box {box} is too large to draw. Keep it under {side:,.0f} px square."
         )
-    scanned = pictures.scanned_cells(result)
-    mask = pictures.paint_cells(result.cells()[scanned.slices])
+    scanned = pictures.scanned_squares(result)
+    mask = pictures.paint_squares(result.mask()[scanned.slices])
 
     count = 1 + (slide_map is not None) + (field is not None)
     figure = pyplot.figure(figsize=(4.6 * count, 4.8), layout="constrained")
     panels = figure.subplots(1, count, squeeze=False)[0]
     figure.suptitle(f"{summary.slide_id}: {summary.nuclei or 0:,} nuclei", parse_math=False)
-    frame = Frame.of(scanned.finer(CELL_PX), grid.step)
+    frame = Frame.of(scanned.finer(SQUARE_PX), grid.step)
     panels[0].imshow(pictures.read_thumbnail(result), extent=_extent(Frame.of(grid.box, grid.step)))
     panels[0].imshow(mask, extent=_extent(frame))
     _frame_panel(panels[0], frame, "Tissue and artefacts")

@@ -10,22 +10,22 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from wsi_pipeline.core.grid import CELL_PX, Box
+from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.report.page import hex_colour
 from wsi_pipeline.report.plots import round_step
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.maps import SlideMap, nucleus_map
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.table import centroid_filter
-from wsi_pipeline.tissue.mask import Cell
+from wsi_pipeline.tissue.mask import Square
 
-CELL_KINDS = {
-    Cell.TISSUE: ("Tissue", (0, 150, 80)),
-    Cell.INK: ("Pen ink", (0, 190, 255)),
-    Cell.FOLD: ("Folds", (255, 140, 0)),
-    Cell.BLUR: ("Out of focus", (245, 225, 0)),
-    Cell.EDGE: ("Cover-slip edge", (70, 70, 90)),
-    Cell.DAMAGED: ("Unreadable", (230, 20, 20)),
+SQUARE_KINDS = {
+    Square.TISSUE: ("Tissue", (0, 150, 80)),
+    Square.INK: ("Pen ink", (0, 190, 255)),
+    Square.FOLD: ("Folds", (255, 140, 0)),
+    Square.BLUR: ("Out of focus", (245, 225, 0)),
+    Square.EDGE: ("Cover-slip edge", (70, 70, 90)),
+    Square.DAMAGED: ("Unreadable", (230, 20, 20)),
 }
 DENSITY_RAMP = np.array(
     [(68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37)], np.uint8
@@ -57,32 +57,32 @@ def read_thumbnail(result: StoredSlide) -> NDArray[np.uint8]:
     return np.asarray(Image.open(io.BytesIO((result.folder / layout.THUMBNAIL).read_bytes())))
 
 
-def scanned_cells(result: StoredSlide) -> Box:
-    """The cells that the scanner covered. On some slides that is a speck of the canvas."""
+def scanned_squares(result: StoredSlide) -> Box:
+    """The squares that the scanner covered. On some slides that is a speck of the canvas."""
     grid, bounds = result.grid, result.summary.slide.get("bounds")
     if not bounds:
-        return grid.cells
+        return grid.squares
     box = Box(*(int(edge / step) for edge, step in zip(bounds, grid.step * 2, strict=True)))
-    return box.coarser(CELL_PX).clipped(grid.cells)
+    return box.coarser(SQUARE_PX).clipped(grid.squares)
 
 
-def paint_cells(cells: NDArray[np.uint8]) -> NDArray[np.uint8]:
+def paint_squares(squares: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """An RGBA overlay in which tissue is outlined and artefacts are filled."""
-    size = [max(round(side * _MASK_PX / max(cells.shape)), 1) for side in cells.shape[::-1]]
-    classes = np.array(Image.fromarray(cells).resize(size, Image.Resampling.NEAREST))
-    tissue = np.pad(classes == Cell.TISSUE.value, 2, mode="edge")
+    size = [max(round(side * _MASK_PX / max(squares.shape)), 1) for side in squares.shape[::-1]]
+    classes = np.array(Image.fromarray(squares).resize(size, Image.Resampling.NEAREST))
+    tissue = np.pad(classes == Square.TISSUE.value, 2, mode="edge")
     interior = tissue[4:, 2:-2] & tissue[:-4, 2:-2] & tissue[2:-2, 4:] & tissue[2:-2, :-4]
     classes[interior & tissue[2:-2, 2:-2]] = 255
     palette = np.zeros((256, 4), np.uint8)
-    for cell, (_, colour) in CELL_KINDS.items():
-        palette[cell] = (*colour, 255 if cell is Cell.TISSUE else 170)
-    palette[255] = (*CELL_KINDS[Cell.TISSUE][1], 22)
+    for square, (_, colour) in SQUARE_KINDS.items():
+        palette[square] = (*colour, 255 if square is Square.TISSUE else 170)
+    palette[255] = (*SQUARE_KINDS[Square.TISSUE][1], 22)
     return palette.take(classes, axis=0)
 
 
 def overview_map(result: StoredSlide, column: str | None = None) -> SlideMap:
     """A smoothed map with about as much detail as fits on a page."""
-    side_um = max(scanned_cells(result).shape) * CELL_PX * result.grid.mpp
+    side_um = max(scanned_squares(result).shape) * SQUARE_PX * result.grid.mpp
     square_um = max(side_um / _MAP_SQUARES, 8)
     return nucleus_map(result, column, square_um=square_um, smooth_um=max(1.5 * square_um, 30))
 
@@ -140,12 +140,12 @@ def outlines_in(result: StoredSlide, frame: Frame) -> tuple[NDArray[np.object_],
     return outlines, np.array(rows.get("positive", np.zeros(len(outlines))), bool)
 
 
-def artefacts_in(result: StoredSlide, box: Box, cells: NDArray[np.uint8]) -> NDArray[np.object_]:
-    """A square for each artefact cell under a box of analysed pixels."""
-    part = box.coarser(CELL_PX)
-    corners = np.argwhere(cells[part.slices] > Cell.TISSUE) + part[:2]
+def artefacts_in(result: StoredSlide, box: Box, squares: NDArray[np.uint8]) -> NDArray[np.object_]:
+    """A square for each artefact square under a box of analysed pixels."""
+    part = box.coarser(SQUARE_PX)
+    corners = np.argwhere(squares[part.slices] > Square.TISSUE) + part[:2]
     (top, left), (bottom, right) = (
-        ((corners + offset) * np.multiply(result.grid.step, CELL_PX)).T for offset in (0, 1)
+        ((corners + offset) * np.multiply(result.grid.step, SQUARE_PX)).T for offset in (0, 1)
     )
     return shapely.box(left, top, right, bottom)
 

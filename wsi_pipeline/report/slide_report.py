@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from wsi_pipeline.core.grid import CELL_PX, Box
+from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.measure.tally import STATISTICS, Tally
 from wsi_pipeline.report import slide_pictures as pictures
 from wsi_pipeline.report.page import image_url, render_page, stain_colour
@@ -41,7 +41,7 @@ def render_slide_report(result: StoredSlide, view: View | None = None) -> str:
     summary, model = result.summary, result.summary.stain_model
     context: Context = dict.fromkeys(["tissue", "regions", "model", "hues", "nuclei", "density"])
     context |= {"fields": [], "crops": [], "achromatic": ACHROMATIC_COLOUR}
-    if summary.run_status != "failed" and (result.folder / layout.CELLS).exists():
+    if summary.run_status != "failed" and (result.folder / layout.MASK).exists():
         context |= {"tissue": _tissue(result), "regions": _regions(result)}
     if summary.run_status == "ok" and model is not None:
         context |= {"model": model, "hues": hue_plot(model) if any(model.hue_histogram) else None}
@@ -68,18 +68,18 @@ def _scale_bar(result: StoredSlide, frame: Frame) -> Context:
 
 
 def _tissue(result: StoredSlide) -> Context:
-    grid, scanned, areas = result.grid, pictures.scanned_cells(result), result.summary.areas_mm2
-    frame = Frame.of(scanned.finer(CELL_PX).clipped(grid.box), grid.step)
+    grid, scanned, areas = result.grid, pictures.scanned_squares(result), result.summary.areas_mm2
+    frame = Frame.of(scanned.finer(SQUARE_PX).clipped(grid.box), grid.step)
     return {
         "frame": frame,
         "scale": _scale_bar(result, frame),
         "thumbnail": image_url(pictures.read_thumbnail(result)),
         "thumbnail_frame": Frame.of(grid.box, grid.step),
-        "mask": image_url(pictures.paint_cells(result.cells()[scanned.slices]), lossless=True),
-        "mask_frame": Frame.of(scanned.finer(CELL_PX), grid.step),
+        "mask": image_url(pictures.paint_squares(result.mask()[scanned.slices]), lossless=True),
+        "mask_frame": Frame.of(scanned.finer(SQUARE_PX), grid.step),
         "kinds": [
-            (label, colour, areas.get(cell.name.lower(), 0.0))
-            for cell, (label, colour) in pictures.CELL_KINDS.items()
+            (label, colour, areas.get(square.name.lower(), 0.0))
+            for square, (label, colour) in pictures.SQUARE_KINDS.items()
         ],
     }
 
@@ -154,10 +154,10 @@ def _density_and_fields(result: StoredSlide, model: StainModel, view: View | Non
     }
     if view is None:
         return context
-    boxes, cells = pictures.choose_fields(result, density), result.cells()
+    boxes, squares = pictures.choose_fields(result, density), result.mask()
     images = [view.read(box).rgb for box in boxes]
     context["fields"] = [
-        _field(result, box, cells) | {"image": image_url(rgb, quality=92)}
+        _field(result, box, squares) | {"image": image_url(rgb, quality=92)}
         for box, rgb in zip(boxes, images, strict=True)
     ]
     typical = len(images) // 2
@@ -173,11 +173,11 @@ def _density_and_fields(result: StoredSlide, model: StainModel, view: View | Non
     return context
 
 
-def _field(result: StoredSlide, box: Box, cells: NDArray[np.uint8]) -> Context:
+def _field(result: StoredSlide, box: Box, squares: NDArray[np.uint8]) -> Context:
     frame = Frame.of(box, result.grid.step)
     outlines, positive = pictures.outlines_in(result, frame)
     return {
-        "artefacts": pictures.svg_path(pictures.artefacts_in(result, box, cells)),
+        "artefacts": pictures.svg_path(pictures.artefacts_in(result, box, squares)),
         "regions": pictures.svg_path(pictures.regions_in(result, frame)),
         "frame": frame,
         "scale": _scale_bar(result, frame),

@@ -16,7 +16,7 @@ WHITE = (255, 255, 255)
 
 
 class Pixels(NamedTuple):
-    """A picture, and maps of the cells that the file has no pixels for."""
+    """A picture, and maps of the squares that the file has no pixels for."""
 
     rgb: NDArray[np.uint8]
     missing: NDArray[np.bool_]
@@ -30,23 +30,25 @@ def read_reduced(
     level: int,
     scale: Scale,
     box: Box,
-    cell_px: int,
+    square_px: int,
     table: Table | None,
     *,
     wanted: NDArray[np.bool_] | None = None,
     fill: Colour = WHITE,
     missing_over: float = 0.0,
 ) -> Pixels:
-    """Read a box of a reduced level. The box starts on a cell's corner.
+    """Read a box of a reduced level. The box starts on a square's corner.
 
-    A cell is missing if more than the share ``missing_over`` of it is unscanned.
+    A square is missing if more than the share ``missing_over`` of it is unscanned.
     """
-    cells = box.coarser(cell_px)
-    wanted = np.ones(cells.shape, bool) if wanted is None else wanted
-    if wanted.shape != cells.shape:
-        raise ValueError(f"wanted has the shape {wanted.shape}, but the cells have {cells.shape}")
+    squares = box.coarser(square_px)
+    wanted = np.ones(squares.shape, bool) if wanted is None else wanted
+    if wanted.shape != squares.shape:
+        raise ValueError(
+            f"wanted has the shape {wanted.shape}, but the squares have {squares.shape}"
+        )
     block = source.levels[level].block
-    gaps = _Gaps(Scale(scale.rows * cell_px, scale.columns * cell_px, scale.extent), cells)
+    gaps = _Gaps(Scale(scale.rows * square_px, scale.columns * square_px, scale.extent), squares)
     reducer = Reducer(scale, box, block)
     band = -1
     for piece in source.read(level, _blocks(scale.to_source(box), block, gaps, wanted)):
@@ -63,14 +65,14 @@ def read_reduced(
     if table is not None:
         convert(rgb, table)
     missing, damaged = gaps.missing(missing_over) & wanted, gaps.damaged & wanted
-    _paint(rgb, ~wanted | missing | damaged, cell_px, fill)
+    _paint(rgb, ~wanted | missing | damaged, square_px, fill)
     return Pixels(rgb, missing, damaged)
 
 
-def _cell_ranges(
+def _square_ranges(
     starts: NDArray[np.int64], stops: NDArray[np.int64], step: tuple[int, int], first: int
 ) -> list[slice]:
-    """For ranges of source pixels along one axis, the cells that they have a share in."""
+    """For ranges of source pixels along one axis, the squares that they have a share in."""
     size, unit = step
     lows, highs = starts * unit // size - first, -(-stops * unit // size) - first
     return [slice(max(a, 0), b) for a, b in zip(lows.tolist(), highs.tolist(), strict=True)]
@@ -83,31 +85,33 @@ def _cuts(start: int, stop: int, side: int) -> NDArray[np.int64]:
 def _blocks(
     area: Box, block: tuple[int, int], gaps: "_Gaps", wanted: NDArray[np.bool_]
 ) -> Iterator[Box]:
-    """The parts of ``area``, one for each block under a wanted cell, row by row."""
+    """The parts of ``area``, one for each block under a wanted square, row by row."""
     if not area.area:
         return
     ys, xs = _cuts(area.top, area.bottom, block[0]), _cuts(area.left, area.right, block[1])
-    down = _cell_ranges(ys[:-1], ys[1:], gaps.scale.rows.as_integer_ratio(), gaps.cells.top)
-    across = _cell_ranges(xs[:-1], xs[1:], gaps.scale.columns.as_integer_ratio(), gaps.cells.left)
+    down = _square_ranges(ys[:-1], ys[1:], gaps.scale.rows.as_integer_ratio(), gaps.squares.top)
+    across = _square_ranges(
+        xs[:-1], xs[1:], gaps.scale.columns.as_integer_ratio(), gaps.squares.left
+    )
     columns = list(zip(xs[:-1].tolist(), xs[1:].tolist(), across, strict=True))
     for top, bottom, rows in zip(ys[:-1].tolist(), ys[1:].tolist(), down, strict=True):
         needed = np.logical_or.reduce(wanted[rows]).tolist()
-        for left, right, cells in columns:
-            if any(needed[cells]):
+        for left, right, squares in columns:
+            if any(needed[squares]):
                 yield Box(top, left, bottom, right)
 
 
 class _Gaps:
-    """Collects, cell by cell, the unscanned and damaged source pixels."""
+    """Collects, square by square, the unscanned and damaged source pixels."""
 
-    def __init__(self, scale: Scale, cells: Box) -> None:
-        self.scale, self.cells = scale, cells
-        self.damaged = np.zeros(cells.shape, bool)
-        self._unscanned = np.zeros(cells.shape, np.int32)
-        self._has_gaps = np.zeros(cells.shape[0], bool)
-        # A source pixel that lies across a border between cells counts for both.
-        self._rows = self._spans(cells.top, cells.bottom, axis=0)
-        self._columns = self._spans(cells.left, cells.right, axis=1)
+    def __init__(self, scale: Scale, squares: Box) -> None:
+        self.scale, self.squares = scale, squares
+        self.damaged = np.zeros(squares.shape, bool)
+        self._unscanned = np.zeros(squares.shape, np.int32)
+        self._has_gaps = np.zeros(squares.shape[0], bool)
+        # A source pixel that lies across a border between squares counts for both.
+        self._rows = self._spans(squares.top, squares.bottom, axis=0)
+        self._columns = self._spans(squares.left, squares.right, axis=1)
 
     def _spans(self, low: int, high: int, axis: int) -> NDArray[np.int64]:
         size, unit = (self.scale.rows, self.scale.columns)[axis].as_integer_ratio()
@@ -115,7 +119,7 @@ class _Gaps:
         return np.minimum([edges[:-1] // unit, -(-edges[1:] // unit)], self.scale.extent[axis])
 
     def add(self, piece: Piece) -> None:
-        touched = self.scale.to_reduced(piece.box).clipped(self.cells).relative_to(self.cells)
+        touched = self.scale.to_reduced(piece.box).clipped(self.squares).relative_to(self.squares)
         down, across = touched.slices
         if piece.damaged:
             self.damaged[down, across] = True
@@ -138,15 +142,17 @@ class _Gaps:
         return missing
 
 
-def _paint(rgb: NDArray[np.uint8], cells: NDArray[np.bool_], cell_px: int, fill: Colour) -> None:
-    """Fill the marked cells, a horizontal run at a time."""
-    if not cells.any():
+def _paint(
+    rgb: NDArray[np.uint8], squares: NDArray[np.bool_], square_px: int, fill: Colour
+) -> None:
+    """Fill the marked squares, a horizontal run at a time."""
+    if not squares.any():
         return
-    if cell_px == 1:
-        rgb[cells] = fill
+    if square_px == 1:
+        rgb[squares] = fill
         return
     line = np.tile(np.array(fill, np.uint8), (rgb.shape[1], 1))
-    rows, edges = np.nonzero(np.diff(cells, axis=1, prepend=False, append=False))
-    runs = np.stack([rows[::2], edges[::2], edges[1::2]], axis=1) * cell_px
+    rows, edges = np.nonzero(np.diff(squares, axis=1, prepend=False, append=False))
+    runs = np.stack([rows[::2], edges[::2], edges[1::2]], axis=1) * square_px
     for top, left, right in runs.tolist():
-        rgb[top : top + cell_px, left:right] = line[left:right]
+        rgb[top : top + square_px, left:right] = line[left:right]

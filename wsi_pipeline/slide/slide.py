@@ -99,11 +99,11 @@ class Slide:
         return self.read_level(0, scale, Box(*box).clipped(Box.of_shape(self.shape)), 1).rgb
 
     def read_level(
-        self, level: int, scale: Scale, box: Box, cell_px: int, **options: Any
+        self, level: int, scale: Scale, box: Box, square_px: int, **options: Any
     ) -> Pixels:
         """``read_reduced`` of this slide, under its ICC policy."""
         try:
-            return read_reduced(self.source, level, scale, box, cell_px, self._table, **options)
+            return read_reduced(self.source, level, scale, box, square_px, self._table, **options)
         except OSError as error:
             raise unreadable(self.name, error) from error
 

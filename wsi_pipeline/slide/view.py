@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.errors import SlideError
-from wsi_pipeline.core.grid import CELL_PX, Box, Grid
+from wsi_pipeline.core.grid import SQUARE_PX, Box, Grid
 from wsi_pipeline.slide.pixels import WHITE, Colour, Pixels
 from wsi_pipeline.slide.resample import Scale
 from wsi_pipeline.slide.settings import DEFAULTS, SlideSettings
@@ -82,29 +82,29 @@ class View(NamedTuple):
     ) -> Pixels:
         """The analysed pixels of a box: exact area means of level 0.
 
-        The maps ``wanted``, ``missing`` and ``damaged`` cover the cells ``box.coarser(CELL_PX)``.
-        A cell is missing or damaged if any of its pixels is. Such cells, and unwanted ones, are
-        ``fill`` all over. File tiles under no wanted cell are not decoded.
+        The maps ``wanted``, ``missing`` and ``damaged`` cover ``box.coarser(SQUARE_PX)``. A square
+        is missing or damaged if any of its pixels is. Such squares, and unwanted ones, are ``fill``
+        all over. File tiles under no wanted square are not decoded.
         """
         if box.clipped(self.grid.box) != box:
             raise ValueError(f"{box} is not inside the grid, whose shape is {self.grid.shape}")
-        whole = box.coarser(CELL_PX).finer(CELL_PX).clipped(self.grid.box)
+        whole = box.coarser(SQUARE_PX).finer(SQUARE_PX).clipped(self.grid.box)
         rows, columns = (Fraction(step).limit_denominator(64) for step in self.grid.step)
         scale = Scale(rows, columns, self.slide.shape)
-        pixels = self.slide.read_level(0, scale, whole, CELL_PX, wanted=wanted, fill=fill)
+        pixels = self.slide.read_level(0, scale, whole, SQUARE_PX, wanted=wanted, fill=fill)
         return pixels._replace(rgb=np.ascontiguousarray(pixels.rgb[box.relative_to(whole).slices]))
 
-    def overview(self, cell_box: Box, cells_per_px: int = 1, *, fill: Colour = WHITE) -> Pixels:
-        """An approximate picture of ``cell_box.coarser(cells_per_px)``, from the pyramid.
+    def overview(self, square_box: Box, squares_per_px: int = 1, *, fill: Colour = WHITE) -> Pixels:
+        """An approximate picture of ``square_box.coarser(squares_per_px)``, from the pyramid.
 
         Its maps have one entry a pixel; a pixel is missing if most of it is unscanned.
         """
-        span = tuple(step * CELL_PX * cells_per_px for step in self.grid.step)
+        span = tuple(step * SQUARE_PX * squares_per_px for step in self.grid.step)
         levels = self.slide.source.levels
         # A downsample of 32.003 is meant as 32.
         fine = [i for i, one in enumerate(levels) if max(one.downsample) <= 1.02 * min(span)]
         usable = [i for i in fine if levels[i].shows(self.slide.shape)]
-        return self._overview(cell_box.coarser(cells_per_px), span, usable, fill)
+        return self._overview(square_box.coarser(squares_per_px), span, usable, fill)
 
     def _overview(
         self, box: Box, span: tuple[float, ...], usable: list[int], fill: Colour

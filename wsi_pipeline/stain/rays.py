@@ -39,8 +39,8 @@ class Rays(NamedTuple):
 def bin_rays(density: Floats) -> Rays:
     """Bin densities (3, colours), each of positive sum, by their shares of red and blue."""
     red, blue = np.rint(density[::2] / (_STEP * density.sum(0)) + _MARGIN).clip(0, _SIDE - 1)
-    cell = (red * _SIDE + blue).astype(np.intp)
-    members = (np.cumsum(np.bincount(cell) > 0) - 1)[cell]
+    bucket = (red * _SIDE + blue).astype(np.intp)
+    members = (np.cumsum(np.bincount(bucket) > 0) - 1)[bucket]
     sums = np.column_stack([np.bincount(members, channel) for channel in density])
     return Rays(np.ascontiguousarray(unit(sums).T), members)
 

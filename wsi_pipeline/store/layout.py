@@ -5,11 +5,11 @@ TABLE = "nuclei.parquet"
 IMAGES = "stains.ome.zarr"
 REPORT = "report.html"
 THUMBNAIL = "thumbnail.jpg"
-CELLS = "tissue.png"
+MASK = "tissue.png"
 REGIONS = "regions.json"
 STATISTICS = "statistics.json"
 
-RESULT_FILES = (IMAGES, TABLE, CELLS, REGIONS, STATISTICS, THUMBNAIL, REPORT, SUMMARY)
+RESULT_FILES = (IMAGES, TABLE, MASK, REGIONS, STATISTICS, THUMBNAIL, REPORT, SUMMARY)
 """All that a result can consist of. The summary is last: it marks the result as finished."""
 
 PRIVATE = ".wsi-pipeline"

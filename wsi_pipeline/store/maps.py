@@ -10,14 +10,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.errors import UsageError
-from wsi_pipeline.core.grid import CELL_PX
-from wsi_pipeline.tissue.mask import Cell
+from wsi_pipeline.core.grid import SQUARE_PX
+from wsi_pipeline.tissue.mask import Square
 
 if TYPE_CHECKING:
     from wsi_pipeline.store.result import StoredSlide
 
 _REGION_PROBES = 1_000_000
-"""At most this many cells are tested against drawn regions. Each stands for those around it."""
+"""At most this many squares are tested against drawn regions. Each stands for those around it."""
 
 
 class SlideMap(NamedTuple):
@@ -47,7 +47,7 @@ def nucleus_map(
 ) -> SlideMap:
     """The density of a slide's nuclei or, given a ``column`` of their table, its mean.
 
-    A square is the whole number of tissue cells (about 8 µm) nearest to ``square_um``.
+    A square is the whole number of tissue squares (about 8 µm) nearest to ``square_um``.
     ``smooth_um`` is the σ of a Gaussian, which weighs by analysed area or by nuclei, so that glass
     and artefacts do not dilute their surroundings.
     """
@@ -57,13 +57,13 @@ def nucleus_map(
             "and a smoothing of 0 to 100 times that."
         )
     grid = result.grid
-    factor = max(round(square_um / (CELL_PX * grid.mpp)), 1)
-    square_px = (factor * CELL_PX * grid.step[0], factor * CELL_PX * grid.step[1])
+    factor = max(round(square_um / (SQUARE_PX * grid.mpp)), 1)
+    square_px = (factor * SQUARE_PX * grid.step[0], factor * SQUARE_PX * grid.step[1])
     area_mm2 = _analysed_px(result, factor) * np.float64(math.prod(grid.pixel_um) / 1e6)
     nuclei, sums, measured = _tally(result, column, square_px, area_mm2.shape)
     amount, weight = (nuclei, area_mm2) if column is None else (sums, measured)
     if smooth_um:
-        sigma = [smooth_um / (factor * CELL_PX * side) for side in grid.pixel_um]
+        sigma = [smooth_um / (factor * SQUARE_PX * side) for side in grid.pixel_um]
         amount, weight = _smooth(np.stack([amount, weight]), sigma)
         weight = weight * ((area_mm2 > 0) | (nuclei > 0))
     values = amount / np.where(weight > 0, weight, np.nan)
@@ -71,19 +71,19 @@ def nucleus_map(
 
 
 def _analysed_px(result: StoredSlide, factor: int) -> NDArray[np.int64]:
-    """Analysed pixels in each square. A cell is in a drawn region if its centre is."""
-    grid, analysed = result.grid, result.cells() == Cell.TISSUE.value
+    """Analysed pixels in each square. A square is in a drawn region if its centre is."""
+    grid, analysed = result.grid, result.mask() == Square.TISSUE.value
     if result.regions is not None:
         stride = math.ceil(math.sqrt(max(int(np.count_nonzero(analysed)), 1) / _REGION_PROBES))
         probes = _sum_squares(analysed, stride) > 0
         rows, columns = np.nonzero(probes)
-        y, x = ((at + 0.5) * stride * CELL_PX for at in (rows, columns))
+        y, x = ((at + 0.5) * stride * SQUARE_PX for at in (rows, columns))
         probes[rows, columns] = result.regions.assign(x * grid.step[1], y * grid.step[0]) >= 0
-        analysed &= probes.repeat(stride, 0).repeat(stride, 1)[grid.cells.slices]
-    pixels = _sum_squares(analysed, factor) * CELL_PX**2
-    short_rows, short_columns = (-side % CELL_PX for side in grid.shape)
-    pixels[-1:] -= _sum_squares(analysed[-1:], factor) * (CELL_PX * short_rows)
-    pixels[:, -1:] -= _sum_squares(analysed[:, -1:], factor) * (CELL_PX * short_columns)
+        analysed &= probes.repeat(stride, 0).repeat(stride, 1)[grid.squares.slices]
+    pixels = _sum_squares(analysed, factor) * SQUARE_PX**2
+    short_rows, short_columns = (-side % SQUARE_PX for side in grid.shape)
+    pixels[-1:] -= _sum_squares(analysed[-1:], factor) * (SQUARE_PX * short_rows)
+    pixels[:, -1:] -= _sum_squares(analysed[:, -1:], factor) * (SQUARE_PX * short_columns)
     pixels[-1, -1] += analysed[-1, -1] * short_rows * short_columns
     return pixels
 

@@ -1,4 +1,4 @@
-"""What a shard's task leaves for the finish: its rows, its cells and a completion record."""
+"""What a shard's task leaves for the finish: its rows, its squares and a completion record."""
 
 import zlib
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Completion(Record):
 
     nuclei: int
     table_bytes: int
-    cells_crc: int
+    squares_crc: int
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,13 @@ class Part:
     def table(self) -> Folder:
         return self._file("arrow")
 
-    def write(self, nuclei: pa.Table, cells: NDArray[np.uint8]) -> int:
+    def write(self, nuclei: pa.Table, squares: NDArray[np.uint8]) -> int:
         """Store the shard's results and mark it done. Returns the number of nuclei."""
-        encoded = imagecodecs.png_encode(cells)
+        encoded = imagecodecs.png_encode(squares)
         self._file("png").write_bytes(encoded)
         write_part(self.table, nuclei)
         record = Completion(
-            nuclei=len(nuclei), table_bytes=self.table.size(), cells_crc=zlib.crc32(encoded)
+            nuclei=len(nuclei), table_bytes=self.table.size(), squares_crc=zlib.crc32(encoded)
         )
         self._file("json").write_bytes(record.model_dump_json().encode())
         return record.nuclei
@@ -54,7 +54,7 @@ class Part:
             found = self.table.size(), zlib.crc32(self._file("png").read_bytes())
         except (FileNotFoundError, ValueError):
             return None
-        return record.nuclei if found == (record.table_bytes, record.cells_crc) else None
+        return record.nuclei if found == (record.table_bytes, record.squares_crc) else None
 
-    def read_cells(self) -> NDArray[np.uint8]:
+    def read_squares(self) -> NDArray[np.uint8]:
         return imagecodecs.png_decode(self._file("png").read_bytes())

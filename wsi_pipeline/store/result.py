@@ -125,11 +125,11 @@ class StoredSlide:
         ids = np.union1d(sparse, np.zeros(1, np.uint32))
         return np.searchsorted(ids, sparse).astype(np.int32), ids
 
-    def cells(self) -> NDArray[np.uint8]:
-        """The map of tissue and artefacts, a ``Cell`` value for each cell of the grid."""
+    def mask(self) -> NDArray[np.uint8]:
+        """The map of tissue and artefacts, a ``Square`` value for each 16 × 16 analysed pixels."""
         import imagecodecs
 
-        return imagecodecs.png_decode(self._existing(layout.CELLS).read_bytes())
+        return imagecodecs.png_decode(self._existing(layout.MASK).read_bytes())
 
     def _lacks(self, what: str) -> UsageError:
         if self.summary.run_status == "failed":

@@ -1,4 +1,4 @@
-"""A slide's glass, and which cells differ from it as tissue does."""
+"""A slide's glass, and which squares differ from it as tissue does."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,31 +7,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.slide.pixels import Colour
-from wsi_pipeline.tissue.square_features import DETAIL_PER_LEVEL, CellFeatures, Densities
+from wsi_pipeline.tissue.square_features import DETAIL_PER_LEVEL, Densities, SquareFeatures
 from wsi_pipeline.tissue.windows import cover, over_window, spread
 
 FILLER_LEVEL = 254
 """Scanners fill what they skipped with pure white, which may lie beside darker glass."""
 
 SPECK_FACTOR = 7
-"""The smallest speck of tissue is as dark as this many cells of the faintest, taken together."""
+"""The smallest speck of tissue is as dark as this many squares of the faintest, taken together."""
 
-_FAINT_CELLS = 8
+_FAINT_SQUARES = 8
 """How far barely visible tissue, such as the walls of fat cells, is followed from the rest."""
 
-STAINED_REACH = 2 + _FAINT_CELLS
-"""How many cells away ``find_stained`` looks."""
+STAINED_REACH = 2 + _FAINT_SQUARES
+"""How many squares away ``find_stained`` looks."""
 
 _DARKEST_GLASS = 140
 _STRONGEST_TINT = 70
 _PINKEST_GLASS = 18
-_MIN_GLASS_CELLS = 4
+_MIN_GLASS_SQUARES = 4
 
 
 class Glass(NamedTuple):
     colour: Colour
     grain: int
-    """Grey levels of contrast that noise gives a cell."""
+    """Grey levels of contrast that noise gives a square."""
     seen: bool = True
 
 
@@ -39,11 +39,11 @@ UNSEEN_GLASS = Glass((240, 240, 240), 2, seen=False)
 """Stands in where an image shows no glass."""
 
 
-def estimate_glass(images: Sequence[tuple[CellFeatures, NDArray[np.bool_]]]) -> Glass:
-    """The lightest flat area among the marked cells of some images, if it can be glass."""
+def estimate_glass(images: Sequence[tuple[SquareFeatures, NDArray[np.bool_]]]) -> Glass:
+    """The lightest flat area among the marked squares of some images, if it can be glass."""
     parts = [np.empty((7, 0), np.int16)]
-    for cells, marked in images:
-        maps = (*cells.mean, cells.lightest.min(axis=0), cells.contrast, *_find_flat(cells))
+    for squares, marked in images:
+        maps = (*squares.mean, squares.lightest.min(axis=0), squares.contrast, *_find_flat(squares))
         parts.append(np.stack(maps, dtype=np.int16)[:, marked])
     table = np.concatenate(parts, axis=1)
     red, green, blue, peak, _, smooth, grainy = table
@@ -53,9 +53,9 @@ def estimate_glass(images: Sequence[tuple[CellFeatures, NDArray[np.bool_]]]) -> 
     flat &= (level >= _DARKEST_GLASS) & (tint <= _STRONGEST_TINT) & (pink <= _PINKEST_GLASS)
     real = peak < FILLER_LEVEL
     grey_glass = np.count_nonzero(flat & real & (tint <= 20))
-    if grey_glass >= max(_MIN_GLASS_CELLS, int(flat.sum()) // 10):
+    if grey_glass >= max(_MIN_GLASS_SQUARES, int(flat.sum()) // 10):
         flat, peak, level = flat & real, peak[real], level * real
-    if np.count_nonzero(flat) < _MIN_GLASS_CELLS:
+    if np.count_nonzero(flat) < _MIN_GLASS_SQUARES:
         return UNSEEN_GLASS
     top = int(np.quantile(level[flat], 0.9, method="higher"))
     if top < int(np.quantile(peak, 0.98, method="lower")) - 12:
@@ -66,17 +66,17 @@ def estimate_glass(images: Sequence[tuple[CellFeatures, NDArray[np.bool_]]]) -> 
     return Glass(tuple(typical[:3].tolist()), int(typical[4]))
 
 
-def _find_flat(cells: CellFeatures) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+def _find_flat(squares: SquareFeatures) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Areas with next to no contrast, and those whose contrast is all fine, as noise is."""
-    fine, coarse = over_window(np.add, cells.detail.astype(np.int32), 3)
+    fine, coarse = over_window(np.add, squares.detail.astype(np.int32), 3)
     plain = (10 * fine > 14 * coarse) | (coarse < 9 * DETAIL_PER_LEVEL)
-    worst = np.where(plain, over_window(np.maximum, cells.contrast, 3), 255)
-    smooth = cover(over_window(np.maximum, cells.contrast, 2) <= 5, 2) | cover(worst <= 7, 3)
+    worst = np.where(plain, over_window(np.maximum, squares.contrast, 3), 255)
+    smooth = cover(over_window(np.maximum, squares.contrast, 2) <= 5, 2) | cover(worst <= 7, 3)
     return smooth, cover(worst <= 16, 3)
 
 
 def find_stained(densities: Densities, glass: Glass, *, min_stain_od: float) -> NDArray[np.bool_]:
-    """Cells that hold something coloured, and the textured cells that hang together with them.
+    """Squares that hold something coloured, and the textured cells that hang together with them.
 
     Shading, dust and white filler change brightness but not colour, and a drifting tint has no
     texture. A speck fainter than a small nucleus is not enough: no overview would show it.
@@ -92,4 +92,4 @@ def find_stained(densities: Densities, glass: Glass, *, min_stain_od: float) -> 
     coloured = (textured & (dotted | (colour >= faintest))) | (colour >= 3 * faintest)
     faint = coloured | textured
     amount = over_window(np.add, np.minimum(darkness, 500) * faint, 5)
-    return spread(coloured & (amount >= SPECK_FACTOR * faintest), faint, _FAINT_CELLS)
+    return spread(coloured & (amount >= SPECK_FACTOR * faintest), faint, _FAINT_SQUARES)

@@ -1,4 +1,4 @@
-"""Pen marks, found in the features of cells. Densities are in thousandths.
+"""Pen marks, found in the features of squares. Densities are in thousandths.
 
 Ink lies over the section like a veil: it darkens even the gaps between fibres and nuclei, which
 in the densest lymphoid tissue or blood stay light. So the tests look at the *floor*, the density
@@ -18,16 +18,16 @@ from wsi_pipeline.tissue.windows import Mask, cover, grow, over_window, spread, 
 
 
 def ink_reach(norms: Norms) -> int:
-    """How many cells away ``find_ink`` looks."""
-    stroke = max(2, norms.cells(40)) - 1 + norms.cells(48) + norms.cells(8)
-    return max(stroke, line_reach(norms, flank_um=32) + 2 * norms.cells(8))
+    """How many squares away ``find_ink`` looks."""
+    stroke = max(2, norms.squares(40)) - 1 + norms.squares(48) + norms.squares(8)
+    return max(stroke, line_reach(norms, flank_um=32) + 2 * norms.squares(8))
 
 
 def find_ink(densities: Densities, norms: Norms) -> Mask:
     """Green, blue, black and red pen, over tissue or glass, with its soft fringe."""
     firm = np.zeros(densities.mean.shape[1:], bool)
     for width_um, is_ink in ((24, _is_narrow_stroke), (40, _is_wide_stroke)):
-        size = max(2, norms.cells(width_um))
+        size = max(2, norms.squares(width_um))
         floor = densities.floor(size)
         if norms.shows_gaps and floor.max() > 80:
             relief = window_mean(densities.mean, size) - floor
@@ -35,15 +35,15 @@ def find_ink(densities: Densities, norms: Norms) -> Mask:
     # Specks and thin lines of a hue that no stain has, such as a surgeon's marking dye.
     red, green, _ = densities.darkest
     specks = (red > 1.5 * green + 120) & (not norms.cool_stain)
-    specks = spread(specks, red > 1.2 * green + 20, norms.cells(40))
+    specks = spread(specks, red > 1.2 * green + 20, norms.squares(40))
     thin = _is_thin_stroke(densities, norms)
-    specks |= grow(find_lines(thin, ~thin, norms, flank_um=32), 2 * norms.cells(8))
+    specks |= grow(find_lines(thin, ~thin, norms, flank_um=32), 2 * norms.squares(8))
     if not firm.any():
         return specks
     red, green, blue = densities.lightest
     tinged = red > (1 if norms.warm_stain else min(norms.red_slope, 1)) * green + 30
     tinged |= blue > min(norms.blue_slope, 0.85) * green + 20
-    return specks | grow(spread(firm, tinged, norms.cells(48)), norms.cells(8))
+    return specks | grow(spread(firm, tinged, norms.squares(48)), norms.squares(8))
 
 
 def _is_narrow_stroke(floor: NDArray[np.int16], relief: NDArray[np.int32], norms: Norms) -> Mask:
@@ -84,7 +84,7 @@ def _is_wide_stroke(floor: NDArray[np.int16], relief: NDArray[np.int32], norms: 
 
 
 def _is_thin_stroke(densities: Densities, norms: Norms) -> Mask:
-    """Colours that a cell or two of tissue may have, but not a straight line of them."""
+    """Colours that a square or two of tissue may have, but not a straight line of them."""
     red, green, blue = mean = densities.mean
     solid = 5 * densities.lightest[1] > 3 * green  # A capillary or a row of nuclei has gaps.
     cool = (red > np.maximum(np.where(solid, 0.98, 1.2), norms.red_slope) * green) & (red > 350)
@@ -95,9 +95,9 @@ def _is_thin_stroke(densities: Densities, norms: Norms) -> Mask:
 
 
 def find_slivers(densities: Densities, norms: Norms) -> Mask:
-    """Inky cells at the border of a patch, whose stroke may lie just outside it.
+    """Inky squares at the border of a patch, whose stroke may lie just outside it.
 
-    For the sample only, which loses nothing by a few cells left out in error.
+    For the sample only, which loses nothing by a few squares left out in error.
     """
     red, green, blue = densities.darkest
     low, high = densities.darkest.min(axis=0), densities.darkest.max(axis=0)
@@ -107,7 +107,7 @@ def find_slivers(densities: Densities, norms: Norms) -> Mask:
     inky &= not norms.warm_stain
     outermost = inky.copy()
     outermost[1:-1, 1:-1] = False
-    slivers = spread(outermost, inky, norms.cells(24))
+    slivers = spread(outermost, inky, norms.squares(24))
     # A colour that is also scattered through the patch is the tissue's own.
     return grow(slivers, 1) & (4 * np.count_nonzero(inky & ~slivers) <= np.count_nonzero(slivers))
 

@@ -1,4 +1,4 @@
-"""Straight lines in a map of cells."""
+"""Straight lines in a map of squares."""
 
 import math
 from functools import cache
@@ -14,15 +14,15 @@ _LINE_DIRECTIONS = 24
 
 
 def line_reach(norms: Norms, *, flank_um: float) -> int:
-    """How many cells away ``find_lines`` looks."""
-    unit = norms.cells(8)
-    offsets = _line_offsets(unit, max(2, norms.cells(flank_um)))
+    """How many squares away ``find_lines`` looks."""
+    unit = norms.squares(8)
+    offsets = _line_offsets(unit, max(2, norms.squares(flank_um)))
     return max(int(np.abs(part).max()) for part in offsets) + 3 * unit
 
 
 def find_lines(marked: Mask, clear: Mask, norms: Norms, *, flank_um: float) -> Mask:
-    """Marked cells that run straight for 90 µm, with clear ones ``flank_um`` to either side."""
-    unit, flank = norms.cells(8), max(2, norms.cells(flank_um))
+    """Marked squares that run straight for 90 µm, with clear ones ``flank_um`` to either side."""
+    unit, flank = norms.squares(8), max(2, norms.squares(flank_um))
     if np.count_nonzero(marked) <= 2 * _LINE_UNITS:
         return np.zeros_like(marked)
     along, flanks = _line_offsets(unit, flank)
@@ -43,7 +43,7 @@ def find_lines(marked: Mask, clear: Mask, norms: Norms, *, flank_um: float) -> M
 
 @cache
 def _line_offsets(unit: int, flank: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Per direction, the (row, column) offsets of the cells on a line and of those beside it."""
+    """Per direction, the (row, column) offsets of the squares on a line and of those beside it."""
     # The small turn keeps every offset well away from a tie in rounding.
     angles = [math.pi * (k + 0.01) / _LINE_DIRECTIONS for k in range(_LINE_DIRECTIONS)]
     ahead = np.array([(math.sin(angle), math.cos(angle)) for angle in angles])[:, None]

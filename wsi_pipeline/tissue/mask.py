@@ -1,4 +1,4 @@
-"""The tissue mask: a class for every cell, from analysed pixels alone."""
+"""The tissue mask: a class for every square, from analysed pixels alone."""
 
 from enum import IntEnum
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from wsi_pipeline.core.grid import CELL_PX, Box, Grid
+from wsi_pipeline.core.grid import SQUARE_PX, Box, Grid
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.slide.pixels import Colour, Pixels
 from wsi_pipeline.tissue.artefacts import artefact_reach, find_blur, find_edges, find_folds
@@ -14,13 +14,13 @@ from wsi_pipeline.tissue.glass import STAINED_REACH, Glass, find_stained
 from wsi_pipeline.tissue.ink import find_ink, ink_reach
 from wsi_pipeline.tissue.norms import Norms
 from wsi_pipeline.tissue.settings import TissueSettings
-from wsi_pipeline.tissue.square_features import CellFeatures, Densities, measure_cells
+from wsi_pipeline.tissue.square_features import Densities, SquareFeatures, measure_squares
 
-_BLOCK_CELLS = 512
+_BLOCK_SQUARES = 512
 
 
-class Cell(IntEnum):
-    """What a cell holds. Only nuclei in TISSUE are counted."""
+class Square(IntEnum):
+    """What a square holds. Only nuclei in TISSUE are counted."""
 
     GLASS = 0
     TISSUE = 1
@@ -45,8 +45,8 @@ class TissueModel(Record):
 
     @property
     def reach_px(self) -> int:
-        """How far beyond a cell ``classify_cells`` looks."""
-        return max(STAINED_REACH, ink_reach(self.norms), artefact_reach(self.norms)) * CELL_PX
+        """How far beyond a square ``classify_squares`` looks."""
+        return max(STAINED_REACH, ink_reach(self.norms), artefact_reach(self.norms)) * SQUARE_PX
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -58,49 +58,49 @@ class TissueModel(Record):
         )
 
 
-def classify_cells(pixels: Pixels, model: TissueModel) -> NDArray[np.uint8]:
-    """The Cell of every cell of a cell-aligned box. Right up to ``reach_px`` from its cut sides."""
-    cells = classify_features(measure_cells(pixels.rgb), model)
-    cells[pixels.missing] = Cell.GLASS
-    cells[pixels.damaged] = Cell.DAMAGED
-    return cells
+def classify_squares(pixels: Pixels, model: TissueModel) -> NDArray[np.uint8]:
+    """The class of each square of a box of whole ones. Right up to ``reach_px`` from cut sides."""
+    squares = classify_features(measure_squares(pixels.rgb), model)
+    squares[pixels.missing] = Square.GLASS
+    squares[pixels.damaged] = Square.DAMAGED
+    return squares
 
 
-def classify_features(features: CellFeatures, model: TissueModel) -> NDArray[np.uint8]:
-    """The Cell of every cell, from its features and its neighbours'."""
+def classify_features(features: SquareFeatures, model: TissueModel) -> NDArray[np.uint8]:
+    """The class of every square, from its features and its neighbours'."""
     settings, norms = model.settings, model.norms
     glass = Glass(model.glass, model.glass_grain)
     densities = Densities.of(features, model.glass)
     stained = find_stained(densities, glass, min_stain_od=settings.min_stain_od)
-    cells = stained.astype(np.uint8)
+    squares = stained.astype(np.uint8)
     if settings.find_blur and norms.shows_gaps:
-        cells[stained & find_blur(features, densities, norms)] = Cell.BLUR
+        squares[stained & find_blur(features, densities, norms)] = Square.BLUR
     if settings.find_folds and norms.shows_gaps:
-        cells[stained & find_folds(densities, norms)] = Cell.FOLD
+        squares[stained & find_folds(densities, norms)] = Square.FOLD
     if settings.find_ink:
-        cells[find_edges(densities, norms)] = Cell.EDGE
-        cells[find_ink(densities, norms)] = Cell.INK
-    return cells
+        squares[find_edges(densities, norms)] = Square.EDGE
+        squares[find_ink(densities, norms)] = Square.INK
+    return squares
 
 
 def close_tissue(
-    cells: NDArray[np.uint8], grid: Grid, settings: TissueSettings
+    squares: NDArray[np.uint8], grid: Grid, settings: TissueSettings
 ) -> NDArray[np.uint8]:
-    """A slide's cell map with fat cells and small holes turned from GLASS into TISSUE.
+    """A slide's square map with fat cells and small holes turned from GLASS into TISSUE.
 
     Clefts of up to about 16 µm are closed. Then gaps that tissue encloses are filled, if they
     measure at most ``max_hole_um`` each way. Bays, and the glass between sections, stay glass.
     """
-    cell_um = grid.mpp * CELL_PX
-    widest, bridge = int(settings.max_hole_um / cell_um), max(1, round(8 / cell_um))
-    closed, whole = cells.copy(), Box.of_shape(cells.shape)
-    for block in whole.tiles(_BLOCK_CELLS) if widest else ():
+    square_um = grid.mpp * SQUARE_PX
+    widest, bridge = int(settings.max_hole_um / square_um), max(1, round(8 / square_um))
+    closed, whole = squares.copy(), Box.of_shape(squares.shape)
+    for block in whole.tiles(_BLOCK_SQUARES) if widest else ():
         window = block.grown(widest + 2 * bridge + 1).clipped(whole)
-        tissue = cells[window.slices] == Cell.TISSUE
-        if tissue.any() and not cells[block.slices].all():
+        tissue = squares[window.slices] == Square.TISSUE
+        if tissue.any() and not squares[block.slices].all():
             filled = _fill_holes(_close(tissue, bridge), widest)
             part = closed[block.slices]
-            part[filled[block.relative_to(window).slices] & (part == Cell.GLASS)] = Cell.TISSUE
+            part[filled[block.relative_to(window).slices] & (part == Square.GLASS)] = Square.TISSUE
     return closed
 
 
@@ -128,19 +128,19 @@ def _fill_holes(walls: NDArray[np.bool_], widest: int) -> NDArray[np.bool_]:
     return walls | small[gaps]
 
 
-def cell_areas_mm2(cells: NDArray[np.uint8], grid: Grid) -> dict[str, float]:
-    """The area of each class in a slide's cell map, by its name in lower case."""
-    short_rows, short_columns = (-size % CELL_PX for size in grid.shape)
+def square_areas_mm2(squares: NDArray[np.uint8], grid: Grid) -> dict[str, float]:
+    """The area of each class in a slide's square map, by its name in lower case."""
+    short_rows, short_columns = (-size % SQUARE_PX for size in grid.shape)
 
     def count(part: NDArray[np.uint8]) -> NDArray[np.int64]:
-        others = np.bincount(part[part != Cell.GLASS], minlength=len(Cell))
-        others[Cell.GLASS] = part.size - others.sum()
+        others = np.bincount(part[part != Square.GLASS], minlength=len(Square))
+        others[Square.GLASS] = part.size - others.sum()
         return others
 
     pixels = (
-        CELL_PX**2 * count(cells)
-        - CELL_PX * (short_rows * count(cells[-1]) + short_columns * count(cells[:, -1]))
-        + short_rows * short_columns * count(cells[-1:, -1:])
+        SQUARE_PX**2 * count(squares)
+        - SQUARE_PX * (short_rows * count(squares[-1]) + short_columns * count(squares[:, -1]))
+        + short_rows * short_columns * count(squares[-1:, -1:])
     )
     pixel_mm2 = grid.pixel_um[0] * grid.pixel_um[1] / 1e6
-    return {cell.name.lower(): int(pixels[cell]) * pixel_mm2 for cell in Cell}
+    return {square.name.lower(): int(pixels[square]) * pixel_mm2 for square in Square}

@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.core.grid import CELL_PX
+from wsi_pipeline.core.grid import SQUARE_PX
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.slide.pixels import Colour
 from wsi_pipeline.stain.settings import StainPrior
-from wsi_pipeline.tissue.square_features import DETAIL_PER_LEVEL, CellFeatures, Densities
+from wsi_pipeline.tissue.square_features import DETAIL_PER_LEVEL, Densities, SquareFeatures
 from wsi_pipeline.tissue.windows import grow, over_window
 
 BLURRED = 0.27
@@ -20,19 +20,19 @@ BLURRED = 0.27
 class Norms(Record):
     """Densities are in thousandths. With the defaults only unmistakable ink is abnormal."""
 
-    cell_um: float
+    square_um: float
     coolest: float
     """The most red per green density that any of the stains has."""
     warm_stain: bool
     """A stain is brown, orange or brick red."""
     red_slope: float = 1.15
     blue_slope: float = 0.95
-    """Red and blue density per green density: a little more than a typical cell has."""
+    """Red and blue density per green density: a little more than a typical square has."""
     greyness: float = 1.0
-    """Weakest per strongest channel, which nine in ten of cells' darkest spots stay under."""
+    """Weakest per strongest channel, which nine in ten of squares' darkest spots stay under."""
     floor: int = 1000
     mean: int = 1000
-    """Green density, of the lightest spot and on average, that three in four cells stay under."""
+    """Green density, of the lightest spot and on average, that three in four squares stay under."""
     sharpness: float | None = None
     """What the sharpest quarter of the tissue exceeds."""
 
@@ -41,14 +41,14 @@ class Norms(Record):
         """The norms that hold before any tissue is seen."""
         vectors = [prior.vector for prior in priors]
         return cls(
-            cell_um=round(mpp * CELL_PX, 3),
+            square_um=round(mpp * SQUARE_PX, 3),
             coolest=round(max(red / max(green, 0.01) for red, green, _ in vectors), 2),
             warm_stain=any(blue > 0.7 * green for _, green, blue in vectors),
         )
 
-    def cells(self, length_um: float) -> int:
-        """A length in whole cells, at least one."""
-        return max(1, int(length_um / self.cell_um + 0.5))
+    def squares(self, length_um: float) -> int:
+        """A length in whole squares, at least one."""
+        return max(1, int(length_um / self.square_um + 0.5))
 
     @property
     def cool_stain(self) -> bool:
@@ -58,37 +58,37 @@ class Norms(Record):
     @property
     def shows_gaps(self) -> bool:
         """Pixels are fine enough to show the gaps between nuclei. If not, only hue can tell."""
-        return self.cell_um <= 2.5 * CELL_PX
+        return self.square_um <= 2.5 * SQUARE_PX
 
     @property
     def out_of_focus(self) -> bool:
         """Even the best parts are blurred. Pixels under 0.5 µm look softer in proportion."""
-        limit = 0.9 * BLURRED * min(1, self.cell_um / 8)
+        limit = 0.9 * BLURRED * min(1, self.square_um / 8)
         return self.sharpness is not None and self.sharpness < limit
 
 
-def measure_sharpness(cells: CellFeatures, norms: Norms) -> NDArray[np.float64]:
+def measure_sharpness(squares: SquareFeatures, norms: Norms) -> NDArray[np.float64]:
     """Fine over coarse detail in windows of 40 µm; infinite where there is nothing to focus on.
 
     Being a ratio, it does not follow the strength of the stain.
     """
-    size = max(3, norms.cells(40))
-    fine, coarse = over_window(np.add, cells.detail.astype(np.int32), size)
+    size = max(3, norms.squares(40))
+    fine, coarse = over_window(np.add, squares.detail.astype(np.int32), size)
     level = DETAIL_PER_LEVEL * size**2
     above_noise = np.maximum(fine - 0.4 * level, 0)
     return np.where(coarse > 3 * level, above_noise / np.maximum(coarse, 1), np.inf)
 
 
 def learn_norms(
-    images: Sequence[tuple[CellFeatures, NDArray[np.bool_]]], glass: Colour, first: Norms
+    images: Sequence[tuple[SquareFeatures, NDArray[np.bool_]]], glass: Colour, first: Norms
 ) -> Norms:
-    """The norms of the marked cells of some images."""
+    """The norms of the marked squares of some images."""
     parts = [np.empty((6, 0))]
-    for cells, tissue in images:
-        mean, lightest, darkest = Densities.of(cells, glass)
+    for squares, tissue in images:
+        mean, lightest, darkest = Densities.of(squares, glass)
         red, _, blue = np.maximum(*(part / np.maximum(part[1], 50) for part in (mean, lightest)))
         greyness = darkest.min(axis=0) / np.maximum(darkest.max(axis=0), 150)
-        maps = (red, blue, lightest[1], mean[1], greyness, measure_sharpness(cells, first))
+        maps = (red, blue, lightest[1], mean[1], greyness, measure_sharpness(squares, first))
         # Ink on bare glass has no structure, and must not pass for the norm.
         structured = grow((darkest - lightest).max(axis=0) >= 30, 1)
         parts.append(np.stack(maps)[:, tissue & structured])

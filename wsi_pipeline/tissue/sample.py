@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.core.grid import CELL_PX, Box, Grid
+from wsi_pipeline.core.grid import SQUARE_PX, Box, Grid
 from wsi_pipeline.slide.view import View
 from wsi_pipeline.stain.settings import StainPrior
 from wsi_pipeline.tissue.glass import Glass, estimate_glass
 from wsi_pipeline.tissue.ink import find_slivers
-from wsi_pipeline.tissue.mask import Cell, TissueModel, classify_features
+from wsi_pipeline.tissue.mask import Square, TissueModel, classify_features
 from wsi_pipeline.tissue.norms import Norms, learn_norms
 from wsi_pipeline.tissue.settings import TissueSettings
 from wsi_pipeline.tissue.shortlist import PATCH_COLOUR_FACTOR, PATCH_PX
-from wsi_pipeline.tissue.square_features import CellFeatures, Densities, density, measure_cells
+from wsi_pipeline.tissue.square_features import Densities, SquareFeatures, density, measure_squares
 from wsi_pipeline.tissue.survey import R2_STEPS, WHOLE_IMAGE_PX, Survey
 from wsi_pipeline.tissue.windows import grow
 
@@ -53,10 +53,12 @@ def read_patches(
     patches = []
     for box in boxes:
         rgb = view.read(box, fill=model.glass).rgb
-        features = measure_cells(rgb)
-        cells = _classify_patch(box, features, model)
+        features = measure_squares(rgb)
+        squares = _classify_patch(box, features, model)
         # The soft fringe of a stroke on glass would pass for tissue, and take a real patch's place.
-        tissue = (cells == Cell.TISSUE) & ~grow(cells > Cell.TISSUE, model.norms.cells(24))
+        tissue = (squares == Square.TISSUE) & ~grow(
+            squares > Square.TISSUE, model.norms.squares(24)
+        )
         colour = np.ptp(density(features.mean[:, tissue], model.glass), axis=0)
         if colour.sum() >= PATCH_COLOUR_FACTOR * 1000 * settings.min_stain_od:
             patches.append(Patch(box, rgb))
@@ -71,12 +73,14 @@ def fit_tissue(
     priors: Sequence[StainPrior],
 ) -> TissueModel:
     """Learn what this slide's glass and clean tissue look like."""
-    features, glass = [measure_cells(patch.rgb) for patch in patches], survey.glass
+    features, glass = [measure_squares(patch.rgb) for patch in patches], survey.glass
     if not glass.seen:
         fill = np.reshape(glass.colour, (3, 1, 1))
-        glass = estimate_glass([(cells, (cells.mean != fill).any(axis=0)) for cells in features])
+        glass = estimate_glass(
+            [(squares, (squares.mean != fill).any(axis=0)) for squares in features]
+        )
     model = _first_model(glass, grid, settings, priors)
-    marked = [(cells, classify_features(cells, model) == Cell.TISSUE) for cells in features]
+    marked = [(squares, classify_features(squares, model) == Square.TISSUE) for squares in features]
     return model.model_copy(update={"norms": learn_norms(marked, model.glass, model.norms)})
 
 
@@ -94,22 +98,22 @@ def _first_model(
     )
 
 
-def _classify_patch(box: Box, features: CellFeatures, model: TissueModel) -> NDArray[np.uint8]:
-    cells = classify_features(features, model)
+def _classify_patch(box: Box, features: SquareFeatures, model: TissueModel) -> NDArray[np.uint8]:
+    squares = classify_features(features, model)
     # A small image is its own patch: it starts at the origin, and has nothing outside it.
     if model.settings.find_ink and (box.top or box.left):
-        cells[find_slivers(Densities.of(features, model.glass), model.norms)] = Cell.INK
-    return cells
+        squares[find_slivers(Densities.of(features, model.glass), model.norms)] = Square.INK
+    return squares
 
 
 def clean_patches(patches: Sequence[Patch], model: TissueModel) -> list[Patch]:
     """The patches with their artefacts painted as glass."""
     cleaned = []
     for box, rgb in patches:
-        spoilt = _classify_patch(box, measure_cells(rgb), model) > Cell.TISSUE
+        spoilt = _classify_patch(box, measure_squares(rgb), model) > Square.TISSUE
         if spoilt.any():
             rgb = rgb.copy()
-            spoilt = spoilt.repeat(CELL_PX, axis=0).repeat(CELL_PX, axis=1)
+            spoilt = spoilt.repeat(SQUARE_PX, axis=0).repeat(SQUARE_PX, axis=1)
             rgb[spoilt[: rgb.shape[0], : rgb.shape[1]]] = model.glass
         cleaned.append(Patch(box, rgb))
     return cleaned

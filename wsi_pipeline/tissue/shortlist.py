@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.core.grid import CELL_PX, Box
+from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.slide.pixels import Colour
 from wsi_pipeline.tissue.glass import SPECK_FACTOR
 from wsi_pipeline.tissue.square_features import density
@@ -19,7 +19,7 @@ from wsi_pipeline.tissue.windows import grow, over_window
 
 PATCH_PX = 256
 PATCH_COLOUR_FACTOR = 16
-"""A patch of the sample holds as much colour as this many cells of the faintest tissue."""
+"""A patch of the sample holds as much colour as this many squares of the faintest tissue."""
 
 _BLOCK_PX = 256
 _HALO_PX = 8
@@ -33,11 +33,11 @@ class Hints(NamedTuple):
     tissue: NDArray[np.bool_]
     """Probably tissue."""
     amount: NDArray[np.uint8]
-    """Roughly the most colour that a cell here can hold, in thousandths of density."""
+    """Roughly the most colour that a square here can hold, in thousandths of density."""
 
 
 def find_hints(
-    rgb: NDArray[np.uint8], glass: Colour, *, cells_per_px: int, min_stain_od: float
+    rgb: NDArray[np.uint8], glass: Colour, *, squares_per_px: int, min_stain_od: float
 ) -> Hints:
     """Look for anything but glass in an overview (rows, columns, 3)."""
     whole = Box.of_shape(rgb.shape)
@@ -47,23 +47,23 @@ def find_hints(
         read = block.grown(_HALO_PX).clipped(whole)
         planes = np.ascontiguousarray(np.moveaxis(rgb[read.slices], -1, 0))
         if density(planes.min(axis=(1, 2)), glass).max() > faintest // 4:
-            found = _find_block_hints(density(planes, glass), cells_per_px, faintest)
+            found = _find_block_hints(density(planes, glass), squares_per_px, faintest)
             for out, part in zip(hints, found, strict=True):
                 out[block.slices] = part[block.relative_to(read).slices]
     return hints
 
 
-def _find_block_hints(depth: NDArray[np.int16], cells_per_px: int, faintest: int) -> Hints:
+def _find_block_hints(depth: NDArray[np.int16], squares_per_px: int, faintest: int) -> Hints:
     darkness = depth.max(axis=0)
     colour = darkness - depth.min(axis=0)
     plain = 4 * colour >= 3 * faintest
     # Compression wipes the colour off a lone speck, so there darkness alone must do.
     spot = darkness - over_window(np.minimum, darkness, 5)
-    spot[spot < max(6, faintest * 3 // (4 * cells_per_px**2))] = 0
+    spot[spot < max(6, faintest * 3 // (4 * squares_per_px**2))] = 0
     together = over_window(
-        np.add, np.minimum(spot, 500), 4 // cells_per_px + 1 + (cells_per_px > 1)
+        np.add, np.minimum(spot, 500), 4 // squares_per_px + 1 + (squares_per_px > 1)
     )
-    speck = (spot > 0) & (together >= 0.6 * SPECK_FACTOR * faintest / cells_per_px**2)
+    speck = (spot > 0) & (together >= 0.6 * SPECK_FACTOR * faintest / squares_per_px**2)
     company = over_window(np.add, plain.view(np.uint8), 3)
     anything = speck | (plain & (company >= 3)) | (darkness >= 300)
     tissue = anything & (colour >= 1.25 * faintest) & ((spot > 0) | (colour >= 3 * faintest))
@@ -72,45 +72,53 @@ def _find_block_hints(depth: NDArray[np.int16], cells_per_px: int, faintest: int
 
 @dataclass(frozen=True)
 class Shortlist:
-    """The cells that are worth reading, and the patches that are worth trying for the sample."""
+    """The squares that are worth reading, and the patches that are worth trying for the sample."""
 
     bits: NDArray[np.uint8]
     """A coarse map, packed along its rows."""
-    cells: Box
-    """What the map covers; its corner is a multiple of ``cells_per_px``."""
-    cells_per_px: int
+    squares: Box
+    """What the map covers; its corner is a multiple of ``squares_per_px``."""
+    squares_per_px: int
     patches: NDArray[np.int64]
     """Shape (n, 2): rows and columns on the lattice of ``PATCH_PX`` squares."""
 
     @classmethod
-    def of_everything(cls, cells: Box) -> Self:
-        return cls(np.packbits(np.ones(cells.shape, bool), axis=1), cells, 1, np.empty((0, 2), int))
+    def of_everything(cls, squares: Box) -> Self:
+        return cls(
+            np.packbits(np.ones(squares.shape, bool), axis=1), squares, 1, np.empty((0, 2), int)
+        )
 
     @classmethod
     def of_hints(
-        cls, hints: Hints, cells: Box, *, cells_per_px: int, margin_cells: int, min_stain_od: float
+        cls,
+        hints: Hints,
+        squares: Box,
+        *,
+        squares_per_px: int,
+        margin_squares: int,
+        min_stain_od: float,
     ) -> Self:
-        """``cells`` starts on the corner of a patch, whose side ``cells_per_px`` divides."""
-        side = PATCH_PX // CELL_PX // cells_per_px
+        """``squares`` starts on the corner of a patch, whose side ``squares_per_px`` divides."""
+        side = PATCH_PX // SQUARE_PX // squares_per_px
         padded = np.pad(hints.amount, [(0, -size % side) for size in hints.amount.shape])
         rows = padded.reshape(-1, side, padded.shape[1]).sum(axis=1, dtype=np.int32)
-        amounts = rows.reshape(len(rows), -1, side).sum(axis=2) * cells_per_px**2
+        amounts = rows.reshape(len(rows), -1, side).sum(axis=2) * squares_per_px**2
         patches = np.argwhere(amounts >= 0.4 * PATCH_COLOUR_FACTOR * 1000 * min_stain_od)
-        patches += cells.coarser(PATCH_PX // CELL_PX)[:2]
-        wanted = grow(hints.anything, math.ceil(margin_cells / cells_per_px))
-        return cls(np.packbits(wanted, axis=1), cells, cells_per_px, patches)
+        patches += squares.coarser(PATCH_PX // SQUARE_PX)[:2]
+        wanted = grow(hints.anything, math.ceil(margin_squares / squares_per_px))
+        return cls(np.packbits(wanted, axis=1), squares, squares_per_px, patches)
 
-    def wanted(self, cell_box: Box) -> NDArray[np.bool_]:
-        """A map of ``cell_box``."""
-        wanted = np.zeros(cell_box.shape, bool)
-        inside = cell_box.clipped(self.cells)
+    def wanted(self, square_box: Box) -> NDArray[np.bool_]:
+        """A map of ``square_box``."""
+        wanted = np.zeros(square_box.shape, bool)
+        inside = square_box.clipped(self.squares)
         if inside.area:
-            part = inside.relative_to(self.cells)
-            rows = np.arange(part.top, part.bottom) // self.cells_per_px
-            columns = np.arange(part.left, part.right) // self.cells_per_px
+            part = inside.relative_to(self.squares)
+            rows = np.arange(part.top, part.bottom) // self.squares_per_px
+            columns = np.arange(part.left, part.right) // self.squares_per_px
             first = columns[0] // 8
             bits = self.bits[rows[0] : rows[-1] + 1, first : columns[-1] // 8 + 1]
             if bits.any():
                 band = np.unpackbits(bits, axis=1)[:, columns - 8 * first]
-                wanted[inside.relative_to(cell_box).slices] = band[rows - rows[0]]
+                wanted[inside.relative_to(square_box).slices] = band[rows - rows[0]]
         return wanted

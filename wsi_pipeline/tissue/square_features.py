@@ -1,4 +1,4 @@
-"""The few numbers per cell from which glass, tissue and artefacts are told apart."""
+"""The few numbers per square from which glass, tissue and artefacts are told apart."""
 
 import math
 from functools import cache
@@ -8,20 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.compiled import kernel
-from wsi_pipeline.core.grid import CELL_PX
+from wsi_pipeline.core.grid import SQUARE_PX
 from wsi_pipeline.slide.pixels import Colour
 from wsi_pipeline.tissue.windows import over_window
 
 DETAIL_PER_LEVEL = 80
-"""A cell's ``detail`` where green differs by one grey level everywhere."""
+"""A square's ``detail`` where green differs by one grey level everywhere."""
 
 _BLOCK_PX = 4
 
 
-class CellFeatures(NamedTuple):
-    """Colours have shape (3, ...), where ``...`` is the shape of the cells.
+class SquareFeatures(NamedTuple):
+    """Colours have shape (3, ...), where ``...`` is the shape of the squares.
 
-    Extremes are those of the cell's 4 × 4 px blocks, channel by channel, so noise hardly moves
+    Extremes are those of the square's 4 × 4 px blocks, channel by channel, so noise hardly moves
     them.
     """
 
@@ -39,7 +39,7 @@ class CellFeatures(NamedTuple):
 
 @kernel
 def _sum_band(rows: NDArray[np.uint8], top: int, band: NDArray[np.uint16]) -> None:
-    """Add up four rows. The last row and the last pixel are repeated to fill cut-short cells."""
+    """Add up four rows. The last row and the last pixel are repeated to fill cut-short squares."""
     last, width = rows.shape[0] - 1, rows.shape[1]
     a, b = rows[min(top, last)], rows[min(top + 1, last)]
     c, d = rows[min(top + 2, last)], rows[min(top + 3, last)]
@@ -51,21 +51,21 @@ def _sum_band(rows: NDArray[np.uint8], top: int, band: NDArray[np.uint16]) -> No
 
 @kernel
 def _add_detail(band: NDArray[np.uint16], out: NDArray[np.uint16]) -> None:
-    """Add up green's second differences over 2 px and first differences over 6 px, per cell."""
-    for cell in range(out.size // 3):
+    """Add up green's second differences over 2 px and first differences over 6 px, per square."""
+    for square in range(out.size // 3):
         fine = coarse = np.int64(0)
         for x in range(3, 13, 2):
-            at = 48 * cell + 3 * x + 1
+            at = 48 * square + 3 * x + 1
             sides = np.int32(band[np.uint64(at - 6)]) + np.int32(band[np.uint64(at + 6)])
             fine += abs(sides - 2 * np.int32(band[np.uint64(at)]))
             coarse += abs(np.int32(band[np.uint64(at + 9)]) - np.int32(band[np.uint64(at - 9)]))
-        out[3 * cell] += fine
-        out[3 * cell + 1] += coarse
+        out[3 * square] += fine
+        out[3 * square + 1] += coarse
 
 
 @kernel
 def _measure(rows: NDArray[np.uint8], band: NDArray[np.uint16], out: NDArray[np.uint16]) -> None:
-    """Fill ``out``: (sum, max and min of the blocks' sums, detail; cell rows; 3 × cell columns)."""
+    """Fill ``out``: (sum, max and min of the blocks' sums, detail; square rows; 3 × square columns)."""
     for row in range(out.shape[1]):
         total, high, low = out[0, row], out[1, row], out[2, row]
         for part in range(4):
@@ -73,9 +73,9 @@ def _measure(rows: NDArray[np.uint8], band: NDArray[np.uint16], out: NDArray[np.
             _add_detail(band, out[3, row])
             for i in range(band.size - 9):
                 band[i] = band[i] + band[i + 3] + band[i + 6] + band[i + 9]
-            for cell in range(total.size // 3):
+            for square in range(total.size // 3):
                 for channel in range(3):
-                    at, to = np.uint64(48 * cell + channel), np.uint64(3 * cell + channel)
+                    at, to = np.uint64(48 * square + channel), np.uint64(3 * square + channel)
                     a, b = band[at], band[at + np.uint64(12)]
                     c, d = band[at + np.uint64(24)], band[at + np.uint64(36)]
                     total[to] += a + b + c + d
@@ -83,17 +83,17 @@ def _measure(rows: NDArray[np.uint8], band: NDArray[np.uint16], out: NDArray[np.
                     low[to] = min(low[to], min(min(a, b), min(c, d)))
 
 
-def measure_cells(rgb: NDArray[np.uint8]) -> CellFeatures:
-    """Features of the cells of an image (rows, columns, 3) that starts at a cell's corner."""
+def measure_squares(rgb: NDArray[np.uint8]) -> SquareFeatures:
+    """Features of the squares of an image (rows, columns, 3) that starts at a square's corner."""
     rows = np.require(rgb, requirements=("C", "W")).reshape(rgb.shape[0], -1)
-    height, width = -(-rgb.shape[0] // CELL_PX), -(-rgb.shape[1] // CELL_PX)
+    height, width = -(-rgb.shape[0] // SQUARE_PX), -(-rgb.shape[1] // SQUARE_PX)
     sums = np.zeros((4, height, 3 * width), np.uint16)
     sums[2] = np.iinfo(np.uint16).max
-    _measure(rows, np.empty(3 * CELL_PX * width, np.uint16), sums)
-    sums[0] //= (CELL_PX // _BLOCK_PX) ** 2
+    _measure(rows, np.empty(3 * SQUARE_PX * width, np.uint16), sums)
+    sums[0] //= (SQUARE_PX // _BLOCK_PX) ** 2
     planes = np.ascontiguousarray(sums.reshape(4, height, width, 3).transpose(0, 3, 1, 2))
     mean, lightest, darkest = ((planes[:3] + _BLOCK_PX**2 // 2) // _BLOCK_PX**2).astype(np.uint8)
-    return CellFeatures(mean, lightest, darkest, planes[3, :2])
+    return SquareFeatures(mean, lightest, darkest, planes[3, :2])
 
 
 @cache
@@ -108,16 +108,18 @@ def density(colours: NDArray[np.uint8], glass: Colour) -> NDArray[np.int16]:
 
 
 class Densities(NamedTuple):
-    """The colours of CellFeatures as densities, each of shape (3, rows, columns)."""
+    """The colours of SquareFeatures as densities, each of shape (3, rows, columns)."""
 
     mean: NDArray[np.int16]
     lightest: NDArray[np.int16]
     darkest: NDArray[np.int16]
 
     @classmethod
-    def of(cls, cells: CellFeatures, glass: Colour) -> Self:
-        return cls(*(density(part, glass) for part in (cells.mean, cells.lightest, cells.darkest)))
+    def of(cls, squares: SquareFeatures, glass: Colour) -> Self:
+        return cls(
+            *(density(part, glass) for part in (squares.mean, squares.lightest, squares.darkest))
+        )
 
     def floor(self, size: int) -> NDArray[np.int16]:
-        """The density of the lightest spot within windows of ``size`` cells."""
+        """The density of the lightest spot within windows of ``size`` squares."""
         return over_window(np.minimum, self.lightest, size)

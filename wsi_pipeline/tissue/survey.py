@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from wsi_pipeline.core.errors import SlideError
-from wsi_pipeline.core.grid import CELL_PX, Box
+from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.slide.pixels import Colour
 from wsi_pipeline.slide.view import View
 from wsi_pipeline.tissue.glass import (
@@ -24,7 +24,7 @@ from wsi_pipeline.tissue.glass import (
 )
 from wsi_pipeline.tissue.settings import TissueSettings
 from wsi_pipeline.tissue.shortlist import PATCH_PX, Shortlist, find_hints
-from wsi_pipeline.tissue.square_features import CellFeatures, Densities, measure_cells
+from wsi_pipeline.tissue.square_features import Densities, SquareFeatures, measure_squares
 
 WHOLE_IMAGE_PX = 1 << 22
 """Images of up to this many analysed pixels are read whole, and are their own sample."""
@@ -34,8 +34,8 @@ R2_STEPS = (0x91E10DA5, 0xC13FA9A9)
 
 _MAX_OVERVIEW_PX = 5_000_000
 _THUMBNAIL_PX = 1024
-_MIN_MARGIN_CELLS = 13
-_PROBE_CELLS = 4
+_MIN_MARGIN_SQUARES = 13
+_PROBE_SQUARES = 4
 _PROBE_ROUNDS = (16, 32, 64)
 
 
@@ -50,45 +50,45 @@ class Survey:
     thumbnail: NDArray[np.uint8]
     """The whole grid, in RGB, at most 1024 px long."""
     tissue_map: NDArray[np.bool_]
-    """Where ``tissue_mm2`` lies in the whole grid: by cell, or coarser to fit in 1024 px."""
+    """Where ``tissue_mm2`` lies in the whole grid: by square, or coarser to fit in 1024 px."""
     damaged: bool
     """Some of what was looked at could not be decoded."""
 
-    def wanted(self, cell_box: Box) -> NDArray[np.bool_]:
-        """Which of these cells may hold tissue, or lie near enough to affect its analysis."""
-        return self.shortlist.wanted(cell_box)
+    def wanted(self, square_box: Box) -> NDArray[np.bool_]:
+        """Which of these squares may hold tissue, or lie near enough to affect its analysis."""
+        return self.shortlist.wanted(square_box)
 
 
 def survey_slide(view: View, settings: TissueSettings) -> Survey:
     """Survey a slide. Raises SlideError for fluorescence and grey images."""
     if view.grid.box.area <= WHOLE_IMAGE_PX:
         return _survey_small(view, settings)
-    grid, scanned = view.grid, _scanned_cells(view)
-    patch = PATCH_PX // CELL_PX
+    grid, scanned = view.grid, _scanned_squares(view)
+    patch = PATCH_PX // SQUARE_PX
     scale = next((s for s in (1, 2, 4, 8) if scanned.area <= _MAX_OVERVIEW_PX * s**2), patch)
-    covered = scanned.coarser(patch).finer(patch).clipped(grid.cells)
+    covered = scanned.coarser(patch).finer(patch).clipped(grid.squares)
     rgb, missing, damaged = view.overview(covered, scale)
     _refuse_fluorescence(view, rgb, missing | damaged)
     glass = _probe_glass(view, scanned)
     fill = rgb[missing | damaged] = glass.colour
     _refuse_grey(view, rgb)
-    hints = find_hints(rgb, fill, cells_per_px=scale, min_stain_od=settings.min_stain_od)
+    hints = find_hints(rgb, fill, squares_per_px=scale, min_stain_od=settings.min_stain_od)
     # What the overview cannot show is tried at full size.
     hints.anything[damaged], hints.amount[damaged] = True, 255
-    margin = math.ceil(settings.margin_um / (min(grid.pixel_um) * CELL_PX))
+    margin = math.ceil(settings.margin_um / (min(grid.pixel_um) * SQUARE_PX))
     shortlist = Shortlist.of_hints(
         hints,
         covered,
-        cells_per_px=scale,
-        margin_cells=max(margin, _MIN_MARGIN_CELLS),
+        squares_per_px=scale,
+        margin_squares=max(margin, _MIN_MARGIN_SQUARES),
         min_stain_od=settings.min_stain_od,
     )
-    part, whole = covered.coarser(scale), grid.cells.coarser(scale)
-    finer = 2 * max(grid.cells.shape) <= _THUMBNAIL_PX
+    part, whole = covered.coarser(scale), grid.squares.coarser(scale)
+    finer = 2 * max(grid.squares.shape) <= _THUMBNAIL_PX
     return Survey(
         shortlist,
         glass,
-        tissue_mm2=np.count_nonzero(hints.tissue) * (scale * CELL_PX * grid.mpp / 1000) ** 2,
+        tissue_mm2=np.count_nonzero(hints.tissue) * (scale * SQUARE_PX * grid.mpp / 1000) ** 2,
         thumbnail=_finer_picture(view, fill) if finer else _shrink(rgb, part, whole, fill),
         tissue_map=_shrink(hints.tissue * np.uint8(255), part, whole, 0) > 63,
         damaged=bool(damaged.any()),
@@ -99,7 +99,7 @@ def _survey_small(view: View, settings: TissueSettings) -> Survey:
     grid = view.grid
     pixels = view.read(grid.box, fill=UNSEEN_GLASS.colour)
     absent = pixels.missing | pixels.damaged
-    features = measure_cells(pixels.rgb)
+    features = measure_squares(pixels.rgb)
     _refuse_fluorescence(view, np.moveaxis(features.mean, 0, -1), absent)
     _refuse_grey(view, pixels.rgb[::4, ::4])
     glass = estimate_glass([(features, ~absent)])
@@ -107,7 +107,7 @@ def _survey_small(view: View, settings: TissueSettings) -> Survey:
     tissue = find_stained(densities, glass, min_stain_od=settings.min_stain_od) & ~absent
     step = -(-max(grid.shape) // _THUMBNAIL_PX)
     return Survey(
-        Shortlist.of_everything(grid.cells),
+        Shortlist.of_everything(grid.squares),
         glass,
         tissue_mm2=float(tissue.mean()) * grid.box.area * (grid.mpp / 1000) ** 2,
         thumbnail=pixels.rgb if step == 1 else np.asarray(Image.fromarray(pixels.rgb).reduce(step)),
@@ -116,30 +116,30 @@ def _survey_small(view: View, settings: TissueSettings) -> Survey:
     )
 
 
-def _scanned_cells(view: View) -> Box:
-    """The cells within the slide's bounds."""
+def _scanned_squares(view: View) -> Box:
+    """The squares within the slide's bounds."""
     bounds = view.slide.info.bounds
     if bounds is None:
-        return view.grid.cells
-    rows, columns = (step * CELL_PX for step in view.grid.step)
+        return view.grid.squares
+    rows, columns = (step * SQUARE_PX for step in view.grid.step)
     top, left = int(bounds.top / rows), int(bounds.left / columns)
-    cells = Box(top, left, math.ceil(bounds.bottom / rows), math.ceil(bounds.right / columns))
-    inside = cells.clipped(view.grid.cells)
-    return inside if inside.area else view.grid.cells
+    squares = Box(top, left, math.ceil(bounds.bottom / rows), math.ceil(bounds.right / columns))
+    inside = squares.clipped(view.grid.squares)
+    return inside if inside.area else view.grid.squares
 
 
 def _probe_glass(view: View, scanned: Box) -> Glass:
     """The glass colour in small probes spread over the slide, taking more while it is in doubt."""
-    probes: list[tuple[CellFeatures, NDArray[np.bool_]]] = []
+    probes: list[tuple[SquareFeatures, NDArray[np.bool_]]] = []
     for count in _PROBE_ROUNDS:
         for index in range(len(probes), count):
             row = scanned.top + (index * R2_STEPS[0] + 2**31) % 2**32 * scanned.shape[0] // 2**32
             column = (
                 scanned.left + (index * R2_STEPS[1] + 2**31) % 2**32 * scanned.shape[1] // 2**32
             )
-            probe = Box(row, column, row + 1, column + 1).coarser(_PROBE_CELLS)
-            pixels = view.read(probe.finer(_PROBE_CELLS * CELL_PX).clipped(view.grid.box))
-            probes.append((measure_cells(pixels.rgb), ~(pixels.missing | pixels.damaged)))
+            probe = Box(row, column, row + 1, column + 1).coarser(_PROBE_SQUARES)
+            pixels = view.read(probe.finer(_PROBE_SQUARES * SQUARE_PX).clipped(view.grid.box))
+            probes.append((measure_squares(pixels.rgb), ~(pixels.missing | pixels.damaged)))
         glass = estimate_glass(probes)
         low, _, high = sorted(glass.colour)
         if glass.seen and low < FILLER_LEVEL and high - low <= 8:
@@ -148,12 +148,12 @@ def _probe_glass(view: View, scanned: Box) -> Glass:
 
 
 def _finer_picture(view: View, glass: Colour) -> NDArray[np.uint8]:
-    """A thumbnail with several pixels to a cell: the overview of a finer grid."""
-    zoom = 4 if 4 * max(view.grid.cells.shape) <= _THUMBNAIL_PX else 2
+    """A thumbnail with several pixels to a square: the overview of a finer grid."""
+    zoom = 4 if 4 * max(view.grid.squares.shape) <= _THUMBNAIL_PX else 2
     (rows, columns), (down, across) = view.grid.shape, view.grid.step
     finer = {"shape": (rows * zoom, columns * zoom), "step": (down / zoom, across / zoom)}
     grid = view.grid.model_copy(update=finer)
-    return View(view.slide, grid).overview(grid.cells, fill=glass).rgb
+    return View(view.slide, grid).overview(grid.squares, fill=glass).rgb
 
 
 def _shrink(

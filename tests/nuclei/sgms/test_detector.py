@@ -21,7 +21,7 @@ from wsi_pipeline.stain.unmix import unmix_fixed
 from wsi_pipeline.synthetic.render import render_image, write_slide
 from wsi_pipeline.synthetic.specimen import EOSIN, Specimen
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 PAPER = wsi_pipeline.load_settings(ROOT / "conf" / "paper.toml").detection
 SpotDetector = runpy.run_path(str(ROOT / "workflows" / "custom_detector.py"))["SpotDetector"]
 

@@ -11,7 +11,7 @@ from skimage.filters import threshold_multiotsu, threshold_otsu
 from skimage.measure import regionprops
 from skimage.segmentation import watershed
 
-from wsi_pipeline.nuclei import contours, features
+from wsi_pipeline.nuclei.sgms import evidence, outline_fit
 from wsi_pipeline.nuclei.sgms.channels import UNIT
 from wsi_pipeline.nuclei.sgms.contest import Spans, group_spans, outline_spans, paint_winners
 from wsi_pipeline.nuclei.sgms.evidence import Features, soft_log
@@ -161,11 +161,13 @@ Y, X = np.indices((81, 81)) - 40.0
 
 def test_an_outline_moves_to_the_edge():
     radius = np.hypot((Y - 1) / 9, (X + 1.5) / 13)
-    corners = contours.pack_corners((UNIT / (1 + np.exp(14 * (radius - 1)))).astype(np.int16), UNIT)
+    corners = outline_fit.pack_corners(
+        (UNIT / (1 + np.exp(14 * (radius - 1)))).astype(np.int16), UNIT
+    )
     ellipses, search = batch(0, 0, 20, 0, 20), Search(32, 0.6, 1.7, 0.02, 0.1, 6)
     for _ in range(2):
-        outlines, edges = contours.fit_outlines(corners, FRAMES, ellipses, search, mpp=0.5)
-        ellipses, areas = features.find_ellipses(outlines)
+        outlines, edges = outline_fit.fit_outlines(corners, FRAMES, ellipses, search, mpp=0.5)
+        ellipses, areas = evidence.find_ellipses(outlines)
     y, x = outlines[0, :, :, 0]
     assert np.hypot((y - 1) / 9, (x + 1.5) / 13) == pytest.approx(1, abs=0.05)
     assert areas[0, 0] == pytest.approx(shapely.Polygon(np.column_stack([x, y])).area, rel=1e-4)
@@ -184,10 +186,10 @@ def test_features_are_their_definitions():
     rgb[:] = 96, 46, 146
     angles = np.arange(32) * np.pi / 16
     points = np.array([10 * np.sin(angles), 15 * np.cos(angles)]) * (1 + 0.03 * np.cos(5 * angles))
-    columns = features.measure_features(
-        contours.pack_corners(signal, UNIT),
+    columns = evidence.measure_features(
+        outline_fit.pack_corners(signal, UNIT),
         rgb,
-        features.density_table((246, 246, 246)),
+        evidence.density_table((246, 246, 246)),
         FRAMES,
         batch(*points),
         mpp=mpp,

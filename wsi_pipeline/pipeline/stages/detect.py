@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.core.errors import UsageError
-from wsi_pipeline.core.grid import CELL_PX, Box
+from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.measure.rows import measure_reach_px
 from wsi_pipeline.nuclei.detector import Tile
 from wsi_pipeline.pipeline.job import Job
@@ -27,7 +27,7 @@ from wsi_pipeline.pipeline.stages.identity import (
 )
 from wsi_pipeline.stain.unmix import DEPTH_SCALE, unmix_fixed
 from wsi_pipeline.store.layout import DEPTH_STEP_OD
-from wsi_pipeline.tissue.mask import Cell, classify_cells
+from wsi_pipeline.tissue.mask import Square, classify_squares
 
 SEARCH_BLOCK_PX = 256
 """With drawn regions, squares of this side are searched or skipped whole."""
@@ -36,7 +36,7 @@ _DEPTHS_PER_STEP = round(DEPTH_SCALE * DEPTH_STEP_OD)
 
 
 class ShardResult(NamedTuple):
-    cells: NDArray[np.uint8]
+    squares: NDArray[np.uint8]
     depths: NDArray[np.uint8]
     """(stains, rows, columns), in steps of ``DEPTH_STEP_OD``; 0 on glass far from tissue."""
     labels: NDArray[np.uint32]
@@ -61,27 +61,27 @@ def plan_shards(job: Job, model: SlideModel) -> list[Box]:
 def analyse_shard(shard: Box, job: Job, model: SlideModel) -> ShardResult:
     """Analyse one of ``plan_shards``."""
     grid, halo = job.view.grid, halo_px(job, model)
-    radius_cells = -(-max_radius_px(job) // CELL_PX)
-    margin = max(halo, radius_cells * CELL_PX + model.tissue.reach_px)
+    radius_squares = -(-max_radius_px(job) // SQUARE_PX)
+    margin = max(halo, radius_squares * SQUARE_PX + model.tissue.reach_px)
     searched = _bounds(_searched(shard, job, model), shard).clipped(shard)
-    window = _whole_cells(searched.grown(margin)).clipped(grid.box)
-    wanted = model.survey.wanted(window.coarser(CELL_PX))
+    window = _whole_squares(searched.grown(margin)).clipped(grid.box)
+    wanted = model.survey.wanted(window.coarser(SQUARE_PX))
     pixels = job.view.read(window, wanted=wanted, fill=model.tissue.glass)
     in_search = _searched(window, job, model)
-    cells = classify_cells(pixels, model.tissue) * in_search
-    filled = (cells != Cell.GLASS) & (cells != Cell.DAMAGED)
-    covered = ndimage.maximum_filter(filled, 2 * radius_cells + 1, mode="constant") & in_search
+    squares = classify_squares(pixels, model.tissue) * in_search
+    filled = (squares != Square.GLASS) & (squares != Square.DAMAGED)
+    covered = ndimage.maximum_filter(filled, 2 * radius_squares + 1, mode="constant") & in_search
 
-    def cells_of(box: Box, within: Box = window) -> tuple[slice, slice]:
-        return box.coarser(CELL_PX).relative_to(within.coarser(CELL_PX)).slices
+    def squares_of(box: Box, within: Box = window) -> tuple[slice, slice]:
+        return box.coarser(SQUARE_PX).relative_to(within.coarser(SQUARE_PX)).slices
 
-    own_cells = np.zeros(shard.coarser(CELL_PX).shape, np.uint8)
-    own_cells[cells_of(searched, shard)] = cells[cells_of(searched)]
+    own_squares = np.zeros(shard.coarser(SQUARE_PX).shape, np.uint8)
+    own_squares[squares_of(searched, shard)] = squares[squares_of(searched)]
     depths = np.zeros((len(model.stains.names), *shard.shape), np.uint8)
     labels = np.zeros(shard.shape, np.uint32)
     tables = []
-    for square in searched.tiles(job.settings.execution.tile_px // CELL_PX * CELL_PX):
-        core = _bounds(covered[cells_of(square)], square).clipped(square)
+    for piece in searched.tiles(job.settings.execution.tile_px // SQUARE_PX * SQUARE_PX):
+        core = _bounds(covered[squares_of(piece)], piece).clipped(piece)
         if not core.area:
             continue
         box = core.grown(halo).clipped(window)
@@ -89,21 +89,21 @@ def analyse_shard(shard: Box, job: Job, model: SlideModel) -> ShardResult:
         rgb = np.ascontiguousarray(pixels.rgb[box.relative_to(window).slices])
         tile = Tile(rgb, unmix_fixed(rgb, model.stains), box[:2], needed.relative_to(box))
         found = _checked_labels(model.detector.label(tile), box)
-        ids, rows = identify(job, model.stains, tile, found, cells[cells_of(box)], core)
+        ids, rows = identify(job, model.stains, tile, found, squares[squares_of(box)], core)
         tables.append(rows)
         source, target = core.relative_to(box), core.relative_to(shard)
         _paste_ids(found, ids, tuple(source), labels, target[:2])
-        mask = np.ascontiguousarray(covered[cells_of(core)])
+        mask = np.ascontiguousarray(covered[squares_of(core)])
         for plane, out in zip(tile.depths, depths, strict=True):
-            _paste_depths(plane, mask, CELL_PX, tuple(source), out, target[:2])
+            _paste_depths(plane, mask, SQUARE_PX, tuple(source), out, target[:2])
     nuclei = pa.concat_tables(tables or [table_schema(job, model.stains).empty_table()])
-    return ShardResult(own_cells, depths, labels, nuclei.sort_by("nucleus_id"))
+    return ShardResult(own_squares, depths, labels, nuclei.sort_by("nucleus_id"))
 
 
 def _searched(box: Box, job: Job, model: SlideModel) -> NDArray[np.bool_]:
-    """The cells of a box that may hold tissue and lie in or near the drawn regions, if any."""
-    cell_box = box.coarser(CELL_PX)
-    searched = model.survey.wanted(cell_box)
+    """The squares of a box that may hold tissue and lie in or near the drawn regions, if any."""
+    square_box = box.coarser(SQUARE_PX)
+    searched = model.survey.wanted(square_box)
     if job.regions is not None and searched.any():
         grid = job.view.grid
         margin = max(max_radius_px(job), round(job.settings.tissue.max_hole_um / grid.mpp))
@@ -112,20 +112,22 @@ def _searched(box: Box, job: Job, model: SlideModel) -> NDArray[np.bool_]:
             return np.zeros_like(searched)
         for block in blocks.tiles(SEARCH_BLOCK_PX):
             if not job.regions.touches(grid, block.grown(margin)):
-                searched[block.coarser(CELL_PX).clipped(cell_box).relative_to(cell_box).slices] = 0
+                searched[
+                    block.coarser(SQUARE_PX).clipped(square_box).relative_to(square_box).slices
+                ] = 0
     return searched
 
 
-def _whole_cells(box: Box) -> Box:
-    return box.coarser(CELL_PX).finer(CELL_PX)
+def _whole_squares(box: Box) -> Box:
+    return box.coarser(SQUARE_PX).finer(SQUARE_PX)
 
 
 def _bounds(marked: NDArray[np.bool_], box: Box) -> Box:
-    """The pixels that span the marked cells of a box."""
+    """The pixels that span the marked squares of a box."""
     rows, columns = (np.flatnonzero(marked.any(axis)).tolist() for axis in (1, 0))
     if not rows:
         return Box(box.top, box.left, box.top, box.left)
-    span = Box(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1).finer(CELL_PX)
+    span = Box(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1).finer(SQUARE_PX)
     return span.relative_to(Box(-box.top, -box.left, 0, 0))
 
 
@@ -160,7 +162,7 @@ def _paste_ids(
 def _paste_depths(
     depths: NDArray[np.uint16],
     covered: NDArray[np.bool_],
-    cell_px: int,
+    square_px: int,
     source: tuple[int, ...],
     out: NDArray[np.uint8],
     corner: tuple[int, ...],
@@ -169,9 +171,9 @@ def _paste_depths(
     top, left, bottom, right = source
     ceiling = np.empty(right - left, np.uint16)
     for row in range(bottom - top):
-        if row % cell_px == 0:
+        if row % square_px == 0:
             for i in range(len(ceiling)):
-                ceiling[i] = 255 * _DEPTHS_PER_STEP * covered[row // cell_px, i // cell_px]
+                ceiling[i] = 255 * _DEPTHS_PER_STEP * covered[row // square_px, i // square_px]
         line, target = depths[top + row, left:right], out[corner[0] + row, corner[1] :]
         for i in range(len(line)):
             rounded = np.uint16(min(line[i], ceiling[i]) + _DEPTHS_PER_STEP // 2)

@@ -7,13 +7,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.errors import SlideError
-from wsi_pipeline.core.grid import CELL_PX, Box, Grid
+from wsi_pipeline.core.grid import SQUARE_PX, Box, Grid
 from wsi_pipeline.measure.masks import Extents, find_centroids
 from wsi_pipeline.measure.rows import measure_nuclei
 from wsi_pipeline.nuclei.detector import Tile
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.stain.model import StainModel
-from wsi_pipeline.tissue.mask import Cell
+from wsi_pipeline.tissue.mask import Square
 
 ID_PX = 3
 """A nucleus's id numbers the square of this side that holds its centroid."""
@@ -33,12 +33,12 @@ def max_radius_px(job: Job) -> int:
 
 
 def identify(
-    job: Job, stains: StainModel, tile: Tile, labels: NDArray[np.int32], cells: NDArray[np.uint8],
+    job: Job, stains: StainModel, tile: Tile, labels: NDArray[np.int32], squares: NDArray[np.uint8],
     core: Box,
 ) -> tuple[NDArray[np.uint32], pa.Table]:  # fmt: skip
     """The id of each label (0 if it is dropped), and the rows of the nuclei centred in ``core``.
 
-    ``cells`` are those that the tile touches.
+    ``squares`` are those that the tile touches.
     """
     grid, extents = job.view.grid, find_centroids(labels)
     area = np.maximum(extents.area, 1)
@@ -47,8 +47,10 @@ def identify(
     radius = np.max([rows - top, columns - left, bottom - 1 - rows, right - 1 - columns], axis=0)
     kept = (extents.area > 0) & (radius <= max_radius_px(job))
     rows, columns = rows + tile.origin[0], columns + tile.origin[1]
-    first_row, first_column = (start // CELL_PX for start in tile.origin)
-    kept &= cells[rows // CELL_PX - first_row, columns // CELL_PX - first_column] == Cell.TISSUE
+    first_row, first_column = (start // SQUARE_PX for start in tile.origin)
+    kept &= (
+        squares[rows // SQUARE_PX - first_row, columns // SQUARE_PX - first_column] == Square.TISSUE
+    )
     ids = _unique_ids(np.where(kept, _square_number(grid, rows, columns), 0), extents)
     region = np.zeros(len(ids), np.intp)
     if job.regions is not None:
@@ -80,8 +82,8 @@ def table_schema(job: Job, stains: StainModel) -> pa.Schema:
     """The columns of a slide's table."""
     depths = np.zeros((len(stains.names), 1, 1), np.uint16)
     blank = Tile(np.zeros((1, 1, 3), np.uint8), depths)
-    labels, cells = np.zeros((1, 1), np.int32), np.zeros((1, 1), np.uint8)
-    return identify(job, stains, blank, labels, cells, Box(0, 0, 1, 1))[1].schema
+    labels, squares = np.zeros((1, 1), np.int32), np.zeros((1, 1), np.uint8)
+    return identify(job, stains, blank, labels, squares, Box(0, 0, 1, 1))[1].schema
 
 
 def _square_number(

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from wsi_pipeline.cluster.tasks import Held, Tasks
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.folder import Folder
-from wsi_pipeline.core.grid import CELL_PX, Box
+from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.stages.identity import table_schema
 from wsi_pipeline.slide.view import View
@@ -24,7 +24,7 @@ from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.statistics import describe_nuclei
 from wsi_pipeline.store.summary import Summary
 from wsi_pipeline.store.table import write_table
-from wsi_pipeline.tissue.mask import Cell, cell_areas_mm2, close_tissue
+from wsi_pipeline.tissue.mask import Square, close_tissue, square_areas_mm2
 from wsi_pipeline.tissue.survey import Survey
 
 NOTABLE_ARTEFACT_SHARE = 0.1
@@ -51,14 +51,14 @@ def finish(
 ) -> Summary:
     """Write all but the summary to ``staged``, and return the summary with its areas."""
     table = tasks.start(_write_table, held_job, stains, parts, staged)
-    cells = tasks.start(_map_tissue, held_job, survey, parts, staged)
+    squares = tasks.start(_map_tissue, held_job, survey, parts, staged)
     statistics = tasks.start(_write_statistics, held_job, stains, parts, staged)
-    areas, shards = tasks.get(tasks.start(_measure_areas, held_job, cells))
+    areas, shards = tasks.get(tasks.start(_measure_areas, held_job, squares))
     summary = _with_areas(summary, areas, job)
     report = tasks.start(_write_report, held_job, summary, staged, render, table, statistics)
     if job.settings.output.images:
         writer = image_writer(job, staged)
-        list(tasks.map(_write_masks, shards, cells, writer))
+        list(tasks.map(_write_masks, shards, squares, writer))
         written = {*shards, *(part.shard for part in parts)}
         for level in range(OWNED_LEVELS, writer.levels):
             list(tasks.map(writer.write_upper_shard, writer.upper_shards(level, written)))
@@ -87,30 +87,30 @@ def _write_statistics(job: Job, stains: StainModel, parts: Sequence[Part], stage
 def _map_tissue(
     job: Job, survey: Survey, parts: Sequence[Part], staged: Folder
 ) -> NDArray[np.uint8]:
-    """Join and close the shards' cells, and store them with the other maps of the slide."""
+    """Join and close the shards' squares, and store them with the other maps of the slide."""
     grid = job.view.grid
-    cells = np.zeros(grid.cells.shape, np.uint8)
+    squares = np.zeros(grid.squares.shape, np.uint8)
     for part in parts:
-        cells[part.shard.coarser(CELL_PX).slices] = part.read_cells()
-    cells = close_tissue(cells, grid, job.settings.tissue)
-    (staged / layout.CELLS).write_bytes(imagecodecs.png_encode(cells, level=1, filter=0))
+        squares[part.shard.coarser(SQUARE_PX).slices] = part.read_squares()
+    squares = close_tissue(squares, grid, job.settings.tissue)
+    (staged / layout.MASK).write_bytes(imagecodecs.png_encode(squares, level=1, filter=0))
     (staged / layout.THUMBNAIL).write_bytes(imagecodecs.jpeg8_encode(survey.thumbnail, level=85))
     if job.regions is not None:
         (staged / layout.REGIONS).write_bytes(job.regions.to_json().encode())
-    return cells
+    return squares
 
 
-def _measure_areas(job: Job, cells: NDArray[np.uint8]) -> tuple[dict[str, Any], list[Box]]:
+def _measure_areas(job: Job, squares: NDArray[np.uint8]) -> tuple[dict[str, Any], list[Box]]:
     """The summary's areas, and the shards that hold anything but glass."""
     grid = job.view.grid
-    by_class = cell_areas_mm2(cells, grid)
+    by_class = square_areas_mm2(squares, grid)
     areas: dict[str, Any] = {"areas_mm2": by_class, "analysed_mm2": by_class["tissue"]}
     if job.regions is not None:
-        inside = job.regions.areas_mm2(cells == Cell.TISSUE, grid)
+        inside = job.regions.areas_mm2(squares == Square.TISSUE, grid)
         areas["analysed_mm2"] = inside.pop("total")
         areas["region_areas_mm2"] = inside
     shards = grid.box.tiles(job.settings.execution.shard_px)
-    return areas, [shard for shard in shards if cells[shard.coarser(CELL_PX).slices].any()]
+    return areas, [shard for shard in shards if squares[shard.coarser(SQUARE_PX).slices].any()]
 
 
 def _with_areas(summary: Summary, areas: dict[str, Any], job: Job) -> Summary:
@@ -145,10 +145,13 @@ def _write_report(
     (staged / layout.REPORT).write_bytes(render(StoredSlide(staged, summary), job.view).encode())
 
 
-def _write_masks(shard: Box, cells: NDArray[np.uint8], writer: ImageWriter) -> None:
-    own = cells[shard.coarser(CELL_PX).slices]
-    masks = {"tissue": (own == Cell.TISSUE).view(np.uint8), "artefacts": own * (own > Cell.TISSUE)}
+def _write_masks(shard: Box, squares: NDArray[np.uint8], writer: ImageWriter) -> None:
+    own = squares[shard.coarser(SQUARE_PX).slices]
+    masks = {
+        "tissue": (own == Square.TISSUE).view(np.uint8),
+        "artefacts": own * (own > Square.TISSUE),
+    }
     for layer, mask in masks.items():
         if mask.any():
-            pixels = mask.repeat(CELL_PX, axis=1)[:, : shard.shape[1]].repeat(CELL_PX, axis=0)
+            pixels = mask.repeat(SQUARE_PX, axis=1)[:, : shard.shape[1]].repeat(SQUARE_PX, axis=0)
             writer.write_shard(layer, shard, pixels[: shard.shape[0]])

@@ -23,8 +23,8 @@ function sortBy(header) {
   for (const other of header.parentElement.cells) other.removeAttribute("aria-sort");
   header.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
   const keyed = rows.map((row) => {
-    const cell = row.cells[header.cellIndex];
-    return { row, key: cell.dataset.value ?? cell.textContent };
+    const entry = row.cells[header.cellIndex];
+    return { row, key: entry.dataset.value ?? entry.textContent };
   });
   const filled = keyed.filter(({ key }) => key !== "");
   const compare = filled.every(({ key }) => isFinite(key)) ? (a, b) => a - b : naturally;
@@ -120,10 +120,10 @@ function groupBy(index) {
       dot.setAttribute("fill", colourOf(code));
     });
     if (figure.classList.contains("strip")) placeInStrips(figure.querySelector("svg"), groups);
-    const cell = explainedRows[index].cells[panel + 1];
-    const chance = cell.classList.contains("chance") ? ", within chance" : "";
-    const caption = `${factor.name} explains ${cell.textContent}${chance}`;
-    figure.querySelector("figcaption").textContent = cell.title ? caption : "";
+    const entry = explainedRows[index].cells[panel + 1];
+    const chance = entry.classList.contains("chance") ? ", within chance" : "";
+    const caption = `${factor.name} explains ${entry.textContent}${chance}`;
+    figure.querySelector("figcaption").textContent = entry.title ? caption : "";
   });
 }
 
