@@ -19,8 +19,8 @@ from mosaic_slides import BLOCK_PX, FIELDS, Mosaic
 
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.regions.files import read_regions
-from wsi_pipeline.slide.open import open_slide
 from wsi_pipeline.slide.settings import SlideSettings
+from wsi_pipeline.slide.slide import open_slide
 from wsi_pipeline.slide.view import View, analysis_grid
 
 SLIDES = FIELDS.parents[1] / "slides"

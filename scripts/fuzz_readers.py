@@ -23,8 +23,7 @@ from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.regions.files import read_regions
 from wsi_pipeline.slide.discover import find_slides
-from wsi_pipeline.slide.open import open_slide
-from wsi_pipeline.slide.slide import Slide
+from wsi_pipeline.slide.slide import Slide, open_slide
 from wsi_pipeline.slide.view import View, analysis_grid
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"

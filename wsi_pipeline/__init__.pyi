@@ -21,8 +21,8 @@ from .pipeline.in_memory import analyse_image as analyse_image
 from .pipeline.runner import Progress as Progress
 from .pipeline.settings import Settings as Settings
 from .pipeline.settings import load_settings as load_settings
-from .slide.open import open_slide as open_slide
 from .slide.slide import Slide as Slide
+from .slide.slide import open_slide as open_slide
 from .stain.fit import fit_stains as fit_stains
 from .stain.model import StainModel as StainModel
 from .stain.normalize import Normalizer as Normalizer

@@ -3,8 +3,8 @@
 import numpy as np
 import tifffile
 
-from wsi_pipeline.slide.open import open_slide
 from wsi_pipeline.slide.settings import SlideSettings
+from wsi_pipeline.slide.slide import open_slide
 from wsi_pipeline.slide.view import View, analysis_grid
 
 

@@ -7,7 +7,7 @@ from PIL import Image, ImageCms
 
 from tests.slide.slide_files import texture, whole, write_tiff
 from wsi_pipeline.slide.colour import choose_colours, convert
-from wsi_pipeline.slide.open import open_slide
+from wsi_pipeline.slide.slide import open_slide
 
 RGB = texture()
 SRGB, ADOBE = imagecodecs.cms_profile("srgb"), imagecodecs.cms_profile("adobergb")

@@ -7,7 +7,7 @@ import pytest
 from tests.slide.slide_files import texture, whole
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.slide.discover import find_slides, fingerprint, slide_id_of
-from wsi_pipeline.slide.open import open_slide
+from wsi_pipeline.slide.slide import open_slide
 
 
 def touch(folder, *names, text="x"):

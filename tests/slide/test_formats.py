@@ -13,7 +13,7 @@ import wsi_pipeline
 from tests.slide.slide_files import spoil, texture, view_of, whole, write_tiff
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Box
-from wsi_pipeline.slide.open import open_slide
+from wsi_pipeline.slide.slide import open_slide
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen
 

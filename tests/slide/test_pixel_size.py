@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 import wsi_pipeline
 from tests.slide.slide_files import texture, view_of, write_tiff
 from wsi_pipeline.core.errors import SlideError, UsageError
-from wsi_pipeline.slide.open import open_slide
 from wsi_pipeline.slide.settings import SlideSettings
-from wsi_pipeline.slide.slide import Slide
+from wsi_pipeline.slide.slide import Slide, open_slide
 from wsi_pipeline.slide.view import analysis_grid
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen

@@ -15,8 +15,7 @@ from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.regions.files import read_regions
 from wsi_pipeline.slide.discover import find_slides, slide_id_of
-from wsi_pipeline.slide.open import open_slide
-from wsi_pipeline.slide.slide import Slide
+from wsi_pipeline.slide.slide import Slide, open_slide
 
 NO_SIZE = ("failed", "no pixel size.*--mpp")
 OUTCOMES = {

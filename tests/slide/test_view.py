@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 from tests.slide.slide_files import spoil, texture, view_of, whole, write_tiff
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.grid import SQUARE_PX, Box, Grid
-from wsi_pipeline.slide.open import open_slide
-from wsi_pipeline.slide.slide import Slide
+from wsi_pipeline.slide.slide import Slide, open_slide
 from wsi_pipeline.slide.view import View
 
 RGB = texture()

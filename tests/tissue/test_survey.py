@@ -8,10 +8,9 @@ from tests.tissue.masks import mask
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
-from wsi_pipeline.slide.open import open_slide
 from wsi_pipeline.slide.readers.image_source import ArraySource
 from wsi_pipeline.slide.settings import SlideSettings
-from wsi_pipeline.slide.slide import Slide
+from wsi_pipeline.slide.slide import Slide, open_slide
 from wsi_pipeline.synthetic.marks import PENS, stroke, with_dye
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen

@@ -160,7 +160,7 @@ class Results(Mapping[str, SlideResult]):
         self, feature: str = "area_um2_median", *, by: str | None = None, ax: Axes | None = None
     ) -> Axes:
         """Plot a column of `slides`: a dot for each slide, grouped ``by`` another column."""
-        from wsi_pipeline.cohort.plot import plot_feature
+        from wsi_pipeline.report.cohort_figure import plot_feature
 
         return plot_feature(self.slides, feature, by=by, ax=ax)
 

@@ -31,7 +31,7 @@ def kernel(function: Function) -> Function:
 
     Fast-math would make results depend on the processor and on where in a row a pixel falls.
     Numba notices changes to a kernel's own file only, so a kernel uses kernels and constants of
-    its own module and takes everything else as an argument.
+    its own module, or the fixed names of an array's slots, and takes all else as an argument.
     """
     compile_ = numba.njit(nogil=True, error_model="numpy")
     compiled = compile_(function)

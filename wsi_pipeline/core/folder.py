@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,9 +11,7 @@ from typing import IO
 import fsspec
 
 from wsi_pipeline.core.errors import UsageError
-
-PARTIAL_SUFFIX = ".partial"
-"""Ends the name of a file that is still being written."""
+from wsi_pipeline.core.new_file import replacing
 
 
 @dataclass(frozen=True, init=False)
@@ -99,15 +96,8 @@ class Folder:
                 yield upload
             upload.commit()
             return
-        target = Path(self.url)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
-        try:
-            with partial.open("wb") as file:
-                yield file
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(Path(self.url)) as partial, partial.open("wb") as file:
+            yield file
 
     def write_bytes(self, data: bytes | bytearray) -> None:
         with self.create() as file:

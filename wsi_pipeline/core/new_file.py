@@ -1,12 +1,30 @@
-"""Output files that appear whole or not at all."""
+"""Files that appear whole or not at all."""
 
 import os
-import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from wsi_pipeline.core.errors import UsageError
+
+PARTIAL_PREFIX = ".partial-"
+"""Starts the name of a file that is still being written."""
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a temporary path to write, which becomes ``path`` if the block ends without error.
+
+    It has the same suffixes, since some libraries choose a format by them.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex}{''.join(path.suffixes[-2:])}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def check_free(path: Path, *, overwrite: bool) -> None:
@@ -19,14 +37,12 @@ def check_free(path: Path, *, overwrite: bool) -> None:
 
 @contextmanager
 def new_file(path: str | os.PathLike[str], *, overwrite: bool = False) -> Iterator[Path]:
-    """Give a temporary path to write, which becomes ``path`` if the block ends without error."""
+    """`replacing`, for a file that the user named."""
     path = Path(path)
     check_free(path, overwrite=overwrite)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
-            yield Path(folder, path.name)
-            Path(folder, path.name).replace(path)
+        with replacing(path) as partial:
+            yield partial
     except OSError as error:
         raise UsageError(
             f"{path} could not be written: {error.strerror or error}. "

@@ -18,7 +18,7 @@ from wsi_pipeline.nuclei.detector import Detector
 from wsi_pipeline.pipeline.in_memory import analyse_image
 from wsi_pipeline.pipeline.settings import Settings, load_settings
 from wsi_pipeline.slide.discover import is_slide_name, slide_id_of
-from wsi_pipeline.slide.open import open_slide
+from wsi_pipeline.slide.slide import open_slide
 from wsi_pipeline.slide.view import analysis_grid
 
 logger = logging.getLogger(__name__)

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.nuclei.shapes import BOTTOM, TOP, sum_shapes
 
-AREA, SUM_Y, SUM_X, SUM_YY, SUM_XY, SUM_XX, TOP, LEFT, BOTTOM, RIGHT = range(10)
-"""Columns of `Groups.shapes`: the moments, which add up, and the half-open bounding box."""
 _PEAK, _OUTSIDE = 4, 9
 _BLOCK = 2048
 
@@ -23,6 +22,7 @@ class Groups(NamedTuple):
     basins: NDArray[np.int32]
     """Per pixel, its basin's row, or 0."""
     shapes: NDArray[np.int64]
+    """As `sum_shapes` gives them."""
     parents: NDArray[np.int64]
     """The row that a group merges into; 0 if it touches nothing, -1 if that would be too large."""
     peaks: NDArray[np.int64]
@@ -46,9 +46,7 @@ def find_groups(relief: NDArray[np.int16], *, max_extent_px: int) -> Groups:
     steps[:9] = (np.arange(-1, 2)[:, None] * relief.shape[1] + np.arange(-1, 2)).ravel()
     _climb(slopes.ravel(), steps, basins.ravel())
 
-    shapes = np.zeros((2 * peaks.size + 1, 10), np.int64)
-    shapes[:, TOP : LEFT + 1] = max(relief.shape)
-    _add_runs(basins, np.empty(relief.shape[1] + 1, np.int64), shapes)
+    shapes = sum_shapes(basins, 2 * peaks.size + 1)
     passes = np.empty((2 * peaks.size + 8, 4), np.int64)
     while (count := _find_passes(basins, relief, np.zeros(peaks.size + 1, np.int64), passes)) < 0:
         passes = np.empty((2 * len(passes), 4), np.int64)
@@ -94,35 +92,6 @@ def _climb(slopes: NDArray[np.uint8], steps: NDArray[np.int64], basins: NDArray[
             while steps[slopes[end]]:
                 end += np.uint64(steps[slopes[end]])
             basins[listed[index]], slopes[listed[index]] = basins[end], _PEAK
-
-
-@kernel
-def _add_runs(
-    basins: NDArray[np.int32], starts: NDArray[np.int64], shapes: NDArray[np.int64]
-) -> None:
-    rows, columns = basins.shape
-    for y in range(rows):
-        count = 0
-        for x in range(columns - 1):
-            starts[np.uint64(count)] = x + 1
-            count += basins[y, x] != basins[y, x + 1]
-        for run in range(count - 1):
-            left, right = starts[run], starts[run + 1]
-            basin, size = basins[y, left], right - left
-            if basin:
-                sum_x = (left + right - 1) * size // 2
-                shapes[basin, AREA] += size
-                shapes[basin, SUM_Y] += size * y
-                shapes[basin, SUM_X] += sum_x
-                shapes[basin, SUM_YY] += size * y * y
-                shapes[basin, SUM_XY] += sum_x * y
-                shapes[basin, SUM_XX] += (
-                    size * left * (right - 1) + (size - 1) * size * (2 * size - 1) // 6
-                )
-                shapes[basin, TOP] = min(shapes[basin, TOP], y)
-                shapes[basin, LEFT] = min(shapes[basin, LEFT], left)
-                shapes[basin, BOTTOM] = y + 1
-                shapes[basin, RIGHT] = max(shapes[basin, RIGHT], right)
 
 
 @kernel

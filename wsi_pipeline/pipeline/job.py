@@ -43,8 +43,7 @@ class Job:
 
     @cached_property
     def view(self) -> View:
-        from wsi_pipeline.slide.open import open_slide
-        from wsi_pipeline.slide.slide import Slide
+        from wsi_pipeline.slide.slide import Slide, open_slide
         from wsi_pipeline.slide.view import View, analysis_grid
 
         if self.release != release():

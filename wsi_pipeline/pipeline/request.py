@@ -97,7 +97,7 @@ def _difference(request: Request, stored: Summary) -> str | None:
                 return f"other settings ({key} was {before[key]!r}, and is now {value!r})"
         return "another detector or another version of the algorithm"
     if old != new:
-        from wsi_pipeline.slide.open import open_slide
+        from wsi_pipeline.slide.slide import open_slide
 
         with open_slide(request.path, mpp=request.mpp, settings=request.settings.slide) as slide:
             if list(slide.pixel_um or ()) != stored.slide["pixel_um"]:

@@ -92,7 +92,7 @@ def run_requests(
         if stored := finished[request.slide_id]:
             note(_skip(request, stored))
     if pending:
-        from wsi_pipeline.cluster.worker_check import check_workers
+        from wsi_pipeline.pipeline.worker_check import check_workers
 
         with connect() as client:
             check_workers(client, [request.path for request in pending], results)

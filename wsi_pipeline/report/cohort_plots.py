@@ -9,11 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from wsi_pipeline.report.cohort_evidence import Feature
-from wsi_pipeline.report.plots import Plot
+from wsi_pipeline.report.plots import Plot, strip_offsets
 
 _SIZE = (360, 230)
 _DOT_COLOUR = "#4b3f9e"
-_GOLDEN = 0.618034
 _LEAST_RELATIVE_SPAN = 0.2
 _LEAST_VECTOR_SPAN = 0.1
 """About 6°. Axes are never so tight that a trifling difference fills them."""
@@ -38,7 +37,7 @@ def plot_feature(feature: Feature, ids: Sequence[str]) -> Panel:
         plot = Plot(*ranges, x_label=x_label, y_label=y_label, size=_SIZE)
         titles = [ids[slide] for slide in slides]
     else:
-        x, y = 0.2 + 0.6 * ((np.arange(len(slides)) * _GOLDEN + 0.5) % 1), values[:, 0]
+        x, y = 0.5 + 0.6 * strip_offsets(len(slides)), values[:, 0]
         plot = Plot((0, 1), _range(y, _LEAST_RELATIVE_SPAN * y.mean()), x_ticks=[], size=_SIZE)
         titles = [f"{ids[slide]}: {value:.4g}" for slide, value in zip(slides, y, strict=True)]
     plot.points(x, y, _DOT_COLOUR, titles=titles)

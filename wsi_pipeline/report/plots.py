@@ -23,6 +23,12 @@ def round_ticks(low: float, high: float, *, most: int = 7) -> Ticks:
     return [(index * step, f"{index * step:,.10g}") for index in indices]
 
 
+def strip_offsets(count: int) -> NDArray[np.float64]:
+    """Sideways places, from -0.5 to 0.5, that spread the dots of a strip plot evenly."""
+    golden_ratio = 0.618034
+    return (np.arange(count) * golden_ratio + 0.5) % 1 - 0.5
+
+
 class Plot:
     """Axes to draw on, in data coordinates. In a template, ``{{ plot }}`` is the SVG.
 

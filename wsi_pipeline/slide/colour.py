@@ -10,16 +10,15 @@ which is several times as fast and the same on every processor.
 
 import io
 from functools import lru_cache
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageCms
 
 from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.slide.info import IccChoice
 from wsi_pipeline.slide.settings import IccPolicy
 
-Choice = Literal["none", "already sRGB", "converted to sRGB", "not applied", "unusable"]
 Table = NDArray[np.uint64]
 """sRGB at every fifth value of R, G and B, flat, with 16 bits a channel."""
 
@@ -28,7 +27,7 @@ _NODES = 255 // _STEP + 2  # One beyond 255, which gets no weight.
 
 
 @lru_cache(maxsize=4)
-def choose_colours(profile: bytes | None, policy: IccPolicy) -> tuple[Choice, Table | None]:
+def choose_colours(profile: bytes | None, policy: IccPolicy) -> tuple[IccChoice, Table | None]:
     """What becomes of a slide with this profile, and the table for it if one is needed."""
     if profile is None:
         return "none", None

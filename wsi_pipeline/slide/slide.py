@@ -1,7 +1,8 @@
-"""An open slide, and the facts about it that may be passed on."""
+"""An open slide."""
 
 import hashlib
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,10 +11,11 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import Box
-from wsi_pipeline.core.records import Record
-from wsi_pipeline.slide.colour import Choice, choose_colours
-from wsi_pipeline.slide.discover import fingerprint, unreadable
+from wsi_pipeline.slide.colour import choose_colours
+from wsi_pipeline.slide.discover import fingerprint, main_file, unreadable
+from wsi_pipeline.slide.info import SlideInfo
 from wsi_pipeline.slide.pixels import Pixels, read_reduced
+from wsi_pipeline.slide.readers.choose import open_source
 from wsi_pipeline.slide.readers.image_source import ArraySource
 from wsi_pipeline.slide.readers.source import Source, check_size
 from wsi_pipeline.slide.resample import Scale
@@ -24,29 +26,6 @@ if TYPE_CHECKING:
 
 _AGREEMENT = 0.05
 _CHUNK_PX = 2048
-
-
-class SlideInfo(Record):
-    """All that results, reports and logs learn of a slide's metadata: an allow-list.
-
-    It holds numbers and our own words only, never text or images from the file.
-    """
-
-    format: str
-    width_px: int
-    height_px: int
-    levels: int
-    pixel_um: tuple[float, float] | None
-    """Height and width of a level-0 pixel; None if unknown."""
-    pixel_um_source: str | None
-    """Where that came from: "scanner", "OME-XML", "TIFF resolution" or "given"."""
-    stated_um: tuple[float, float] | None = None
-    """What the file states, used or not."""
-    objective_power: float | None = None
-    bounds: Box | None = None
-    """The scanned part of level 0, if the file names one. QuPath's origin is its corner."""
-    icc: Choice = "none"
-    warnings: tuple[str, ...] = ()
 
 
 class Slide:
@@ -141,7 +120,7 @@ class Slide:
     def __reduce__(self) -> tuple[Any, ...]:
         if self.path is None:
             return Slide, (self.source, None, self._mpp, self.settings)
-        return _reopen, (self.path.absolute(), self._mpp, self.settings)
+        return partial(open_slide, mpp=self._mpp, settings=self.settings), (self.path.absolute(),)
 
     def __dask_tokenize__(self) -> str:
         return f"{self.fingerprint()}-{self.settings.icc}"
@@ -152,10 +131,19 @@ class Slide:
         return f"<Slide {Path(self.name).name}: {self.info.format}, {extent}, {size}>"
 
 
-def _reopen(path: Path, mpp: float | None, settings: SlideSettings) -> Slide:
-    from wsi_pipeline.slide.open import open_slide
+def open_slide(
+    path: str | Path, *, mpp: float | None = None, settings: SlideSettings = DEFAULTS
+) -> Slide:
+    """Open a slide or an ordinary image, or raise ``SlideError`` with the cause.
 
-    return open_slide(path, mpp=mpp, settings=settings)
+    ``mpp`` is the pixel size, in µm, to use if the file's own is missing or implausible.
+    A folder that holds one DICOM series stands for that slide.
+    """
+    path = Path(path)
+    try:
+        return Slide(open_source(main_file(path), settings), path, mpp, settings)
+    except OSError as error:
+        raise unreadable(path, error) from error
 
 
 def _read_chunk(slide: Slide, block_info: dict[Any, Any]) -> NDArray[np.uint8]:

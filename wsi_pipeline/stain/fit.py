@@ -20,7 +20,7 @@ from wsi_pipeline.stain.confidence import (
 from wsi_pipeline.stain.model import Mixture, StainModel
 from wsi_pipeline.stain.nmf import factorise
 from wsi_pipeline.stain.rays import Rays, bin_rays
-from wsi_pipeline.stain.sample import block_densities, certainty, estimate_glass, stained_colours
+from wsi_pipeline.stain.sample import block_densities, certainty, guess_background, stained_colours
 from wsi_pipeline.stain.settings import StainSettings
 
 _MIN_COLOURS = 16
@@ -42,7 +42,7 @@ def fit_stains(
     settings = settings or StainSettings()
     images = [rgb] if isinstance(rgb, np.ndarray) else rgb
     blocks = block_densities(images, settings.block_px)
-    glass = np.array(estimate_glass(blocks) if background is None else background, float).round(2)
+    glass = np.array(guess_background(blocks) if background is None else background, float).round(2)
     density = stained_colours(blocks, glass, settings.min_density_od)
     priors = settings.priors
     nuclear = tuple(index for index, prior in enumerate(priors) if prior.nuclear)

@@ -57,8 +57,8 @@ def _sum_blocks(
                     sums[2, row, column] += table[pixels[line, 3 * x + 2]]
 
 
-def estimate_glass(densities: Floats) -> Floats:
-    """RGB of glass, from densities (3, blocks) against white.
+def guess_background(densities: Floats) -> Floats:
+    """RGB of unstained light, from densities (3, blocks) against white, where no glass is known.
 
     Glass is the peak of colours nearest to the brightest. The smaller, pinker or darker that peak
     is, the likelier it is pale tissue in a field without glass, and the more it yields to a grey.

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 import filelock
 
 from wsi_pipeline.core.errors import SlideError, UsageError
-from wsi_pipeline.core.folder import PARTIAL_SUFFIX, Folder
+from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.new_file import PARTIAL_PREFIX
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.summary import Summary, read_summary, write_summary
 
@@ -115,7 +116,7 @@ class Workspace:
         """Replace the folder's result with the staged one. Safe to repeat after an interruption."""
         if not self.cleared.exists():
             for file in self.staged.files():
-                if file.name.endswith(PARTIAL_SUFFIX):
+                if file.name.startswith(PARTIAL_PREFIX):
                     file.remove()
             for name in reversed(layout.RESULT_FILES):
                 for entry in _own_entries(self.folder, name):

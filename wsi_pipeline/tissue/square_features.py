@@ -65,7 +65,7 @@ def _add_detail(band: NDArray[np.uint16], out: NDArray[np.uint16]) -> None:
 
 @kernel
 def _measure(rows: NDArray[np.uint8], band: NDArray[np.uint16], out: NDArray[np.uint16]) -> None:
-    """Fill ``out``: (sum, max and min of the blocks' sums, detail; square rows; 3 × square columns)."""
+    """Fill ``out``: (sum, max and min of the blocks' sums, detail; rows; 3 × columns)."""
     for row in range(out.shape[1]):
         total, high, low = out[0, row], out[1, row], out[2, row]
         for part in range(4):

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.compiled import kernel
-from wsi_pipeline.nuclei.watershed import BOTTOM, LEFT, RIGHT, TOP, Groups
+from wsi_pipeline.nuclei.shapes import BOTTOM, LEFT, RIGHT, TOP
+from wsi_pipeline.nuclei.watershed import Groups
 
 MAX_OVERLAP = 0.3
 """A hypothesis loses if better ones cover more than this share of it."""

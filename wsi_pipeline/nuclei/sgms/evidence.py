@@ -10,13 +10,20 @@ from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.nuclei.sgms.outline_fit import LEVELS_PER_UNIT, ZERO_LEVEL, Floats, sample_rings
 
 LANES = 128
-"""As in contours.py. A kernel's constants must stand in its own file."""
+"""As in outline_fit.py. A kernel's constants must stand in its own file."""
 COLOUR_SAMPLES = 16
 
 _SHARES_INSIDE = np.array([0.3, 0.62], np.float32)
 _EDGE_UM = 0.35
 _OFFSETS_UM = np.array([-0.9, -_EDGE_UM, _EDGE_UM, 1.25, 2.5])
+
+# Where each quantity starts in a batch's flat row: of samples on rings, then of each kernel's sums.
 _CORE, _BODY, _RIM, _WITHIN, _WITHOUT, _NEAR, _FAR, _LENGTH = range(0, 8 * LANES, LANES)
+_Y, _X, _YY, _XY, _XX, _AREA = range(0, 6 * LANES, LANES)
+_PERIMETER, _FALL, _ALIGNED, _WEAKEST = range(0, 4 * LANES, LANES)
+_INSIDE, _INSIDE_SQ, _RAY_SQ, _OUTSIDE, _TEXTURE, _CLUTTER, _PALEST = range(0, 7 * LANES, LANES)
+_RED, _GREEN, _BLUE = range(0, 3 * LANES, LANES)
+
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 
@@ -143,20 +150,20 @@ def _add_moments(outlines: Floats, sums: Floats) -> None:
             for lane in range(LANES):
                 y0, x0, y1, x1 = y[last, lane], x[last, lane], y[ray, lane], x[ray, lane]
                 cross, sum_y, sum_x = x0 * y1 - x1 * y0, y0 + y1, x0 + x1
-                total[lane] += cross * sum_y
-                total[LANES + lane] += cross * sum_x
-                total[2 * LANES + lane] += cross * (sum_y * sum_y + y0 * y0 + y1 * y1)
-                total[3 * LANES + lane] += cross * (sum_y * sum_x + y0 * x0 + y1 * x1)
-                total[4 * LANES + lane] += cross * (sum_x * sum_x + x0 * x0 + x1 * x1)
-                total[5 * LANES + lane] += cross * _HALF
+                total[_Y + lane] += cross * sum_y
+                total[_X + lane] += cross * sum_x
+                total[_YY + lane] += cross * (sum_y * sum_y + y0 * y0 + y1 * y1)
+                total[_XY + lane] += cross * (sum_y * sum_x + y0 * x0 + y1 * x1)
+                total[_XX + lane] += cross * (sum_x * sum_x + x0 * x0 + x1 * x1)
+                total[_AREA + lane] += cross * _HALF
         for lane in range(LANES):
-            sixth = _ONE / (np.float32(6) * max(total[5 * LANES + lane], np.float32(0.01)))
-            mean_y, mean_x = total[lane] * sixth, total[LANES + lane] * sixth
+            sixth = _ONE / (np.float32(6) * max(total[_AREA + lane], np.float32(0.01)))
+            mean_y, mean_x = total[_Y + lane] * sixth, total[_X + lane] * sixth
             share, least = sixth * np.float32(0.25), np.float32(0.05)
-            total[lane], total[LANES + lane] = mean_y, mean_x
-            total[2 * LANES + lane] = max(total[2 * LANES + lane] * share - mean_y * mean_y, least)
-            total[3 * LANES + lane] = total[3 * LANES + lane] * share - mean_y * mean_x
-            total[4 * LANES + lane] = max(total[4 * LANES + lane] * share - mean_x * mean_x, least)
+            total[_Y + lane], total[_X + lane] = mean_y, mean_x
+            total[_YY + lane] = max(total[_YY + lane] * share - mean_y * mean_y, least)
+            total[_XY + lane] = total[_XY + lane] * share - mean_y * mean_x
+            total[_XX + lane] = max(total[_XX + lane] * share - mean_x * mean_x, least)
 
 
 @kernel
@@ -175,10 +182,10 @@ def _add_edges(rings: Floats, scales: Floats, sums: Floats) -> None:
                 drift = (before[within] + before[without] - after[within] - after[without]) * along
                 drift /= length
                 falls[ray, lane] = fall
-                total[lane] += length
-                total[LANES + lane] += length * fall
+                total[_PERIMETER + lane] += length
+                total[_FALL + lane] += length * fall
                 slope = np.sqrt(fall * fall + drift * drift + np.float32(0.006))
-                total[2 * LANES + lane] += length * fall / slope
+                total[_ALIGNED + lane] += length * fall / slope
         for ray in range(4):
             for lane in range(LANES):
                 falls[rays + ray, lane] = falls[ray, lane]
@@ -187,7 +194,7 @@ def _add_edges(rings: Floats, scales: Floats, sums: Floats) -> None:
                 stretch = _ZERO
                 for step in range(5):
                     stretch += falls[ray + step, lane]
-                total[3 * LANES + lane] = min(stretch, total[3 * LANES + lane]) if ray else stretch
+                total[_WEAKEST + lane] = min(stretch, total[_WEAKEST + lane]) if ray else stretch
 
 
 @kernel
@@ -204,19 +211,17 @@ def _add_levels(rings: Floats, sums: Floats) -> None:
                 near, far, mean = here[_NEAR + lane], here[_FAR + lane], (core + body + rim) * third
                 other = opposite[_CORE + lane] + opposite[_BODY + lane] + opposite[_RIM + lane]
                 diameter = _HALF * (mean + other * third)
-                total[lane] += mean
-                total[LANES + lane] += (core * core + body * body + rim * rim) * third
-                total[2 * LANES + lane] += mean * mean
-                total[3 * LANES + lane] += near
-                total[4 * LANES + lane] += abs(body - last[_BODY + lane]) + abs(
+                total[_INSIDE + lane] += mean
+                total[_INSIDE_SQ + lane] += (core * core + body * body + rim * rim) * third
+                total[_RAY_SQ + lane] += mean * mean
+                total[_OUTSIDE + lane] += near
+                total[_TEXTURE + lane] += abs(body - last[_BODY + lane]) + abs(
                     rim - last[_RIM + lane]
                 )
-                total[5 * LANES + lane] += abs(near - last[_NEAR + lane]) + abs(
+                total[_CLUTTER + lane] += abs(near - last[_NEAR + lane]) + abs(
                     far - last[_FAR + lane]
                 )
-                total[6 * LANES + lane] = (
-                    min(diameter, total[6 * LANES + lane]) if ray else diameter
-                )
+                total[_PALEST + lane] = min(diameter, total[_PALEST + lane]) if ray else diameter
 
 
 @kernel
@@ -268,4 +273,4 @@ def _add_colours(
             for point in range(COLOUR_SAMPLES):
                 at = places[point, lane]
                 red, green, blue = red + flat[at], green + flat[at + 1], blue + flat[at + 2]
-            total[lane], total[LANES + lane], total[2 * LANES + lane] = red, green, blue
+            total[_RED + lane], total[_GREEN + lane], total[_BLUE + lane] = red, green, blue

@@ -14,7 +14,8 @@ from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.nuclei.sgms.channels import UNIT
 from wsi_pipeline.nuclei.sgms.filters import blur, blur_reach_px, squared_distances
 from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
-from wsi_pipeline.nuclei.watershed import AREA, BOTTOM, TOP, Groups, find_groups
+from wsi_pipeline.nuclei.shapes import AREA, BOTTOM, TOP
+from wsi_pipeline.nuclei.watershed import Groups, find_groups
 
 FINE, COARSE, HOLLOW = range(3)
 """The reliefs that hypotheses come from."""

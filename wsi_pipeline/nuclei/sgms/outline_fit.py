@@ -19,6 +19,8 @@ LEVELS_PER_UNIT, ZERO_LEVEL = 64, 38
 
 _SHUT = np.float32(-1e9)
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
+_START_Y, _START_X, _WAY_Y, _WAY_X, _SLANT = range(5)
+"""The rows that describe a ray."""
 _PADDED = (STEPS + 4) * LANES
 
 Floats = NDArray[np.floating]
@@ -123,8 +125,8 @@ def _sample(
         distance = distances[point]
         for lane in range(LANES):
             y, x = (
-                line[0, lane] + distance * line[2, lane],
-                line[1, lane] + distance * line[3, lane],
+                line[_START_Y, lane] + distance * line[_WAY_Y, lane],
+                line[_START_X, lane] + distance * line[_WAY_X, lane],
             )
             y = min(max(y, np.float32(frame[2, lane])), np.float32(frame[4, lane]))
             x = min(max(x, np.float32(frame[3, lane])), np.float32(frame[5, lane]))
@@ -163,7 +165,7 @@ def _fit(
         _cast_rays(ellipses[batch], directions, lines)
         for ray in range(rays):
             _sample(flat, width, frames[batch], lines[ray], radii, places, shares, shares[2])
-            _edges(shares[2], lines[ray, 4], costs, sums[0, ray])
+            _edges(shares[2], lines[ray, _SLANT], costs, sums[0, ray])
         for way in range(1, 3):
             _sweep(sums[0], costs[0], 3 - 2 * way, sums[way])
         _best_radii(sums, radii, costs[1], found, strengths[batch])
@@ -173,7 +175,7 @@ def _fit(
                 for lane in range(LANES):
                     radius = _HALF * (here[lane] + _HALF * (before[lane] + after[lane]))
                     outlines[batch, axis, ray, lane] = (
-                        lines[ray, axis, lane] + radius * lines[ray, 2 + axis, lane]
+                        lines[ray, _START_Y + axis, lane] + radius * lines[ray, _WAY_Y + axis, lane]
                     )
 
 
@@ -190,10 +192,13 @@ def _cast_rays(ellipse: Floats, directions: Floats, lines: Floats) -> None:
             a, b, c = (yy + root) * scale, xy * scale, (xx + root) * scale
             normal_y, normal_x = c * sine - b * cosine, a * cosine - b * sine
             normal = np.sqrt(normal_y * normal_y + normal_x * normal_x)
-            line[lane], line[LANES + lane] = ellipse[0, lane], ellipse[1, lane]
-            line[2 * LANES + lane] = a * sine + b * cosine
-            line[3 * LANES + lane] = b * sine + c * cosine
-            line[4 * LANES + lane] = normal / (np.float32(4) * root)
+            line[_START_Y * LANES + lane], line[_START_X * LANES + lane] = (
+                ellipse[0, lane],
+                ellipse[1, lane],
+            )
+            line[_WAY_Y * LANES + lane] = a * sine + b * cosine
+            line[_WAY_X * LANES + lane] = b * sine + c * cosine
+            line[_SLANT * LANES + lane] = normal / (np.float32(4) * root)
 
 
 @kernel

@@ -7,35 +7,19 @@ from openslide import OpenSlide
 
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Box
-from wsi_pipeline.slide.discover import main_file, unreadable
 from wsi_pipeline.slide.readers.image_source import IMAGE_FILES, ImageSource
 from wsi_pipeline.slide.readers.openslide_source import OpenSlideSource
 from wsi_pipeline.slide.readers.source import Source
 from wsi_pipeline.slide.readers.tiff_metadata import UnparsedTiffError, read_tiff
 from wsi_pipeline.slide.readers.tiff_source import SAMPLED_BLOCKS, FastTiffSource, TiffSource
-from wsi_pipeline.slide.settings import DEFAULTS, SlideSettings
-from wsi_pipeline.slide.slide import Slide
+from wsi_pipeline.slide.settings import SlideSettings
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PLAIN_TILE_GRIDS = ("aperio", "philips")
 
 
-def open_slide(
-    path: str | Path, *, mpp: float | None = None, settings: SlideSettings = DEFAULTS
-) -> Slide:
-    """Open a slide or an ordinary image, or raise ``SlideError`` with the cause.
-
-    ``mpp`` is the pixel size, in µm, to use if the file's own is missing or implausible.
-    A folder that holds one DICOM series stands for that slide.
-    """
-    path = Path(path)
-    try:
-        return Slide(_open_source(main_file(path), settings), path, mpp, settings)
-    except OSError as error:
-        raise unreadable(path, error) from error
-
-
-def _open_source(path: Path, settings: SlideSettings) -> Source:
+def open_source(path: Path, settings: SlideSettings) -> Source:
+    """A reader of a slide's main file. Raises ``SlideError`` with the cause if there is none."""
     with path.open("rb") as file:
         start = file.read(132)
     if not start:

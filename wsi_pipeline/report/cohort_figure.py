@@ -3,15 +3,13 @@
 import difflib
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
 from wsi_pipeline.core.errors import UsageError, import_extra
+from wsi_pipeline.report.plots import strip_offsets
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_GOLDEN = 0.618034
 
 
 def plot_feature(
@@ -26,7 +24,7 @@ def plot_feature(
     labels = pd.Series("all", table.index) if by is None else table[by].fillna("(empty)")
     groups = dict(list(table[feature].groupby(labels.astype(str))))
     for place, values in enumerate(groups.values()):
-        spread = 0.5 * ((np.arange(len(values)) * _GOLDEN + 0.5) % 1 - 0.5)
+        spread = 0.5 * strip_offsets(len(values))
         axes.scatter(place + spread, values, s=20, alpha=0.8)
         axes.hlines(values.median(), place - 0.35, place + 0.35, color="black")
     ticks = [f"{name}\nn = {len(values)}" for name, values in groups.items()]

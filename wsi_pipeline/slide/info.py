@@ -1,0 +1,31 @@
+"""The facts about a slide that may be passed on."""
+
+from typing import Literal
+
+from wsi_pipeline.core.grid import Box
+from wsi_pipeline.core.records import Record
+
+IccChoice = Literal["none", "already sRGB", "converted to sRGB", "not applied", "unusable"]
+
+
+class SlideInfo(Record):
+    """All that results, reports and logs learn of a slide's metadata: an allow-list.
+
+    It holds numbers and our own words only, never text or images from the file.
+    """
+
+    format: str
+    width_px: int
+    height_px: int
+    levels: int
+    pixel_um: tuple[float, float] | None
+    """Height and width of a level-0 pixel; None if unknown."""
+    pixel_um_source: str | None
+    """Where that came from: "scanner", "OME-XML", "TIFF resolution" or "given"."""
+    stated_um: tuple[float, float] | None = None
+    """What the file states, used or not."""
+    objective_power: float | None = None
+    bounds: Box | None = None
+    """The scanned part of level 0, if the file names one. QuPath's origin is its corner."""
+    icc: IccChoice = "none"
+    warnings: tuple[str, ...] = ()
