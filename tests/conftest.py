@@ -9,12 +9,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def lacks(what):
+    """In CI, where everything is provided, nothing may be skipped."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of real slides and annotations, which is not part of the project."""
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"
     if not folder.is_dir():
-        pytest.skip("needs the real slides and annotations in ../shared/data")
+        lacks("the real slides and annotations in ../shared/data")
     return folder
 
 
@@ -22,7 +27,7 @@ def shared_data():
 def browser():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if chromium is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on PATH")
+        lacks("chromium on PATH")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:

@@ -15,9 +15,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import wsi_pipeline
-from wsi_pipeline import UsageError
-from wsi_pipeline.cohort.spreadsheet import format_csv
-from wsi_pipeline.report.cohort_figure import plot_feature
+from wsi_pipeline import UsageError, format_csv, plot_feature
 
 FEATURES = (
     "area_um2_median",

@@ -12,8 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wsi_pipeline.synthetic.render import write_slide
-from wsi_pipeline.synthetic.specimen import Specimen
+from wsi_pipeline import Specimen, write_slide
 
 DIAMETER_UM = {"low": 7.0, "high": 8.5}
 MEAN_SURVIVAL_MONTHS = {"low": 90, "high": 15}

@@ -19,8 +19,7 @@ memory=${MEMORY:-$((cpus * 1500))M}
 python - "$manifest" <<'CHECK'
 import sys
 
-from wsi_pipeline import UsageError
-from wsi_pipeline.cohort.inputs import collect_slides
+from wsi_pipeline import UsageError, collect_slides
 
 try:
     collect_slides(sys.argv[1])

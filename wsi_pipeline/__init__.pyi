@@ -1,5 +1,7 @@
+from .cohort.inputs import collect_slides as collect_slides
 from .cohort.results import Results as Results
 from .cohort.slide_result import SlideResult as SlideResult
+from .cohort.spreadsheet import format_csv as format_csv
 from .commands.demo import demo as demo
 from .commands.evaluate import evaluate as evaluate
 from .commands.export import export as export
@@ -21,6 +23,7 @@ from .pipeline.in_memory import analyse_image as analyse_image
 from .pipeline.runner import Progress as Progress
 from .pipeline.settings import Settings as Settings
 from .pipeline.settings import load_settings as load_settings
+from .report.cohort_figure import plot_feature as plot_feature
 from .slide.slide import Slide as Slide
 from .slide.slide import open_slide as open_slide
 from .stain.fit import fit_stains as fit_stains
@@ -28,5 +31,7 @@ from .stain.model import StainModel as StainModel
 from .stain.normalize import Normalizer as Normalizer
 from .stain.settings import StainSettings as StainSettings
 from .stain.unmix import unmix as unmix
+from .synthetic.render import write_slide as write_slide
+from .synthetic.specimen import Specimen as Specimen
 
 __version__: str

@@ -1,15 +1,19 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from scripts.write_defaults import defaults_toml
 from wsi_pipeline import Settings, UsageError, load_settings
 
 CONF = Path(__file__).parents[2] / "conf"
 
 
 def test_defaults_file_is_current_and_changes_nothing():
-    assert (CONF / "defaults.toml").read_text().strip() == defaults_toml()
+    script = CONF.parent / "scripts" / "write_defaults.py"
+    assert (CONF / "defaults.toml").read_bytes() == subprocess.check_output(
+        [sys.executable, script]
+    )
     assert load_settings(CONF / "defaults.toml").model_dump() == Settings().model_dump()
 
 

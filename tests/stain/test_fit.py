@@ -7,7 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from scripts.stain_cases import CASES, H_E_SETS, MACENKO, jpeg, real_images, rendered
+from wsi_pipeline.evaluation.stain_cases import (
+    CASES,
+    H_E_SETS,
+    MACENKO,
+    jpeg,
+    real_images,
+    rendered,
+)
 from wsi_pipeline.stain.colour import angle_deg, unit
 from wsi_pipeline.stain.fit import fit_stains
 from wsi_pipeline.stain.model import StainModel
@@ -131,7 +138,7 @@ def test_nothing_stained_means_no_stain(sample):
 
 def test_real_h_e_is_named_rightly_and_its_halves_agree(shared_data):
     angles = []
-    for rgb in (rgb for folder in H_E_SETS for rgb in real_images(folder, step=4)):
+    for rgb in (rgb for folder in H_E_SETS for rgb in real_images(shared_data / folder, step=4)):
         model, top, bottom = map(fit_stains, (rgb, *np.array_split(rgb, 2)))
         assert all(model.present)
         assert model.vectors[0][0] > model.vectors[1][0] + 0.15
@@ -141,7 +148,7 @@ def test_real_h_e_is_named_rightly_and_its_halves_agree(shared_data):
 
 
 def test_the_number_of_hue_bins_hardly_matters(shared_data):
-    images = real_images(H_E_SETS[0], step=5)
+    images = real_images(shared_data / H_E_SETS[0], step=5)
     usual, few, many = (
         np.array([fit_stains(rgb, StainSettings(hue_bins=bins)).vectors for rgb in images])
         for bins in (360, 90, 720)
@@ -156,7 +163,7 @@ def test_the_number_of_hue_bins_hardly_matters(shared_data):
     [("h_dab", "h-dab"), ("pas", "pas"), ("giemsa_blood", "giemsa"), ("trichrome", "trichrome")],
 )
 def test_presets_explain_real_slides(shared_data, folder, preset):
-    for rgb in real_images(f"stains/{folder}"):
+    for rgb in real_images(shared_data / f"stains/{folder}"):
         model = fit_stains(rgb, StainSettings(preset=preset))
         assert all(model.present)
         assert model.confidence.residual < 0.06

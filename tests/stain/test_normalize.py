@@ -3,7 +3,8 @@ import pickle
 import numpy as np
 import pytest
 
-from scripts.stain_cases import (
+from wsi_pipeline import UsageError, make_normalizer
+from wsi_pipeline.evaluation.stain_cases import (
     H_E_SETS,
     MACENKO,
     RUIFROK,
@@ -11,7 +12,6 @@ from scripts.stain_cases import (
     real_images,
     two_labs,
 )
-from wsi_pipeline import UsageError, make_normalizer
 from wsi_pipeline.stain.colour import angle_deg, as_vectors, unit
 from wsi_pipeline.stain.fit import fit_stains
 from wsi_pipeline.stain.model import StainModel
@@ -93,7 +93,7 @@ def test_three_stains_are_normalised():
 
 def test_real_tissue_from_two_labs_is_brought_together(shared_data):
     for folder in H_E_SETS:
-        first, second = two_labs(real_images(folder, step=100)[0][:500, :500])
+        first, second = two_labs(real_images(shared_data / folder, step=100)[0][:500, :500])
         assert colour_difference(make_normalizer(second, first)(second), first) < 2
         assert colour_difference(second, first) > 4
 

@@ -9,9 +9,9 @@ import pytest
 from scipy import ndimage, stats
 
 import wsi_pipeline
-from scripts import nucleus_cases as cases
 from wsi_pipeline import DetectionSettings, Tile, UsageError, detect_nuclei, fit_stains
 from wsi_pipeline.core.grid import Box
+from wsi_pipeline.evaluation import nucleus_cases as cases
 from wsi_pipeline.evaluation.scoring import Score, labels_at, match_labels, score_labels
 from wsi_pipeline.nuclei.sgms.detector import SgmsDetector
 from wsi_pipeline.nuclei.sgms.evidence import Features
@@ -71,7 +71,7 @@ def test_crops_agree_along_a_chain_longer_than_the_reach(detector):
 
 @pytest.mark.parametrize(("mpp", "length_um"), [(0.5, 36), (0.55, 10), (0.3, 12), (1.1, 36)])
 def test_crops_agree_on_crowded_real_tissue(shared_data, mpp, length_um):
-    rgb = cases.annotated_fields("crchisto_points", every=7)[1].rgb
+    rgb = cases.annotated_fields(shared_data / "nuclei" / "crchisto_points", every=7)[1].rgb
     model, tile = fit(rgb, SgmsDetector(DetectionSettings(max_length_um=length_um)), mpp)
     assert_crops_agree(
         model, tile, [Box(at, at + 5, at + 77, at + 90) for at in (0, 101, 212, 399)]
@@ -188,13 +188,20 @@ def test_the_example_plug_in_runs(tmp_path):
 )
 def test_accuracy_on_real_tissue_has_not_dropped(shared_data, name, f1, quality):
     """The floors are 0.01 under what a third of each set scores."""
-    score = sum(map(cases.score_field, cases.annotated_fields(name, every=3)), Score())
+    score = sum(
+        map(cases.score_field, cases.annotated_fields(shared_data / "nuclei" / name, every=3)),
+        Score(),
+    )
     assert score.f1 >= f1
     assert score.panoptic_quality >= quality
 
 
 def test_counts_hold_still_on_real_tissue(shared_data):
-    fields = [one for name in cases.OUTLINED_SETS for one in cases.annotated_fields(name, 9)]
+    fields = [
+        one
+        for name in cases.OUTLINED_SETS
+        for one in cases.annotated_fields(shared_data / "nuclei" / name, 9)
+    ]
 
     def areas(fields):
         return np.concatenate([cases.find_nuclei(one)["area_um2"].to_numpy() for one in fields])

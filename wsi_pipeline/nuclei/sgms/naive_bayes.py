@@ -38,7 +38,7 @@ WEIGHTS = {
     "too_grainy": -0.506,
     "cluttered": -0.533,
 }
-"""Log odds per unit of each term, fitted to annotated fields by scripts/choose_parameters.py."""
+"""Log odds per unit of each term, fitted to annotations by scripts/training/sgms_weights.py."""
 
 _ROUNDS = 3
 _CLARITIES, _CLARITY_ODDS = (0.3, 0.6, 0.9), (-7.0, -1.1, 0.7)

@@ -1,6 +1,6 @@
 """Time the exports and the report of a slide with two million nuclei.
 
-    python scripts/benchmark_outputs.py [--nuclei N] [--folder DIR]
+    python scripts/benchmarks/outputs.py [--nuclei N] [--folder DIR]
 
 The result is a generated field's, repeated. Exports run as whole commands.
 """

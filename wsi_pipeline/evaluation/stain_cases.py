@@ -1,4 +1,4 @@
-"""Images for judging the stain fit, shared by benchmark_stains.py and the tests."""
+"""Images for judging the stain fit, in the benchmarks and the tests."""
 
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,6 @@ from wsi_pipeline.synthetic.specimen import Specimen
 
 Rgb = NDArray[np.uint8]
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 H_E_SETS = (
     "stains/ucsb_breast_he",
     "nuclei/monuseg_train",
@@ -81,8 +80,8 @@ def jpeg(rgb: Rgb, quality: int | None) -> Rgb:
     return imagecodecs.jpeg8_decode(imagecodecs.jpeg8_encode(rgb, level=quality))
 
 
-def real_images(folder: str, step: int = 1) -> list[Rgb]:
-    paths = [path for path in sorted((DATA / folder).glob("*.png")) if "labels" not in path.name]
+def real_images(folder: Path, step: int = 1) -> list[Rgb]:
+    paths = [path for path in sorted(folder.glob("*.png")) if "labels" not in path.name]
     return [np.asarray(Image.open(path).convert("RGB")) for path in paths[::step]]
 
 

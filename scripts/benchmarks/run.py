@@ -1,6 +1,6 @@
 """Time whole runs, each beside its baseline, against the targets in docs/speed.md.
 
-    python scripts/benchmark_run.py [NAME...] [--folder DIR] [--peers DIR] [--repeats N]
+    python scripts/benchmarks/run.py [NAME...] [--folder DIR] [--peers DIR] [--repeats N]
 
 Slides are built once from ../shared/data, into the folder. A missed target gives status 1.
 """
@@ -25,11 +25,12 @@ from typing import NamedTuple
 import openslide
 import psutil
 from dask.system import CPU_COUNT
-from mosaic_slides import BLOCK_PX, FIELDS, Mosaic
+from mosaic_slides import BLOCK_PX, Mosaic
+from shared_data import DATA
 
 from wsi_pipeline.core.grid import Box
 
-CMU = FIELDS.parents[1] / "slides" / "CMU-1-Small-Region.svs"
+CMU = DATA / "slides" / "CMU-1-Small-Region.svs"
 TISSUE_200_MPX = Mosaic(48, (20480, 20480))
 TISSUE_400_MPX = Mosaic(96, (26624, 28672))
 TISSUE_1_GPX = Mosaic(240, (40960, 45056))
@@ -219,7 +220,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
     parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir(), "wsi-benchmark"))
-    parser.add_argument("--peers", type=Path, default=Path(__file__).parents[1] / ".venv-peers")
+    parser.add_argument("--peers", type=Path, default=Path(__file__).parents[2] / ".venv-peers")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     bench = Bench(arguments.folder, arguments.peers, arguments.repeats)

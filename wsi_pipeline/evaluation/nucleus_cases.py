@@ -1,4 +1,4 @@
-"""Images for judging the detector, shared by the accuracy scripts and the tests."""
+"""Images for judging the detector, in the benchmarks and the tests."""
 
 import csv
 from collections.abc import Callable, Iterator
@@ -26,7 +26,6 @@ from wsi_pipeline.synthetic.specimen import DAB, EOSIN, HEMATOXYLIN, Specimen
 
 Rgb = NDArray[np.uint8]
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "nuclei"
 SETS = ("monuseg_train", "tnbc", "consep", "crchisto_points")
 OUTLINED_SETS = SETS[:3]
 NO_NUCLEI = Truth(np.empty((0, 2)))
@@ -42,13 +41,13 @@ class Field(NamedTuple):
     stains: str = "h-e"
 
 
-def annotated_fields(name: str, every: int = 1) -> list[Field]:
-    """One of `SETS`, or every so many of its images."""
+def annotated_fields(folder: Path, every: int = 1) -> list[Field]:
+    """The images that a folder's index.csv lists, or every so many of them."""
     fields = []
-    with (DATA / name / "index.csv").open() as index:
+    with (folder / "index.csv").open() as index:
         for row in list(csv.DictReader(index))[::every]:
-            rgb = np.array(Image.open(DATA / name / f"{row['name']}.png").convert("RGB"))
-            marks, mpp = next((DATA / name).glob(f"{row['name']}.*.*")), float(row["mpp"])
+            rgb = np.array(Image.open(next(folder.glob(f"{row['name']}.???"))).convert("RGB"))
+            marks, mpp = next(folder.glob(f"{row['name']}.*.*")), float(row["mpp"])
             fields.append(
                 Field(row["name"], rgb, mpp, read_truth(marks, rgb.shape[:2], (mpp, mpp)))
             )

@@ -1,6 +1,6 @@
 """Measure the stain fit and normalisation, beside HistomicsTK, for docs/stains.md.
 
-    python scripts/benchmark_stains.py [NAME...] [--peers DIR]
+    python scripts/benchmarks/stains.py [NAME...] [--peers DIR]
 
 Each NAME prints one table. Real images come from ../shared/data.
 """
@@ -17,9 +17,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from stain_cases import (
+from shared_data import DATA
+
+from wsi_pipeline import make_normalizer, stains
+from wsi_pipeline.evaluation.stain_cases import (
     CASES,
-    DATA,
     H_E_SETS,
     MACENKO,
     RUIFROK,
@@ -30,14 +32,12 @@ from stain_cases import (
     rendered,
     two_labs,
 )
-
-from wsi_pipeline import make_normalizer, stains
 from wsi_pipeline.stain.colour import angle_deg, unit
 from wsi_pipeline.stain.fit import fit_stains
 from wsi_pipeline.stain.settings import StainSettings
 from wsi_pipeline.stain.unmix import render, unmix, unmix_fixed
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 SEEDS = range(8)
 Peer = Callable[..., Any]
 
@@ -45,7 +45,12 @@ Peer = Callable[..., Any]
 def ask_peer(folder: Path, task: str, images: Sequence[Rgb], glasses: Any = 255) -> Any:
     with tempfile.NamedTemporaryFile(suffix=".npz") as file:
         np.savez(file.name, *images, glasses=np.broadcast_to(glasses, (len(images), 3)))
-        command = [folder / "bin" / "python", ROOT / "scripts" / "peer_stains.py", task, file.name]
+        command = [
+            folder / "bin" / "python",
+            ROOT / "scripts" / "benchmarks" / "peer_stains.py",
+            task,
+            file.name,
+        ]
         return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
@@ -90,7 +95,7 @@ def real_halves(peer: Peer) -> None:
     header("set", *(f"{stain}: {method}" for stain in "HE" for method in methods))
     pooled, models = [], []
     for folder in H_E_SETS:
-        images = real_images(folder)
+        images = real_images(DATA / folder)
         models += map(stains, images)
         parts = halves(images)
         ours = list(map(stains, parts))
@@ -111,7 +116,7 @@ def real_halves(peer: Peer) -> None:
 
 def bin_counts(_: Peer) -> None:
     """The paper's section VI-B: the matrix's change with the bins, over that between images."""
-    images = real_images(H_E_SETS[0])
+    images = real_images(DATA / H_E_SETS[0])
     fits = {
         bins: np.array([fit_stains(rgb, StainSettings(hue_bins=bins)).vectors for rgb in images])
         for bins in range(90, 721, 90)
@@ -139,7 +144,7 @@ def stages(_: Peer) -> None:
         [rendered(seed, **case) for case in CASES.values() if keep(case) for seed in SEEDS[:4]]
         for keep in (lambda c: not {"foreign", "preset"} & set(c), lambda c: "foreign" in c)
     ]
-    parts = halves(rgb for folder in H_E_SETS for rgb in real_images(folder, step=3))
+    parts = halves(rgb for folder in H_E_SETS for rgb in real_images(DATA / folder, step=3))
     header("variant", "rendered", "with foreign colours", "real halves", "with a zero", "narrowest")
     for name, changes in variants.items():
         fit = partial(fit_stains, settings=StainSettings(**changes))
@@ -152,7 +157,7 @@ def stages(_: Peer) -> None:
 
 def lone_stains(_: Peer) -> None:
     """Real tissue rendered in one stain, at JPEG quality 80, and real slides of another preset."""
-    images = [rgb[:512, :512] for folder in H_E_SETS for rgb in real_images(folder, step=3)]
+    images = [rgb[:512, :512] for folder in H_E_SETS for rgb in real_images(DATA / folder, step=3)]
     header("slide", "reported")
     for stain, name in enumerate(("haematoxylin only", "eosin only")):
         right = [
@@ -163,7 +168,7 @@ def lone_stains(_: Peer) -> None:
         ]
         row(name, f"{sum(right)} of {len(right)}")
     others = {"H&E as h-dab": (images, "h-dab")} | {
-        f"{folder} as h-e": (real_images(f"stains/{folder}"), "h-e")
+        f"{folder} as h-e": (real_images(DATA / f"stains/{folder}"), "h-e")
         for folder in ("h_dab", "papanicolaou", "trichrome", "pas", "giemsa_blood")
     }
     for name, (slides, preset) in others.items():
@@ -173,7 +178,7 @@ def lone_stains(_: Peer) -> None:
 
 def normalisation(_: Peer) -> None:
     """Mean CIEDE2000 between one tissue in two labs' stains: mean over images, and the worst."""
-    images = [rgb[:768, :768] for folder in H_E_SETS for rgb in real_images(folder, step=3)]
+    images = [rgb[:768, :768] for folder in H_E_SETS for rgb in real_images(DATA / folder, step=3)]
     header("depths from", "before", "after", "images under 2")
     for name, vectors in {"each image's own fit": None, "Ruifrok's vectors": RUIFROK}.items():
         before, after = np.transpose(
@@ -190,7 +195,7 @@ def normalisation(_: Peer) -> None:
 
 def speed(peer: Peer) -> None:
     """Median CPU time on the 896 x 768 UCSB images, once imported and compiled."""
-    images = real_images(H_E_SETS[0])
+    images = real_images(DATA / H_E_SETS[0])
     patches = [np.ascontiguousarray(rgb[:256, :256]) for rgb in images]
 
     def milliseconds(function: Callable[[Any], object], inputs: Sequence[Any]) -> str:

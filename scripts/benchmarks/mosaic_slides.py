@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from shared_data import DATA
 
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
 
-FIELDS = Path(__file__).resolve().parents[2] / "shared" / "data" / "nuclei" / "monuseg_train"
+FIELDS = DATA / "nuclei" / "monuseg_train"
 BLOCK_PX = 2048
 GLASS = (243, 243, 243)
 

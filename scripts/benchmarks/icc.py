@@ -1,26 +1,25 @@
 """Measure what applying an ICC profile does to the agreement between images.
 
-    python scripts/compare_icc.py
+    python scripts/benchmarks/icc.py
 
 The MoNuSeg fields come from TCGA's Aperio scans, and stand in for the raw colours of the Aperio
 AT2 whose profile is in ../shared/data. No tissue there was scanned twice.
 """
 
 import csv
-from pathlib import Path
 
 import imagecodecs
 import numpy as np
 import openslide
 from numpy.typing import NDArray
 from PIL import Image
+from shared_data import DATA
 
 from wsi_pipeline.pipeline.in_memory import analyse_image
 from wsi_pipeline.pipeline.settings import load_settings
 from wsi_pipeline.slide.colour import choose_colours, convert
 from wsi_pipeline.stain.fit import fit_stains
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 PROPHOTO = imagecodecs.cms_profile(
     "rgb",
     whitepoint=[0.3457, 0.3585, 1],

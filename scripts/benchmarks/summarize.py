@@ -1,6 +1,6 @@
 """Time `summarize` on 500 slides, and the statistics that each slide's finish computes for it.
 
-    python scripts/benchmark_summarize.py [--slides N] [--regions N]
+    python scripts/benchmarks/summarize.py [--slides N] [--regions N]
 
 One generated slide is run, with regions, and its result stands for every slide of the cohort. Its
 nuclei are also laid side by side into a table of millions. A missed target gives status 1.

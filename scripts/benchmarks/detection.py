@@ -1,6 +1,6 @@
 """The figures of docs/accuracy.md, as Markdown tables. All go through the passes of `run`.
 
-python scripts/benchmark_detection.py [NAME...] [--peers DIR]
+python scripts/benchmarks/detection.py [NAME...] [--peers DIR]
 """
 
 import argparse
@@ -15,7 +15,13 @@ from pathlib import Path
 
 import numpy as np
 import openslide
-from nucleus_cases import (
+from PIL import Image
+from shared_data import DATA
+
+from wsi_pipeline.cluster.allocator import keep_freed_memory
+from wsi_pipeline.core.grid import Box
+from wsi_pipeline.core.tiff_writer import write_pyramid
+from wsi_pipeline.evaluation.nucleus_cases import (
     CHANGES,
     OUTLINED_SETS,
     RENDERED,
@@ -30,11 +36,6 @@ from nucleus_cases import (
     rendered_field,
     score_field,
 )
-from PIL import Image
-
-from wsi_pipeline.cluster.allocator import keep_freed_memory
-from wsi_pipeline.core.grid import Box
-from wsi_pipeline.core.tiff_writer import write_pyramid
 from wsi_pipeline.evaluation.scoring import Score, match_labels
 from wsi_pipeline.nuclei.detector import Detector, Tile
 from wsi_pipeline.nuclei.sgms.candidates import fit_finder
@@ -44,7 +45,7 @@ from wsi_pipeline.pipeline.settings import Settings, load_settings
 from wsi_pipeline.stain.fit import fit_stains
 from wsi_pipeline.stain.unmix import unmix_fixed
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 PAPER = ROOT / "conf" / "paper.toml"
 
 # The paper's chain, given the nuclear stain, three classes and a smoothed distance transform.
@@ -74,7 +75,10 @@ LEFT_OUT = {
     "all Bayes refinement": {"refinement": "none"},
 }
 
-fields_of = cache(annotated_fields)
+
+@cache
+def fields_of(name: str, every: int = 1) -> list[Field]:
+    return annotated_fields(DATA / "nuclei" / name, every)
 
 
 class Unadapted(SgmsDetector):
@@ -193,7 +197,7 @@ def peers(folder: Path) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             source, target = Path(scratch, "images.npz"), Path(scratch, "labels.npz")
             np.savez(source, *(one.rgb for one in fields), mpps=[one.mpp for one in fields])
-            script = ROOT / "scripts" / "peer_nuclei.py"
+            script = ROOT / "scripts" / "benchmarks" / "peer_nuclei.py"
             subprocess.run([folder / "bin" / "python", script, peer, source, target], check=True)
             with np.load(target) as found:
                 each = [one.truth.score(found[f"arr_{at}"]) for at, one in enumerate(fields)]

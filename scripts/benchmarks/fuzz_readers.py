@@ -1,6 +1,6 @@
 """Feed the slide and region readers mangled copies of the files in ../shared/data.
 
-    python scripts/fuzz_readers.py [--rounds N] [--seed N]
+    python scripts/benchmarks/fuzz_readers.py [--rounds N] [--seed N]
 
 Each must be read soundly or refused with a one-line SlideError, within seconds. Copies that are
 not are kept, and the exit status is 1.
@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
+from shared_data import DATA
 
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Box
@@ -26,7 +27,6 @@ from wsi_pipeline.slide.discover import find_slides
 from wsi_pipeline.slide.slide import Slide, open_slide
 from wsi_pipeline.slide.view import View, analysis_grid
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 CANVAS = Slide.from_array(np.broadcast_to(np.uint8(255), (120_000, 150_000, 3)), mpp=1.0)
 WORDS = b'null true [] {} [[ ]] "" 0 -1 1e308 NaN 1e-320 99999 "\\ud800" <V/> &amp; \xff'.split()
 SLOW_S = 5

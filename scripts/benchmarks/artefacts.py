@@ -1,6 +1,6 @@
 """Measure the tissue mask on the real images in ../shared/data, for docs/tissue.md.
 
-    python scripts/measure_artefacts.py [clean] [stains] [pens] [found] [speed]
+    python scripts/benchmarks/artefacts.py [clean] [stains] [pens] [found] [speed]
 
 A missed target gives status 1.
 """
@@ -12,13 +12,14 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 import numpy as np
-from nucleus_cases import CHANGES, DATA, SETS, Field, annotated_fields
 from numpy.typing import NDArray
 from PIL import Image
+from shared_data import DATA
 
 from wsi_pipeline import load_settings, open_slide
 from wsi_pipeline.cluster.tasks import InlineTasks
 from wsi_pipeline.core.grid import SQUARE_PX, Box
+from wsi_pipeline.evaluation.nucleus_cases import CHANGES, SETS, Field, annotated_fields
 from wsi_pipeline.pipeline.in_memory import Analysis, analyse_image
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.stages.fit import start_sample, start_survey
@@ -38,7 +39,7 @@ VARIANTS = {"as scanned": lambda field: field} | {
 def fields(name: str) -> list[tuple[Field, NDArray[np.intp]]]:
     """A set's images at about 0.5 µm a pixel, each with the rows and columns of its nuclei."""
     found = []
-    for field in annotated_fields(name):
+    for field in annotated_fields(DATA / "nuclei" / name):
         step = round(MPP / field.mpp)
         rgb = np.array(Image.fromarray(field.rgb).reduce(step))
         centres = (field.truth.centres[:, ::-1] // step).astype(np.intp).clip(0, len(rgb) - 1)
@@ -79,7 +80,7 @@ def clean() -> Iterator[bool]:
 def stains() -> Iterator[bool]:
     print("Other stains under their presets, % of the stained area taken for ink (worst variant)")
     for preset in PRESETS:
-        paths = DATA.parent.glob(f"stains/{preset.replace('-', '_')}*/*.png")
+        paths = DATA.glob(f"stains/{preset.replace('-', '_')}*/*.png")
         images = [np.array(Image.open(path).convert("RGB")) for path in paths]
         shares = []
         for change in VARIANTS.values():
@@ -115,7 +116,7 @@ def harm(before: Analysis, inked: Picture) -> tuple[float, int, float]:
 def pens() -> Iterator[bool]:
     print("Strokes of 60 µm over and beside tissue: turn of the stains, nuclei under the ink,")
     print("change of the count over 50 µm away; the worse of transparent and opaque ink")
-    with open_slide(DATA.parent / "slides" / "CMU-1-Small-Region.svs") as slide:
+    with open_slide(DATA / "slides" / "CMU-1-Small-Region.svs") as slide:
         skin = slide.read(Box.of_shape(slide.shape))
     for name, rgb in {"CMU-1": skin, "colon": mosaic("crchisto_points")}.items():
         ink, before = two_strokes(rgb.shape, 120), analyse_image(rgb, mpp=MPP)

@@ -1,6 +1,6 @@
 """Time every command and public function, on small, large and awkward inputs.
 
-    python scripts/benchmark_interfaces.py [functions] [inputs] [--folder DIR]
+    python scripts/benchmarks/interfaces.py [functions] [inputs] [--folder DIR] [--remote URL]
 
 Commands are timed whole, start-up included; functions once imported. Needs the `test` extra.
 """
@@ -9,9 +9,9 @@ import argparse
 import itertools
 import json
 import shutil
-import sys
 import tempfile
 import time
+import uuid
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -20,17 +20,15 @@ import imagecodecs
 import numpy as np
 import shapely
 import tifffile
-from benchmark_run import CMU, TISSUE_200_MPX, Bench, the_read
 from mosaic_slides import FIELDS
 from PIL import Image
+from run import CMU, TISSUE_200_MPX, Bench, the_read
+from shared_data import DATA
 
 import wsi_pipeline as wp
+from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Box
 
-sys.path.append(str(Path(__file__).parents[1]))
-from tests.runs import s3_bucket
-
-DATA = FIELDS.parents[1]
 SIDE_PX, TILE_PX = 14336, 256
 """Square slides of 206 Mpx, all tissue."""
 
@@ -79,7 +77,7 @@ def many_slides(path: Path) -> Path:
     return path
 
 
-def inputs(bench: Bench) -> None:
+def inputs(bench: Bench, remote: str | None) -> None:
     """`run` on each, through both interfaces, beside the read of the same pixels."""
     folder, plain = bench.folder, TISSUE_200_MPX.build(bench.folder)
     breast = DATA / "stains/ucsb_breast_he/ytma49_072303_malignant1_ccd.png"
@@ -106,10 +104,12 @@ def inputs(bench: Bench) -> None:
         boxes = TISSUE_200_MPX.tissue() if path == plain else whole
         read = "" if path.suffix == ".csv" else f"{the_read(path, boxes)[0]:.1f}"
         print(f"| {name} | {command:.1f} | {function:.1f} | {read} | {nuclei:,} |", flush=True)
-    with s3_bucket() as bucket:
-        command = bench.cli("run", plain, "-o", f"{bucket}/a").seconds
-        function = seconds(partial(wp.run, plain, f"{bucket}/b"))
-    print(f"| JPEG, 40x, to S3 on loopback | {command:.1f} | {function:.1f} | | |")
+    if remote is not None:
+        place = Folder(remote) / uuid.uuid4().hex
+        command = bench.cli("run", plain, "-o", place / "a").seconds
+        function = seconds(partial(wp.run, plain, str(place / "b")))
+        place.remove()
+        print(f"| JPEG, 40x, to {remote} | {command:.1f} | {function:.1f} | | |")
 
 
 def time_functions(bench: Bench, slide: Path, scratch: Path) -> dict[str, list[float]]:
@@ -166,11 +166,12 @@ def functions(bench: Bench) -> None:
 
 
 def main() -> None:
-    parts = {"functions": functions, "inputs": inputs}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir(), "wsi-benchmark"))
+    parser.add_argument("--remote", metavar="URL", help="also time a run into this object store")
     arguments = parser.parse_args()
+    parts = {"functions": functions, "inputs": partial(inputs, remote=arguments.remote)}
     bench = Bench(arguments.folder)
     bench.run(TISSUE_200_MPX.build(bench.folder))
     wp.run(CMU, bench.results)

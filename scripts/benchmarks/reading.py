@@ -1,6 +1,6 @@
 """Time reading slides and regions on one core, in CPU time.
 
-    python scripts/benchmark_reading.py [--folder DIR]
+    python scripts/benchmarks/reading.py [--folder DIR]
 
 Slides are built once from ../shared/data and kept in the folder.
 """
@@ -15,7 +15,8 @@ from pathlib import Path
 import numpy as np
 import openslide
 import shapely
-from mosaic_slides import BLOCK_PX, FIELDS, Mosaic
+from mosaic_slides import BLOCK_PX, Mosaic
+from shared_data import DATA
 
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.regions.files import read_regions
@@ -23,7 +24,7 @@ from wsi_pipeline.slide.settings import SlideSettings
 from wsi_pipeline.slide.slide import open_slide
 from wsi_pipeline.slide.view import View, analysis_grid
 
-SLIDES = FIELDS.parents[1] / "slides"
+SLIDES = DATA / "slides"
 SPARSE = Mosaic(9, (100_000, 200_000))
 
 

@@ -1,8 +1,8 @@
 """Choose the detector's parameters, and score each set under those chosen without it.
 
-    python scripts/choose_parameters.py [--search]
+    python scripts/training/sgms_weights.py [--search]
 
-It prints the weights for nuclei/evidence.py, from a logistic regression of every hypothesis's
+It prints the weights for sgms/naive_bayes.py, from a logistic regression of every hypothesis's
 overlap with an annotated nucleus. With --search it first tries each of `TRIALS` (some minutes).
 The choices are made on cached pixels, and each left-out set is then scored as `evaluate` would.
 """
@@ -12,7 +12,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from nucleus_cases import (
+from public_sets import DATA
+from scipy.special import expit
+
+from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.evaluation.nucleus_cases import (
     OUTLINED_SETS,
     RENDERED,
     SETS,
@@ -22,9 +26,6 @@ from nucleus_cases import (
     rendered_field,
     score_field,
 )
-from scipy.special import expit
-
-from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.evaluation.scoring import Score
 from wsi_pipeline.evaluation.truth import Truth
 from wsi_pipeline.nuclei.detector import Tile
@@ -86,7 +87,7 @@ class Recorder(SgmsDetector):
 
 def load_cases() -> list[Case]:
     """Rendered nuclei are included, because annotated fields have few giants and no DAB."""
-    groups = {name: annotated_fields(name) for name in SETS}
+    groups = {name: annotated_fields(DATA / name) for name in SETS}
     rendered = [*map(rendered_field, RENDERED), giant_field()]
     groups["rendered"] = [field for field in rendered if len(field.truth.centres)]
     cases, recorder = [], Recorder()
