@@ -3,6 +3,7 @@ from .cohort.results import Results as Results
 from .cohort.slide_result import SlideResult as SlideResult
 from .cohort.spreadsheet import format_csv as format_csv
 from .commands.demo import demo as demo
+from .commands.detect_nuclei import detect_nuclei as detect_nuclei
 from .commands.evaluate import evaluate as evaluate
 from .commands.export import export as export
 from .commands.inspect import inspect as inspect
@@ -17,10 +18,9 @@ from .core.errors import PipelineError as PipelineError
 from .core.errors import SlideError as SlideError
 from .core.errors import UsageError as UsageError
 from .nuclei.detector import Tile as Tile
-from .nuclei.sgms.detector import detect_nuclei as detect_nuclei
 from .nuclei.sgms.settings import DetectionSettings as DetectionSettings
 from .pipeline.in_memory import analyse_image as analyse_image
-from .pipeline.runner import Progress as Progress
+from .pipeline.progress import Progress as Progress
 from .pipeline.settings import Settings as Settings
 from .pipeline.settings import load_settings as load_settings
 from .report.cohort_figure import plot_feature as plot_feature

@@ -26,7 +26,8 @@ from wsi_pipeline.pipeline.stages.fit import start_sample, start_survey
 from wsi_pipeline.stain.colour import angle_deg
 from wsi_pipeline.synthetic import marks
 from wsi_pipeline.synthetic.marks import PENS, Coverage, Picture, stroke
-from wsi_pipeline.tissue.mask import Square, TissueModel, classify_squares
+from wsi_pipeline.tissue.classes import Square
+from wsi_pipeline.tissue.mask import TissueModel, classify_squares
 
 MPP = 0.5
 PRESETS = ("h-dab", "trichrome", "papanicolaou", "pas", "giemsa")

@@ -17,7 +17,7 @@ from wsi_pipeline.report.slide_report import render_slide_report
 from wsi_pipeline.stain.model import Mixture
 from wsi_pipeline.synthetic.render import write_slide
 from wsi_pipeline.synthetic.specimen import Specimen
-from wsi_pipeline.tissue.mask import Square
+from wsi_pipeline.tissue.classes import Square
 
 
 @pytest.fixture

@@ -11,7 +11,8 @@ from wsi_pipeline.pipeline.in_memory import analyse_image
 from wsi_pipeline.synthetic.marks import PENS, stroke, with_blur, with_dye, with_fold, with_paint
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen
-from wsi_pipeline.tissue.mask import Square, classify_squares
+from wsi_pipeline.tissue.classes import Square
+from wsi_pipeline.tissue.mask import classify_squares
 from wsi_pipeline.tissue.sample import clean_patches
 
 SHAPE = (800, 800)

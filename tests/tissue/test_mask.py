@@ -9,7 +9,8 @@ from wsi_pipeline.core.grid import SQUARE_PX, Grid
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import DAB, HEMATOXYLIN, Specimen
 from wsi_pipeline.tissue import mask as tissue_module
-from wsi_pipeline.tissue.mask import Square, classify_squares, close_tissue, square_areas_mm2
+from wsi_pipeline.tissue.classes import Square
+from wsi_pipeline.tissue.mask import classify_squares, close_tissue, square_areas_mm2
 from wsi_pipeline.tissue.settings import TissueSettings
 
 

@@ -15,7 +15,8 @@ from wsi_pipeline.synthetic.marks import PENS, stroke, with_dye
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen
 from wsi_pipeline.tissue import survey as survey_module
-from wsi_pipeline.tissue.mask import Square, classify_squares
+from wsi_pipeline.tissue.classes import Square
+from wsi_pipeline.tissue.mask import classify_squares
 from wsi_pipeline.tissue.sample import clean_patches
 
 GLASS = (236, 232, 235)

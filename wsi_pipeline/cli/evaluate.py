@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from wsi_pipeline.cli.options import add_settings_options
+from wsi_pipeline.cli.options import add_detector_option, add_settings_options
 
 _COLUMNS = {
     "true": ("true", ","),
@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--overlays", metavar="FOLDER", help="draw each image's errors in this folder"
     )
     parser.add_argument("--overwrite", action="store_true", help="replace overlays that exist")
+    add_detector_option(parser)
     add_settings_options(parser)
 
 
@@ -49,6 +50,7 @@ def execute(arguments: argparse.Namespace) -> int:
         config=arguments.config,
         settings=arguments.set,
         stains=arguments.stains,
+        detector=arguments.detector,
         overlays=arguments.overlays,
         overwrite=arguments.overwrite,
     ).to_json()

@@ -5,10 +5,10 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from wsi_pipeline.cli.options import add_settings_options
+from wsi_pipeline.cli.options import add_detector_option, add_settings_options
 
 if TYPE_CHECKING:
-    from wsi_pipeline.pipeline.inspection import Inspection
+    from wsi_pipeline.report.inspection import Inspection
 
 _HEADINGS = ("slide", "status", "format", "size, px", "µm/px", "from", "tissue mm²", "time", "disk")
 
@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--contact-sheet", metavar="FILE.html", help="write a page of thumbnails with their masks")
     add("--overwrite", action="store_true", help="replace those files if they exist")
     add("--allow-failed", action="store_true", help="exit with 0 even if slides would fail")
+    add_detector_option(parser)
     add_settings_options(parser)
 
 
@@ -40,6 +41,7 @@ def execute(arguments: argparse.Namespace) -> int:
             settings=arguments.set,
             mpp=arguments.mpp,
             stains=arguments.stains,
+            detector=arguments.detector,
             regions=arguments.regions,
             workers=arguments.workers,
             forecast=not arguments.no_forecast,

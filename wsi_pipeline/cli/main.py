@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from wsi_pipeline import __version__
 from wsi_pipeline.cli import demo, evaluate, export, inspect, normalize, run, stains, summarize
-from wsi_pipeline.cluster.allocator import share_one_heap
+from wsi_pipeline.cluster.allocator import keep_freed_memory
 from wsi_pipeline.core.errors import PipelineError, UsageError
 
 COMMANDS = (
@@ -65,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def launch() -> None:
     """Run the command line as a process of its own, which may be tuned as no library may."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask does the parallel work.
-    share_one_heap()
+    keep_freed_memory()
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Tables reuse the tiles' memory.
     # Imports make a million lasting objects, and collecting among them is a fifth of the start.
     gc.set_threshold(200_000, 5, 5)

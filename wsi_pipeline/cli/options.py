@@ -21,6 +21,15 @@ def add_settings_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_detector_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--detector",
+        metavar="NAME|FILE",
+        help="network (the default for H&E and H-DAB), sgms (the papers' method), "
+        "or a file from `train`",
+    )
+
+
 def add_cluster_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("where to run (default: all cores of this machine)")
     group.add_argument("--workers", metavar="N", type=int, help="use N cores of this machine")

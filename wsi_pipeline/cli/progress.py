@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
-from wsi_pipeline.pipeline.runner import Outcome, Progress
+from wsi_pipeline.pipeline.progress import Outcome, Progress
 
 if TYPE_CHECKING:
     import rich.progress
@@ -71,6 +71,8 @@ class ConsoleProgress(Progress):
         if outcome.error is not None:
             print(f"error: {outcome.error}", file=sys.stderr)
         elif not outcome.skipped:
+            if outcome.redone is not None:
+                print(f"{summary.slide_id}: {outcome.redone}", file=sys.stderr)
             if summary.run_status == "no_tissue":
                 print(f"{summary.slide_id}: no_tissue. {summary.reason}", file=sys.stderr)
             elif len(self._shares) > 1:

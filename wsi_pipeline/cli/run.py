@@ -2,7 +2,7 @@
 
 import argparse
 
-from wsi_pipeline.cli.options import add_cluster_options, add_settings_options
+from wsi_pipeline.cli.options import add_cluster_options, add_detector_option, add_settings_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="analyse finished slides again, replacing them")
     add("--no-summarize", action="store_true", help="leave the cohort tables to `summarize`")
     add("--allow-failed", action="store_true", help="exit with 0 even if slides failed")
+    add_detector_option(parser)
     add_settings_options(parser)
     add_cluster_options(parser)
 
@@ -33,6 +34,7 @@ def execute(arguments: argparse.Namespace) -> int:
             settings=arguments.set,
             mpp=arguments.mpp,
             stains=arguments.stains,
+            detector=arguments.detector,
             regions=arguments.regions,
             tile_size=arguments.tile_size,
             workers=arguments.workers,

@@ -5,28 +5,35 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import UsageError
-from wsi_pipeline.pipeline.settings import PathLike
 
 if TYPE_CHECKING:
     from distributed import Client
 
 
-def check_cluster_options(
-    *, workers: int | None, scheduler: str | None, cluster: PathLike | None
-) -> None:
-    """Refuse options that contradict each other, before anything is started."""
-    options = {"--workers": workers, "--scheduler": scheduler, "--cluster": cluster}
-    if len(given := [name for name, value in options.items() if value is not None]) > 1:
-        raise UsageError(f"{' and '.join(given)} each say where to run. Give one of them.")
-    if workers is not None and workers < 1:
-        raise UsageError(f"--workers is {workers}. Give 1 or more, or leave it out.")
-    if cluster is not None:
-        from wsi_pipeline.cluster.job_queue import read_cluster_file
+@dataclass(frozen=True)
+class Where:
+    """Where to run. With none of these, the caller's client is used if there is one."""
 
-        read_cluster_file(cluster)
+    workers: int | None = None
+    scheduler: str | None = None
+    cluster: PathLike | None = None
+
+    def __post_init__(self) -> None:
+        """Refuse options that contradict each other, before anything is started."""
+        given = [f"--{name}" for name, value in vars(self).items() if value is not None]
+        if len(given) > 1:
+            raise UsageError(f"{' and '.join(given)} each say where to run. Give one of them.")
+        if self.workers is not None and self.workers < 1:
+            raise UsageError(f"--workers is {self.workers}. Give 1 or more, or leave it out.")
+        if self.cluster is not None:
+            from wsi_pipeline.cluster.job_queue import read_cluster_file
+
+            read_cluster_file(self.cluster)
 
 
 def _callers_client() -> Client | None:
@@ -37,21 +44,14 @@ def _callers_client() -> Client | None:
 
 
 @contextmanager
-def connect(
-    *,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    cluster: PathLike | None = None,
-    mode: str = "auto",
-) -> Iterator[Client]:
+def connect(where: Where, *, mode: str = "auto") -> Iterator[Client]:
     """A client for the length of the block. Whatever is started here is stopped here.
 
-    With none of ``workers``, ``scheduler`` and ``cluster``, the caller's client is used if there
-    is one. ``mode`` is ``execution.mode``.
+    ``mode`` is ``execution.mode``.
     """
     from distributed import Client
 
-    check_cluster_options(workers=workers, scheduler=scheduler, cluster=cluster)
+    workers, scheduler, cluster = where.workers, where.scheduler, where.cluster
     if scheduler is not None:
         try:
             client = Client(scheduler, timeout=15, set_as_default=False)

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
+from wsi_pipeline.cluster import allocator
+from wsi_pipeline.core.config import PathLike, read_toml, validate
 from wsi_pipeline.core.errors import UsageError, import_extra
 from wsi_pipeline.core.records import Record
-from wsi_pipeline.pipeline.settings import PathLike, read_toml, validate
 
 if TYPE_CHECKING:
     from dask_jobqueue import JobQueueCluster
@@ -52,6 +53,7 @@ def cluster_arguments(file: ClusterFile, keys: Path) -> dict[str, Any]:
     worker_arguments = [
         f"--lifetime={seconds - margin}s",
         f"--lifetime-stagger={stagger}s",
+        f"--preload={allocator.__name__}",
         "--no-dashboard",
         "--dashboard-address=127.0.0.1:0",
     ]

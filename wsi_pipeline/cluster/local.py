@@ -16,6 +16,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Security
 from distributed.system import MEMORY_LIMIT
 
+from wsi_pipeline.cluster import allocator
 from wsi_pipeline.core.errors import UsageError
 
 WORKER_BYTES = 10**9
@@ -94,6 +95,7 @@ def _worker_processes(
         "host": LOOPBACK,
         "dashboard-address": f"{LOOPBACK}:0",
         "memory-limit": 0,
+        "preload": allocator.__name__,
         "death-timeout": 30,
         "local-directory": scratch,
         "tls-ca-file": keys["ca_file"],

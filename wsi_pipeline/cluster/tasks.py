@@ -8,44 +8,62 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar, cast
 
 if TYPE_CHECKING:
     from distributed import Client, Future
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
+Result = TypeVar("Result", covariant=True)
 
-Held = Any
-"""A value that stays on the workers. Passed to a task, it arrives as the value itself."""
+
+class Held(Protocol[Result]):
+    """A value that stays on the workers. Passed to a task, it arrives as the value itself."""
+
+    def result(self) -> Result: ...
 
 
 class Tasks(Protocol):
-    def start(self, function: Callable[..., Any], *arguments: Any) -> Held:
+    def start(self, function: Callable[..., Value], *arguments: object) -> Held[Value]:
         """Start a task, whose value stays where it is computed."""
 
-    def get(self, held: Held) -> Any:
+    def get(self, held: Held[Value]) -> Value:
         """Wait for a task, and fetch its value. That should be small."""
 
     def map(
-        self, function: Callable[..., Value], items: Iterable[Item], *shared: Any
+        self, function: Callable[..., Value], items: Iterable[Item], *shared: object
     ) -> Iterator[tuple[Item, Value]]:
         """Yield ``(item, function(item, *shared))`` for each item, in any order."""
+
+
+@dataclass(frozen=True)
+class _Done(Generic[Value]):
+    value: Value
+
+    def result(self) -> Value:
+        return self.value
 
 
 class InlineTasks:
     """Runs each task at once, in the calling thread."""
 
-    def start(self, function: Callable[..., Value], *arguments: Any) -> Value:
-        return function(*arguments)
+    def start(self, function: Callable[..., Value], *arguments: object) -> Held[Value]:
+        return _Done(function(*(one.value if isinstance(one, _Done) else one for one in arguments)))
 
-    def get(self, held: Value) -> Value:
-        return held
+    def get(self, held: Held[Value]) -> Value:
+        return held.result()
 
     def map(
-        self, function: Callable[..., Value], items: Iterable[Item], *shared: Any
+        self, function: Callable[..., Value], items: Iterable[Item], *shared: object
     ) -> Iterator[tuple[Item, Value]]:
-        return ((item, function(item, *shared)) for item in items)
+        return ((item, self.start(function, item, *shared).result()) for item in items)
+
+
+def hold(value: Value) -> Value:
+    """As a task: send a value to the workers once, for many tasks to share."""
+    return value
 
 
 def count_threads(client: Client) -> int:
@@ -64,18 +82,18 @@ class ClusterTasks:
         self._stop = stop
         self._threads = (0, 0.0)
 
-    def start(self, function: Callable[..., Any], *arguments: Any) -> Future:
+    def start(self, function: Callable[..., Value], *arguments: object) -> Future[Value]:
         # Keys show in logs and dashboards, so they say nothing about the slide.
         key = f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
         return self._client.submit(function, *arguments, key=key, priority=self._priority)
 
-    def get(self, held: Future) -> Any:
+    def get(self, held: Held[Value]) -> Value:
         finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
-        held.add_done_callback(finished.put)
+        cast("Future", held).add_done_callback(finished.put)
         return self._next(finished).result()
 
     def map(
-        self, function: Callable[..., Value], items: Iterable[Item], *shared: Any
+        self, function: Callable[..., Value], items: Iterable[Item], *shared: object
     ) -> Iterator[tuple[Item, Value]]:
         """Keeps few tasks in flight, so that the scheduler does not grow with the slide."""
         finished: queue.SimpleQueue[Future] = queue.SimpleQueue()

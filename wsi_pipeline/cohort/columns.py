@@ -3,6 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
+from wsi_pipeline.measure.columns import counted, distributions, list_columns
 from wsi_pipeline.measure.tally import STATISTICS
 
 TABLES = ("slides", "regions", "patients", "patient_classes")
@@ -12,7 +13,7 @@ COHORT_FILES = (*(f"{name}.csv" for name in TABLES), REPORT)
 OUTCOME = ("run_status", "reason", "warnings")
 COUNTS = ("nuclei", "analysed_mm2", "nuclei_per_mm2")
 """In every table, and in no manifest: they tell our tables from a user's files."""
-POSITIVE = ("positive_nuclei", "positive_fraction", "positive_threshold_od")
+THRESHOLD = "positive_threshold_od"
 AREA_KINDS = ("tissue", "ink", "fold", "blur", "edge", "damaged")
 AREAS = (*(f"{kind}_mm2" for kind in AREA_KINDS), "artefact_share")
 FIT = ("stain_spread_deg", "stain_residual", "stain_separation_deg")
@@ -21,12 +22,17 @@ FILE = ("slide_mpp", "analysis_mpp", "slide_format", "format_version", "pipeline
 REGION = ("region", "region_class")
 POOL = ("slides_listed", "slides_pooled")
 
-_FIXED = {*OUTCOME, *COUNTS, *POSITIVE, *AREAS, *FIT, *ANALYSIS, *FILE, *REGION, *POOL}
-_MEASURES = (
-    r"area_um2|(perimeter|m..or_axis|nearest_neighbour)_um|eccentricity|solidity|circularity"
-)
+
+def flag_columns(flag: str) -> list[str]:
+    """The number and the fraction of the nuclei for which a column of their table is true."""
+    return [f"{flag}_nuclei", f"{flag}_fraction"]
+
+
+FLAGGED = [name for flag in counted(list_columns()) for name in flag_columns(flag.name)]
+_FIXED = {*OUTCOME, *COUNTS, *FLAGGED, THRESHOLD, *AREAS, *FIT, *ANALYSIS, *FILE, *REGION, *POOL}
 # Stains can have any name, so their columns are known by their endings.
-_MEASURED = re.compile(rf"({_MEASURES}|.+_mean)_({'|'.join(STATISTICS)})|.+_vector_[rgb]")
+_MEASURES = "|".join(column.name for column in distributions(list_columns([".+"])))
+_MEASURED = re.compile(rf"({_MEASURES})_({'|'.join(STATISTICS)})|.+_vector_[rgb]")
 
 Row = dict[str, Any]
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from wsi_pipeline.cohort import manifest
 from wsi_pipeline.cohort.columns import COHORT_FILES
 from wsi_pipeline.cohort.manifest import ManifestRow
+from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import UsageError
-from wsi_pipeline.pipeline.settings import PathLike
 from wsi_pipeline.slide.discover import find_slides, slide_id_of
 from wsi_pipeline.slide.settings import check_mpp
 

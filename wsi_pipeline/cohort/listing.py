@@ -9,6 +9,7 @@ from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.summary import read_summary
+from wsi_pipeline.store.workspace import finished_summary
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -44,7 +45,7 @@ def list_slides(folder: Folder, ids: Iterable[str] | None = None) -> Listing:
     def read(name: str) -> SlideResult | bool:
         """The result; failing that, whether a run has started here."""
         place = folder / name
-        if summary := read_summary(place):
+        if summary := finished_summary(place):
             return SlideResult(place, summary)
         return layout.PRIVATE in place.names()
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from wsi_pipeline.cohort.slide_rows import (
     rounded,
     vector_columns,
 )
-from wsi_pipeline.measure.tally import Tally
+from wsi_pipeline.measure.tally import Described, StoredTally, Tally
+from wsi_pipeline.store.statistics import Statistics
 from wsi_pipeline.store.summary import Summary
 
 SPLIT = "This patient's slides were analysed in different ways, and each way has its own row."
@@ -25,8 +26,14 @@ class Member(NamedTuple):
     """One of a patient's slides."""
 
     summary: Summary
-    statistics: dict[str, Any]
+    stored: Statistics | None
     row: Row
+
+    @property
+    def statistics(self) -> Statistics:
+        """Of a slide that has numbers."""
+        assert self.stored is not None
+        return self.stored
 
     @property
     def has_numbers(self) -> bool:
@@ -53,7 +60,8 @@ def patient_rows(slides: Sequence[Member]) -> tuple[list[Row], list[Row]]:
         for pool in pools:
             shared = known | outcome | analysis_entries(pool[0].summary)
             rows.append(shared | _whole_slide_entries(pool))
-            class_rows += [shared | entries for entries in _class_entries(pool)]
+            if shared["analysed_within"] == "regions":
+                class_rows += [shared | entries for entries in _class_entries(pool)]
         if not pools:
             rows.append(known | outcome | {"slides_pooled": 0})
     return rows, class_rows
@@ -113,8 +121,8 @@ def _about(slide: Row, text: str) -> str:
     return prefix + text.removeprefix(prefix)
 
 
-def _pooled(stored: Sequence[dict[str, Any]], area_mm2: float, first: Member) -> Row:
-    described = stored[0]
+def _pooled(stored: Sequence[StoredTally], area_mm2: float, first: Member) -> Row:
+    described: Described = stored[0]
     if len(stored) > 1:
         described = reduce(Tally.plus, map(Tally.from_json, stored)).describe()
     return nuclear_entries(described, area_mm2, first.statistics) | {
@@ -144,7 +152,8 @@ def _whole_slide_entries(pool: Sequence[Member]) -> Row:
 def _class_entries(pool: Sequence[Member]) -> Iterator[Row]:
     for name in sorted({name for member in pool for name in member.statistics["classes"]}):
         having = [member for member in pool if name in member.statistics["classes"]]
-        area = sum((member.summary.region_areas_mm2 or {})["classes"][name] for member in having)
+        areas = (member.summary.region_areas_mm2 for member in having)
+        area = sum(each["classes"][name] for each in areas if each)
         stored = [member.statistics["classes"][name] for member in having]
         entries = {"region_class": name} | _pooled(stored, area, pool[0])
         yield entries if "nuclei" in entries else entries | {"run_status": "no_tissue"}

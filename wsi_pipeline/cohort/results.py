@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from wsi_pipeline.cohort.columns import POOL, REPORT
+from wsi_pipeline.cohort.columns import FLAGGED, POOL, REPORT
 from wsi_pipeline.cohort.listing import Listing, list_slides
 from wsi_pipeline.cohort.slide_result import SlideResult
 from wsi_pipeline.cohort.tables import Cohort, build_tables
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-_WHOLE_NUMBERS = ("nuclei", "positive_nuclei", "format_version", *POOL)
+_WHOLE_NUMBERS = ("nuclei", *FLAGGED[::2], "format_version", *POOL)
 
 
 class Results(Mapping[str, SlideResult]):

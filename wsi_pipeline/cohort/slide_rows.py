@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain
-from typing import Any
 
-from wsi_pipeline.cohort.columns import AREA_KINDS, Row
-from wsi_pipeline.measure.tally import STATISTICS
+from wsi_pipeline.cohort.columns import AREA_KINDS, Row, flag_columns
+from wsi_pipeline.measure.tally import STATISTICS, Described
+from wsi_pipeline.store.statistics import Statistics
 from wsi_pipeline.store.summary import Summary
 
 UNFINISHED = "The run is in progress or was interrupted. Run the same command again to finish it."
-INCOMPLETE = "Its statistics.json is missing or damaged. Run the slide again with --overwrite."
+INCOMPLETE = "Its statistics.json is missing or damaged. Run the same command again to restore it."
 
 
 @cache
@@ -18,8 +18,8 @@ def _measure_columns(measures: tuple[str, ...]) -> list[str]:
     return [f"{measure}_{statistic}" for measure in measures for statistic in STATISTICS]
 
 
-def measure_columns(statistics: dict[str, Any]) -> list[str]:
-    return _measure_columns(tuple(statistics.get("measures", ())))
+def measure_columns(statistics: Statistics) -> list[str]:
+    return _measure_columns(tuple(statistics["measures"]))
 
 
 def vector_columns(stain: str) -> list[str]:
@@ -31,7 +31,7 @@ def rounded(value: float) -> float:
     return float(f"{value:.6g}")
 
 
-def nuclear_entries(described: dict[str, Any], area_mm2: float, statistics: dict[str, Any]) -> Row:
+def nuclear_entries(described: Described, area_mm2: float, statistics: Statistics) -> Row:
     """The count, density and distributions of a `Tally.describe`, found in ``area_mm2``."""
     row: Row = {"analysed_mm2": rounded(area_mm2)}
     count = described["nuclei"]
@@ -39,9 +39,9 @@ def nuclear_entries(described: dict[str, Any], area_mm2: float, statistics: dict
         return row
     row["nuclei"] = count
     row["nuclei_per_mm2"] = rounded(count / area_mm2) if area_mm2 else None
-    if statistics["has_positive"]:
-        row["positive_nuclei"] = described["positive"]
-        row["positive_fraction"] = rounded(described["positive"] / count) if count else None
+    for flag, flagged in zip(statistics["flags"], described["flagged"], strict=True):
+        number, fraction = flag_columns(flag)
+        row[number], row[fraction] = flagged, rounded(flagged / count) if count else None
     values = chain.from_iterable(described["values"])
     row.update(zip(measure_columns(statistics), values, strict=True))
     return row
@@ -64,11 +64,10 @@ def analysis_entries(summary: Summary) -> Row:
     """What must be equal for two slides' numbers to be pooled."""
     if summary.run_status == "failed":
         return {}
-    with_regions = summary.origin is not None and summary.origin.regions_digest is not None
     return {
         "stain_names": " ".join(stain.name for stain in summary.stains) or None,
         "settings_digest": summary.settings_digest,
-        "analysed_within": "regions" if with_regions else "slide",
+        "analysed_within": summary.analysed_within,
     }
 
 
@@ -89,7 +88,7 @@ def _stain_entries(summary: Summary) -> Row:
     return row
 
 
-def slide_row(slide_id: str, summary: Summary, statistics: dict[str, Any]) -> Row:
+def slide_row(slide_id: str, summary: Summary, statistics: Statistics | None) -> Row:
     pixel_um = summary.slide.get("pixel_um")
     row: Row = {
         **summary.metadata,
@@ -117,11 +116,17 @@ def unfinished_row(slide_id: str) -> Row:
     return {"slide_id": slide_id, "run_status": "unfinished", "reason": UNFINISHED}
 
 
-def region_rows(slide_id: str, summary: Summary, statistics: dict[str, Any]) -> Iterator[Row]:
-    areas = (summary.region_areas_mm2 or {}).get("regions", {})
+def region_rows(slide_id: str, summary: Summary, statistics: Statistics | None) -> Iterator[Row]:
+    if statistics is None or summary.region_areas_mm2 is None:
+        return
+    areas = summary.region_areas_mm2["regions"]
     shared = {**summary.metadata, "slide_id": slide_id, **analysis_entries(summary)}
-    for name, described in statistics.get("regions", {}).items():
+    for name, described in statistics["regions"].items():
         entries = nuclear_entries(described, areas[name], statistics)
         status = "ok" if "nuclei" in entries else "no_tissue"
-        names = {"region": name, "region_class": described["class"], "run_status": status}
+        names = {
+            "region": name,
+            "region_class": statistics["region_classes"][name],
+            "run_status": status,
+        }
         yield shared | names | entries

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from functools import cache
 
 from wsi_pipeline.cohort.inputs import SlideEntry
-from wsi_pipeline.pipeline.settings import Overrides, PathLike, Settings, load_settings
+from wsi_pipeline.core.config import PathLike
+from wsi_pipeline.pipeline.settings import Overrides, Settings, load_settings
 
 
 def settings_by_slide(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from wsi_pipeline.cohort import columns as names
 from wsi_pipeline.cohort.columns import Row, Table
@@ -15,8 +15,10 @@ from wsi_pipeline.cohort.slide_rows import (
     unfinished_row,
     vector_columns,
 )
+from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.store.result import StoredSlide
+from wsi_pipeline.store.statistics import Statistics
 
 _TEXT = (
     *("slide_id", "slide_format", "pipeline_version"),
@@ -44,24 +46,25 @@ def build_tables(folder: Folder, listing: Listing) -> Cohort:
     regions = [
         row
         for member in members
-        for row in region_rows(member.row["slide_id"], member.summary, member.statistics)
+        for row in region_rows(member.row["slide_id"], member.summary, member.stored)
     ]
     patients, classes = patient_rows(members)
 
     metadata = _in_order(member.summary.metadata for member in members)
     metadata.sort(key=lambda name: name != "patient_id")
     kept = [name for name in metadata if any(name in row for row in patients)]
-    positive = names.POSITIVE if any(each.get("has_positive") for each in statistics) else ()
-    measures = _in_order(map(measure_columns, statistics))
+    readable = [each for each in statistics if each is not None]
+    flagged = _in_order(names.flag_columns(flag) for each in readable for flag in each["flags"])
+    measures = _in_order(map(measure_columns, readable))
     stains = _in_order([stain.name for stain in member.summary.stains] for member in members)
     whole = [*names.AREAS, *_in_order(map(vector_columns, stains)), *names.FIT]
-    outcome = [*names.OUTCOME, *names.COUNTS, *positive]
+    outcome = [*names.OUTCOME, *names.COUNTS, *flagged, *[names.THRESHOLD] * bool(flagged)]
     text = frozenset([*_TEXT, *metadata])
 
     def table(rows: list[Row], *parts: Sequence[str]) -> Table:
         return Table(_in_order(parts), rows, text)
 
-    of_region = ["run_status", *names.COUNTS, *positive[:2]]
+    of_region = ["run_status", *names.COUNTS, *flagged]
     tables = {
         "slides": table(
             slides, ["slide_id"], metadata, outcome, measures, whole, names.ANALYSIS, names.FILE
@@ -80,12 +83,12 @@ def build_tables(folder: Folder, listing: Listing) -> Cohort:
     return Cohort(tables, metadata, _warnings(members, listing, has_patients=bool(patients)))
 
 
-def _statistics(result: StoredSlide) -> dict[str, Any]:
-    """Empty if they cannot be read: that slide's row says so, and the others are not held up."""
+def _statistics(result: StoredSlide) -> Statistics | None:
+    """None if they cannot be read: that slide's row says so, and the others are not held up."""
     try:
         return result.statistics
-    except (FileNotFoundError, ValueError):
-        return {}
+    except (UsageError, FileNotFoundError, ValueError, KeyError):
+        return None
 
 
 def _in_order(groups: Iterable[Iterable[str]]) -> list[str]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from wsi_pipeline.cohort.slide_result import SlideResult
 from wsi_pipeline.commands.run import run
-from wsi_pipeline.pipeline.runner import Progress
-from wsi_pipeline.pipeline.settings import PathLike
+from wsi_pipeline.core.config import PathLike
+from wsi_pipeline.pipeline.progress import Progress
 from wsi_pipeline.synthetic.render import write_slide
 from wsi_pipeline.synthetic.specimen import Specimen
 

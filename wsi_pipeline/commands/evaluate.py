@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.new_file import check_free, new_file
 from wsi_pipeline.evaluation.dataset import compare, find_examples
 from wsi_pipeline.evaluation.overlay import draw_errors
 from wsi_pipeline.evaluation.scoring import Score
-from wsi_pipeline.nuclei.detector import Detector
-from wsi_pipeline.pipeline.settings import Overrides, PathLike, Settings, load_settings
+from wsi_pipeline.pipeline.choices import DetectorChoice, choose_detector
+from wsi_pipeline.pipeline.settings import Overrides, Settings, load_settings
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,7 +43,7 @@ def evaluate(
     config: PathLike | Settings | None = None,
     settings: Overrides | None = None,
     stains: PathLike | None = None,
-    detector: Detector | None = None,
+    detector: DetectorChoice = None,
     overlays: PathLike | None = None,
     overwrite: bool = False,
 ) -> Evaluation:
@@ -57,6 +58,7 @@ def evaluate(
         overwrite: Replace overlays that exist.
     """
     chosen = load_settings(config, settings, stains=stains)
+    detector = choose_detector(detector, chosen)
     examples = find_examples(Path(dataset))
     pictures = {one.name: Path(overlays, f"{one.name}.errors.png") for one in examples if overlays}
     for path in pictures.values():

@@ -6,15 +6,18 @@ from pathlib import Path
 
 from dask.system import CPU_COUNT
 
-from wsi_pipeline.cluster.connect import check_cluster_options
+from wsi_pipeline.cluster.connect import Where
 from wsi_pipeline.cohort.inputs import SlideEntry, collect_slides
 from wsi_pipeline.cohort.slide_settings import settings_by_slide
 from wsi_pipeline.cohort.spreadsheet import format_csv
+from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.new_file import check_free, new_file
-from wsi_pipeline.pipeline.inspection import Inspection, inspect_slide
+from wsi_pipeline.pipeline.choices import DetectorChoice, choose_detector
+from wsi_pipeline.pipeline.inspection import inspect_slide
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.settings import Overrides, PathLike, Settings
+from wsi_pipeline.pipeline.settings import Overrides, Settings
+from wsi_pipeline.report.inspection import Inspection
 
 
 def inspect(
@@ -25,6 +28,7 @@ def inspect(
     mpp: float | None = None,
     stains: PathLike | None = None,
     regions: PathLike | None = None,
+    detector: DetectorChoice = None,
     workers: int | None = None,
     forecast: bool = True,
     manifest: PathLike | None = None,
@@ -34,7 +38,7 @@ def inspect(
 ) -> list[Inspection]:
     """Say for each slide what it is, whether ``run`` would take it, and at what cost.
 
-    The inputs and the options up to ``regions`` are those of ``run``. A bad slide raises nothing:
+    The inputs and the options up to ``detector`` are those of ``run``. A bad slide raises nothing:
     its ``status`` is "failed", and its ``problems`` say why.
 
     Args:
@@ -48,7 +52,7 @@ def inspect(
     Raises:
         UsageError: before any work, if the call is wrong.
     """
-    check_cluster_options(workers=workers, scheduler=None, cluster=None)
+    Where(workers)
     for file, suffix in ((manifest, ".csv"), (contact_sheet, ".html")):
         if file is not None:
             if Path(file).suffix.lower() != suffix:
@@ -63,7 +67,8 @@ def inspect(
     for done, entry in enumerate(entries):
         if progress:
             progress(done, len(entries))
-        job = Job(entry.path, slide_settings[done], entry.mpp)
+        own = slide_settings[done]
+        job = Job(entry.path, own, entry.mpp, detector=choose_detector(detector, own))
         inspection, preview = inspect_slide(
             entry.slide_id, job, regions=entry.regions, workers=cores, problem=entry.problem
         )

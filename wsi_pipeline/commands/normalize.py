@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from wsi_pipeline.cluster.connect import check_cluster_options, connect
+from wsi_pipeline.cluster.connect import Where, connect
 from wsi_pipeline.cohort.listing import list_slides
+from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.new_file import check_free, new_file
 from wsi_pipeline.pipeline.in_memory import Source, fit_slide_stains
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.runner import Progress
-from wsi_pipeline.pipeline.settings import Overrides, PathLike, Settings, load_settings
+from wsi_pipeline.pipeline.progress import Progress
+from wsi_pipeline.pipeline.settings import Overrides, Settings, load_settings
 from wsi_pipeline.slide.discover import slide_id_of
 from wsi_pipeline.stain.files import read_fit
 from wsi_pipeline.stain.model import StainModel
@@ -55,7 +56,7 @@ def normalize(
     from wsi_pipeline.pipeline.normalize import write_normalized
 
     chosen, path = load_settings(config, settings, stains=stains), Path(output)
-    check_cluster_options(workers=workers, scheduler=scheduler, cluster=cluster)
+    where = Where(workers, scheduler, cluster)
     if jpeg_quality is not None and not 1 <= jpeg_quality <= 100:
         raise UsageError(f"--jpeg-quality is {jpeg_quality}. Give 1 to 100, or leave it out.")
     _check_output(output, [slide, to], overwrite=overwrite)
@@ -65,9 +66,7 @@ def normalize(
     with (
         job.view.slide as opened,
         new_file(path, overwrite=overwrite) as temporary,
-        connect(
-            workers=workers, scheduler=scheduler, cluster=cluster, mode=chosen.execution.mode
-        ) as client,
+        connect(where, mode=chosen.execution.mode) as client,
     ):
         for warning in opened.info.warnings:
             _log.warning("%s: %s", slide, warning)

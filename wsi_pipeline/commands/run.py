@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from wsi_pipeline.cluster.connect import check_cluster_options, connect
+from wsi_pipeline.cluster.connect import Where
 from wsi_pipeline.cohort.inputs import SlideEntry, collect_slides, select_slides
 from wsi_pipeline.cohort.publish import check_results_folder
 from wsi_pipeline.cohort.results import Results
 from wsi_pipeline.cohort.slide_settings import settings_by_slide
 from wsi_pipeline.commands.summarize import summarize as write_cohort_files
+from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.nuclei.detector import Detector
+from wsi_pipeline.pipeline.choices import DetectorChoice, choose_detector, read_choices, remember
+from wsi_pipeline.pipeline.progress import Progress
 from wsi_pipeline.pipeline.request import Request
-from wsi_pipeline.pipeline.runner import Progress, run_requests
-from wsi_pipeline.pipeline.settings import Overrides, PathLike, Settings, load_settings
-
-if TYPE_CHECKING:
-    from wsi_pipeline.nuclei.detector import Detector
-    from wsi_pipeline.slide.view import View
-    from wsi_pipeline.store.result import StoredSlide
+from wsi_pipeline.pipeline.runner import complete_run, prepare_run
+from wsi_pipeline.pipeline.settings import Overrides, Settings, load_settings
 
 SMALL_JOB_BYTES = 200_000_000
 """Slide files smaller than this in all are done before worker processes would have started."""
@@ -47,13 +45,14 @@ def run(
     overwrite: bool = False,
     summarize: bool = True,
     allow_failed: bool = False,
-    detector: Detector | None = None,
+    detector: DetectorChoice = None,
     progress: Progress | None = None,
 ) -> Results:
     """Find the stains and nuclei of slides, and write them to the folder or URL ``output``.
 
     An input is a slide, a folder of slides or a manifest. Finished slides are skipped and
-    interrupted ones go on where they stopped. The caller's Dask client is used if there is one.
+    interrupted ones go on where they stopped. New scoring, rings or regions redo only the later
+    stages. The folder remembers its detector and scoring. The caller's Dask client is used if there is one.
 
     Args:
         config: A TOML file like conf/defaults.toml.
@@ -69,7 +68,7 @@ def run(
         overwrite: Analyse slides again, and replace their results once the new ones are whole.
         summarize: Rebuild the cohort's tables and report at the end.
         allow_failed: Return normally even if slides failed.
-        detector: Takes the place of the built-in nucleus detector.
+        detector: "network", "sgms", a file from ``train``, or a detector of your own.
         progress: Is told how the run goes.
 
     Raises:
@@ -78,8 +77,11 @@ def run(
     """
     tiling = {} if tile_size is None else {"execution.tile_px": tile_size}
     config = load_settings(config, tiling)
-    mode = load_settings(config, settings, stains=stains).execution.mode
-    check_cluster_options(workers=workers, scheduler=scheduler, cluster=cluster)
+    given, where = (
+        load_settings(config, settings, stains=stains),
+        Where(workers, scheduler, cluster),
+    )
+    choose_detector(detector, given)  # A wrong one is refused before the folder is made.
     entries = collect_slides(inputs, mpp=mpp, stains=stains, regions=regions)
     entries = select_slides(entries, only=only, part=part)
     slide_settings = settings_by_slide(entries, config, settings)
@@ -87,30 +89,32 @@ def run(
     _check_writable(results)
     if summarize:
         check_results_folder(results)
+    choices = read_choices(results)
+
+    @cache
+    def method(own: Settings) -> tuple[Settings, Detector]:
+        chosen = choose_detector(detector, own, results=results, remembered=choices.detector)
+        return choices.under(own), chosen
+
     requests = [
         Request(
             entry.slide_id,
             entry.path,
             results / entry.slide_id,
-            own_settings,
+            *method(own_settings),
             entry.mpp,
             entry.regions,
-            detector,
             entry.metadata,
             entry.problem,
         )
         for entry, own_settings in zip(entries, slide_settings, strict=True)
     ]
+    prepared = prepare_run(requests, results, overwrite=overwrite)
+    remember(results, choices, detector, given)
+    mode = given.execution.mode
     if mode == "auto" and sum(_sizes(entries)) < SMALL_JOB_BYTES:
         mode = "threads"
-    outcomes = run_requests(
-        requests,
-        results,
-        connect=partial(connect, workers=workers, scheduler=scheduler, cluster=cluster, mode=mode),
-        render=_render_report,
-        overwrite=overwrite,
-        progress=progress or Progress(),
-    )
+    outcomes = complete_run(prepared, where, mode=mode, progress=progress or Progress())
     ids = [entry.slide_id for entry in entries]
     cohort = write_cohort_files(results) if summarize and ids else Results(results, ids)
     errors = [outcome.error for outcome in outcomes if outcome.error]
@@ -118,12 +122,6 @@ def run(
         counted = f"{len(errors)} of {len(outcomes)} slides failed. " * (len(outcomes) > 1)
         raise SlideError(counted + errors[0])
     return cohort
-
-
-def _render_report(result: StoredSlide, view: View | None) -> str:
-    from wsi_pipeline.report.slide_report import render_slide_report  # Skipped slides need none.
-
-    return render_slide_report(result, view)
 
 
 def _check_writable(results: Folder) -> None:

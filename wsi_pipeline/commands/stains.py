@@ -1,7 +1,8 @@
 """Fit the stains of a slide, and nothing else."""
 
+from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.pipeline.in_memory import Source, fit_slide_stains
-from wsi_pipeline.pipeline.settings import Overrides, PathLike, Settings, load_settings
+from wsi_pipeline.pipeline.settings import Overrides, Settings, load_settings
 from wsi_pipeline.stain.model import StainModel
 
 

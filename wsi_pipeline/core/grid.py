@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from wsi_pipeline.core.records import Record
 
 SQUARE_PX = 16
@@ -43,10 +46,16 @@ class Box(NamedTuple):
         bottom, right = min(self.bottom, other.bottom), min(self.right, other.right)
         return Box(top, left, max(bottom, top), max(right, left))
 
+    def moved(self, down: int, across: int) -> "Box":
+        return Box(self.top + down, self.left + across, self.bottom + down, self.right + across)
+
+    def aligned(self, side: int) -> "Box":
+        """The smallest box around this one whose edges are multiples of ``side``."""
+        return self.coarser(side).finer(side)
+
     def relative_to(self, other: "Box") -> "Box":
         """The same box, counted from the top-left corner of ``other``."""
-        top, left = other.top, other.left
-        return Box(self.top - top, self.left - left, self.bottom - top, self.right - left)
+        return self.moved(-other.top, -other.left)
 
     def coarser(self, factor: int) -> "Box":
         """The smallest box that covers this one on a grid ``factor`` times as coarse."""
@@ -55,6 +64,12 @@ class Box(NamedTuple):
 
     def finer(self, factor: int) -> "Box":
         return Box(*(edge * factor for edge in self))
+
+    def around(self, marked: NDArray[np.bool_]) -> "Box":
+        """The smallest box that holds the marked entries of a map of this box. It may be empty."""
+        rows, columns = (np.flatnonzero(marked.any(axis)).tolist() for axis in (1, 0))
+        span = Box(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1) if rows else Box(0, 0, 0, 0)
+        return span.moved(self.top, self.left)
 
     def tiles(self, size: int) -> Iterator["Box"]:
         """The parts that lines at every multiple of ``size`` cut this box into, row by row."""

@@ -17,7 +17,7 @@ from scipy.spatial.transform import Rotation
 from wsi_pipeline.evaluation.raster import paint_polygons
 from wsi_pipeline.evaluation.scoring import Score
 from wsi_pipeline.evaluation.truth import Truth, read_truth
-from wsi_pipeline.nuclei.detector import Detector
+from wsi_pipeline.pipeline.choices import DetectorChoice
 from wsi_pipeline.pipeline.in_memory import analyse_image
 from wsi_pipeline.pipeline.settings import Settings, load_settings
 from wsi_pipeline.stain.fit import fit_stains
@@ -55,7 +55,7 @@ def annotated_fields(folder: Path, every: int = 1) -> list[Field]:
 
 
 def find_nuclei(
-    field: Field, settings: Settings | None = None, *, detector: Detector | None = None
+    field: Field, settings: Settings | None = None, *, detector: DetectorChoice = None
 ) -> pa.Table:
     """The table that ``run`` would give."""
     settings = load_settings(settings, stains=field.stains)
@@ -68,7 +68,7 @@ def paint_nuclei(field: Field, nuclei: pa.Table) -> NDArray[np.int32]:
 
 
 def score_field(
-    field: Field, settings: Settings | None = None, *, detector: Detector | None = None
+    field: Field, settings: Settings | None = None, *, detector: DetectorChoice = None
 ) -> Score:
     return field.truth.score(paint_nuclei(field, find_nuclei(field, settings, detector=detector)))
 

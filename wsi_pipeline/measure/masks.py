@@ -1,21 +1,14 @@
-"""Where each nucleus of a label image lies, and its pixels cut out as a small mask."""
+"""The pixels of nuclei as small masks: cut from labels, packed for storage, and painted again."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.compiled import kernel
-
-
-class Extents(NamedTuple):
-    """Arrays indexed by label. Unused labels, and the background, have an area of 0."""
-
-    area: NDArray[np.int64]
-    row_sum: NDArray[np.int64]
-    column_sum: NDArray[np.int64]
-    box: NDArray[np.int64]
-    """Shape (labels, 4): top, left, bottom, right, the last two exclusive."""
+from wsi_pipeline.core.grid import Box
 
 
 class Masks(NamedTuple):
@@ -23,50 +16,67 @@ class Masks(NamedTuple):
 
     pixels: NDArray[np.uint8]
     starts: NDArray[np.int64]
-    """Mask i is ``pixels[starts[i] : starts[i + 1]]``, row by row."""
+    """Mask i is ``pixels[starts[i] : starts[i + 1]]``, row by row, then 0s to fill a byte."""
     box: NDArray[np.int64]
+    """Shape (nuclei, 4): top, left, bottom and right, the last two exclusive."""
+
+    @classmethod
+    def cut(
+        cls, labels: NDArray[np.int32], chosen: NDArray[np.intp], box: NDArray[np.int64]
+    ) -> Self:
+        """The masks of the ``chosen`` labels, given their boxes."""
+        starts = _starts(box)
+        masks = cls(np.zeros(starts[-1], np.uint8), starts, np.ascontiguousarray(box))
+        _fill_masks(labels, chosen, *masks)
+        return masks
+
+    def packed(self) -> pa.BinaryArray:
+        """Each mask as bits."""
+        return binary_array(np.packbits(self.pixels), self.starts // 8)
+
+    @classmethod
+    def unpack(cls, packed: pa.BinaryArray, box: NDArray[np.int64]) -> Self:
+        starts = _starts(box)
+        if not np.array_equal(pc.binary_length(packed), np.diff(starts // 8)):
+            raise ValueError("the stored outlines do not fit their boxes")
+        joined = pc.binary_join(pa.ListArray.from_arrays([0, len(packed)], packed), b"")[0]
+        return cls(np.unpackbits(np.frombuffer(joined.as_buffer(), np.uint8)), starts, box)
+
+    def within(self, window: Box) -> "Masks":
+        """The same masks, placed from the window's corner."""
+        return self._replace(box=self.box - np.tile(window[:2], 2))
+
+    def paint(self, values: NDArray[Any], image: NDArray[Any]) -> None:
+        """Set each mask's pixels to its value, where that is greater. Masks may overhang."""
+        _paint(*self, values, image)
 
 
-def find_centroids(labels: NDArray[np.int32]) -> Extents:
-    """Pixel count, sums of row and column indices, and box of every label."""
-    labels = np.require(labels, np.int32, ["C", "W"])
-    size = int(labels.max(initial=0)) + 1
-    sums, box = np.zeros((3, size), np.int64), np.zeros((size, 4), np.int64)
-    _add_runs(labels, sums, box)
-    return Extents(sums[0], sums[1], sums[2], box)
+def binary_array(data: NDArray[Any], offsets: NDArray[np.integer]) -> pa.BinaryArray:
+    buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
 
 
-def cut_masks(labels: NDArray[np.int32], ids: NDArray[np.int64], box: NDArray[np.int64]) -> Masks:
-    """The masks of the labels ``ids``, given their boxes."""
-    starts = np.append(0, np.cumsum(np.prod(box[:, 2:] - box[:, :2] + 2, axis=1)))
-    masks = Masks(np.zeros(starts[-1], np.uint8), starts, box)
-    _fill_masks(labels, ids, *masks)
-    return masks
+def _starts(box: NDArray[np.int64]) -> NDArray[np.int64]:
+    sizes = np.prod(box[:, 2:] - box[:, :2] + 2, axis=1)
+    return np.append(0, np.cumsum(sizes + -sizes % 8))
 
 
 @kernel
-def _add_runs(labels: NDArray[np.int32], sums: NDArray[np.int64], box: NDArray[np.int64]) -> None:
-    """The ends of a row's runs are listed first, which spares a branch on every pixel."""
-    width = labels.shape[1]
-    ends = np.empty(width + 1, np.int64)
-    for row in range(labels.shape[0] if width else 0):
-        line, count = labels[row], np.uint64(0)
-        for column in range(width - 1):
-            ends[count] = column + 1
-            count += np.uint64(line[column] != line[column + 1])
-        ends[count], start = width, 0
-        for run in range(count + np.uint64(1)):
-            end, label = ends[run], line[start]
-            if label > 0:
-                if sums[0, label] == 0:
-                    box[label, 0], box[label, 1] = row, start
-                box[label, 1] = min(box[label, 1], start)
-                box[label, 2] = row + 1
-                box[label, 3] = max(box[label, 3], end)
-                sums[0, label] += end - start
-                sums[1, label] += (end - start) * row
-                sums[2, label] += (end - start) * (start + end - 1) // 2
-            start = end
+def _paint(
+    pixels: NDArray[np.uint8],
+    starts: NDArray[np.int64],
+    box: NDArray[np.int64],
+    values: NDArray[Any],
+    image: NDArray[Any],
+) -> None:
+    for index in range(len(box)):
+        top, left, bottom, right = box[index]
+        first, last = max(left, 0), min(right, image.shape[1])
+        for row in range(max(top, 0), min(bottom, image.shape[0])):
+            at, line = starts[index] + (row - top + 1) * (right - left + 2) + 1 - left, image[row]
+            for column in range(first, last):
+                value = values[index] * pixels[np.uintp(at + column)]
+                line[np.uintp(column)] = max(line[np.uintp(column)], value)
 
 
 @kernel

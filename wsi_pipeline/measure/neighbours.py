@@ -1,5 +1,7 @@
 """The distance from each nucleus to its nearest neighbour."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from wsi_pipeline.core.compiled import kernel
@@ -11,6 +13,17 @@ UNITS_PER_UM = 100
 """Positions are integers, so that distances do not depend on how nuclei are batched."""
 
 REACH = REACH_UM * UNITS_PER_UM
+
+
+def nearest_neighbours_um(own_um: np.ndarray, others_um: Iterable[np.ndarray]) -> np.ndarray:
+    """For each of some positions (2, n), the distance to the nearest other among all of them."""
+    own = np.rint(own_um * UNITS_PER_UM).astype(np.int64)
+    low, high = own.min(axis=1, keepdims=True) - REACH, own.max(axis=1, keepdims=True) + REACH
+    near = [np.empty((2, 0), np.int64)]
+    for others in others_um:
+        points = np.rint(others * UNITS_PER_UM).astype(np.int64)
+        near.append(points.compress(((points >= low) & (points <= high)).all(axis=0), axis=1))
+    return nearest_distances_um(own, np.concatenate(near, axis=1))
 
 
 def nearest_distances_um(points: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.compiled import kernel
-from wsi_pipeline.measure.masks import Masks
+from wsi_pipeline.measure.masks import Masks, binary_array
 
 UNIT = 32
 """Coordinates in the kernels are integers, this many to a pixel."""
@@ -27,9 +27,7 @@ _WKB_HEADER = np.dtype(
 _WKB_POLYGON = 3
 
 
-def trace_outlines(
-    masks: Masks, *, origin: tuple[int, int], step: tuple[float, float]
-) -> pa.BinaryArray:
+def trace_outlines(masks: Masks, step: tuple[float, float]) -> pa.BinaryArray:
     """A WKB polygon for each mask, in level-0 pixels.
 
     Of a label with several 4-connected pieces the largest is outlined, and holes are filled.
@@ -42,21 +40,16 @@ def trace_outlines(
     _trace_all(masks.pixels.copy(), masks.starts, masks.box, gates, vertices, ends)
     points = np.empty((ends[-1], 2), "<f8")
     for axis in (0, 1):
-        points[:, 1 - axis] = (vertices[: ends[-1], 1 - axis] / UNIT + origin[axis]) * step[axis]
+        points[:, 1 - axis] = vertices[: ends[-1], 1 - axis] / UNIT * step[axis]
 
     headers = np.empty(len(sizes), _WKB_HEADER)
     headers[:] = (1, _WKB_POLYGON, 1, 0)
     headers["size"] = np.diff(ends)
     header_ends = np.arange(len(ends)) * _WKB_HEADER.itemsize
-    no_separator = _binary(points, np.zeros_like(ends))
+    no_separator = binary_array(points, np.zeros_like(ends))
     return pc.binary_join_element_wise(
-        _binary(headers, header_ends), _binary(points, ends * 16), no_separator
+        binary_array(headers, header_ends), binary_array(points, ends * 16), no_separator
     )
-
-
-def _binary(data: NDArray, offsets: NDArray) -> pa.BinaryArray:
-    buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
 
 
 @kernel

@@ -4,6 +4,8 @@ from pydantic import Field
 
 from wsi_pipeline.core.records import Record
 
+MAX_RING_UM = 20
+
 
 class MeasureSettings(Record):
     """What is measured of each nucleus."""
@@ -11,7 +13,7 @@ class MeasureSettings(Record):
     ring_um: float = Field(
         default=2.0,
         gt=0,
-        le=20,
+        le=MAX_RING_UM,
         description="Width of the ring around a nucleus that samples cytoplasm.",
     )
     max_radius_um: float = Field(

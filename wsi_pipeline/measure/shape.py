@@ -33,7 +33,8 @@ def measure_shapes(masks: Masks, pixel_um: tuple[float, float]) -> dict[str, NDA
     orientation = np.round(np.degrees(np.arctan2(2 * covariance, var_x - var_y)) / 2, 2)
 
     hull = np.empty_like(count)
-    _count_hull_pixels(*masks, np.empty((2, masks.box[:, 2].max(initial=0)), np.int64), hull)
+    tallest = (masks.box[:, 2] - masks.box[:, 0]).max(initial=0)
+    _count_hull_pixels(*masks, np.empty((2, tallest), np.int64), hull)
     return {
         "area_um2": area,
         "perimeter_um": perimeter,

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.measure.masks import Masks
-from wsi_pipeline.stain.unmix import DEPTH_SCALE
+from wsi_pipeline.stain.unmix import STORED_SCALE
 
 
 def ring_spans(ring_um: float, pixel_um: tuple[float, float]) -> NDArray[np.int64]:
@@ -18,13 +18,17 @@ def ring_spans(ring_um: float, pixel_um: tuple[float, float]) -> NDArray[np.int6
 
 def measure_stains(
     masks: Masks,
-    labels: NDArray[np.int32],
-    depths: NDArray[np.uint16],
+    occupied: NDArray[np.uint8],
+    depths: NDArray[np.uint8],
     *,
     pixel_um: tuple[float, float],
     ring_um: float,
 ) -> dict[str, NDArray[np.float64]]:
-    """Mean, std, sum and ring_mean (NaN for an empty ring), each of shape (stains, nuclei)."""
+    """Mean, std, sum and ring_mean (NaN for an empty ring), each of shape (stains, nuclei).
+
+    ``occupied`` is 1 on all nuclei, and ``depths`` (stains, rows, columns) are as stored. Both
+    must hold the masks, and their rings as far as the slide goes.
+    """
     spans = ring_spans(ring_um, pixel_um)
     sides = masks.box[:, 2:] - masks.box[:, :2] + (len(spans), 2 * spans.max() + 1)
     window = np.prod(sides, axis=1).max(initial=0)
@@ -34,14 +38,14 @@ def measure_stains(
     # From top to bottom, since reading the images at random would take most of the time.
     order = np.argsort(masks.box[:, 0])
     _sum_depths(
-        order, *masks, labels, depths.reshape(len(depths), -1), spans, *scratch, counts, sums
+        order, *masks, occupied, depths.reshape(len(depths), -1), spans, *scratch, counts, sums
     )
     mean = sums[0] / counts[0]
     return {
-        "mean": mean / DEPTH_SCALE,
-        "std": np.sqrt(np.maximum(sums[1] / counts[0] - mean * mean, 0)) / DEPTH_SCALE,
-        "sum": sums[0] * (pixel_um[0] * pixel_um[1] / DEPTH_SCALE),
-        "ring_mean": sums[2] / np.where(counts[1] > 0, counts[1], np.nan) / DEPTH_SCALE,
+        "mean": mean / STORED_SCALE,
+        "std": np.sqrt(np.maximum(sums[1] / counts[0] - mean * mean, 0)) / STORED_SCALE,
+        "sum": sums[0] * (pixel_um[0] * pixel_um[1] / STORED_SCALE),
+        "ring_mean": sums[2] / np.where(counts[1] > 0, counts[1], np.nan) / STORED_SCALE,
     }
 
 
@@ -51,8 +55,8 @@ def _sum_depths(
     pixels: NDArray[np.uint8],
     starts: NDArray[np.int64],
     box: NDArray[np.int64],
-    labels: NDArray[np.int32],
-    depths: NDArray[np.uint16],
+    occupied: NDArray[np.uint8],
+    depths: NDArray[np.uint8],
     spans: NDArray[np.int64],
     changes: NDArray[np.int32],
     own: NDArray[np.uint32],
@@ -66,8 +70,8 @@ def _sum_depths(
     copy starts on a nearby row and -1 where it ends, so a running sum is positive within reach.
     """
     reach_y = len(spans) // 2
-    reach_x, (image_height, image_width) = spans[reach_y], labels.shape
-    flat_labels = labels.reshape(-1)
+    reach_x, (image_height, image_width) = spans[reach_y], occupied.shape
+    flat_occupied = occupied.reshape(-1)
     for index in order:
         top, left = box[index, 0], box[index, 1]
         height, width = box[index, 2] - top, box[index, 3] - left
@@ -91,7 +95,7 @@ def _sum_depths(
             for column in range(first, last):
                 cover += changes[np.uintp(at + column)]
                 around[np.uintp(ring)] = place + column
-                ring += (cover > 0) & (flat_labels[np.uintp(place + column)] <= 0)
+                ring += (cover > 0) & (flat_occupied[np.uintp(place + column)] == 0)
         for at in range((height + 2 * reach_y) * stride):
             changes[at] = 0
         counts[0, index], counts[1, index] = inside, ring

@@ -7,7 +7,7 @@ how they were batched, and a patient's tally is exactly the sum of the slides' t
 import base64
 import zlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, TypedDict
 
 import numpy as np
 
@@ -24,6 +24,20 @@ _SUM_SCALE = 1_000_000
 _NOT_MEASURED = -1
 
 
+class Described(TypedDict):
+    """A tally as it is reported."""
+
+    nuclei: int
+    flagged: list[int]
+    values: list[list[float | None]]
+    """By measure, its `STATISTICS`."""
+
+
+class StoredTally(Described):
+    sums: list[int]
+    histograms: str
+
+
 class Binned(NamedTuple):
     """A batch of nuclei, ready for any subset of them to be tallied."""
 
@@ -31,12 +45,13 @@ class Binned(NamedTuple):
     """(measure, nucleus): the bin, numbered through all measures; -1 where not measured."""
     amounts: np.ndarray
     """(measure, nucleus): the value in millionths; 0 where not measured."""
-    positive: np.ndarray
+    flags: np.ndarray
+    """(counted column, nucleus)."""
 
     @classmethod
-    def of(cls, measures: Sequence[np.ndarray], positive: np.ndarray) -> Self:
+    def of(cls, measures: Sequence[np.ndarray], flags: Sequence[np.ndarray]) -> Self:
         """Bin one float64 array for each measure. NaN stands for "not measured"."""
-        keys = np.empty((len(measures), len(positive)), np.int32)
+        keys = np.empty((len(measures), len(measures[0])), np.int32)
         amounts = np.empty(keys.shape, np.int64)
         for index, values in enumerate(measures):
             missing = np.isnan(values)
@@ -46,17 +61,18 @@ class Binned(NamedTuple):
             keys[index] = np.rint(values / _STEPS[decade]) + (900 * decade + index * _BINS)
             keys[index, missing] = _NOT_MEASURED
             amounts[index] = np.rint(values * _SUM_SCALE)
-        return cls(keys, amounts, positive)
+        return cls(keys, amounts, np.array(flags, bool).reshape(len(flags), keys.shape[1]))
 
     def rows(self, rows: np.ndarray) -> "Binned":
-        return Binned(self.keys.take(rows, 1), self.amounts.take(rows, 1), self.positive[rows])
+        return Binned(*(part.take(rows, axis=1) for part in self))
 
 
 class Tally(NamedTuple):
     """The sparse histograms and the sums of each measure over some nuclei."""
 
     nuclei: int
-    positive: int
+    flagged: np.ndarray
+    """For each counted column, the nuclei for which it is true."""
     sums: np.ndarray
     keys: np.ndarray
     """The occupied bins, ascending, numbered through all measures."""
@@ -66,13 +82,12 @@ class Tally(NamedTuple):
     def of(cls, binned: Binned) -> Self:
         keys, counts = np.unique(binned.keys, return_counts=True)
         measured = keys != _NOT_MEASURED
-        positive = int(binned.positive.sum())
-        sums = binned.amounts.sum(axis=1)
-        return cls(len(binned.positive), positive, sums, keys[measured], counts[measured])
+        flagged, sums = binned.flags.sum(axis=1), binned.amounts.sum(axis=1)
+        return cls(binned.keys.shape[1], flagged, sums, keys[measured], counts[measured])
 
     @classmethod
-    def empty(cls, measures: int) -> Self:
-        return cls(0, 0, np.zeros(measures, np.int64), np.zeros(0, np.int32), np.zeros(0, np.int64))
+    def empty(cls, measures: int, flags: int) -> Self:
+        return cls.of(Binned.of([np.empty(0)] * measures, [np.empty(0)] * flags))
 
     def plus(self, other: "Tally") -> "Tally":
         """The tally of both sets of nuclei, which have the same measures."""
@@ -81,14 +96,14 @@ class Tally(NamedTuple):
         keys = np.flatnonzero(dense > 0)
         return Tally(
             self.nuclei + other.nuclei,
-            self.positive + other.positive,
+            self.flagged + other.flagged,
             self.sums + other.sums,
             keys,
             dense[keys].astype(np.int64),
         )
 
-    def describe(self) -> dict[str, Any]:
-        """The counts, and under ``values`` the `STATISTICS` of each measure, as JSON.
+    def describe(self) -> Described:
+        """The counts, and the `STATISTICS` of each measure.
 
         A percentile is that of the binned values, interpolated as NumPy's is. What too few
         nuclei leave undefined is None.
@@ -114,17 +129,19 @@ class Tally(NamedTuple):
             table[:, 2:] = below + (above - below) * (rank % 1)
             table[number == 0] = np.nan
         rounded = np.where(np.isnan(table), None, table.round(5))  # type: ignore[call-overload]
-        return {"nuclei": self.nuclei, "positive": self.positive, "values": rounded.tolist()}
+        return {"nuclei": self.nuclei, "flagged": self.flagged.tolist(), "values": rounded.tolist()}
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> StoredTally:
         """`describe`, with what `from_json` needs to give this tally back."""
         packed = np.concatenate([np.diff(self.keys, prepend=0), self.counts]).astype("<u4")
         histograms = base64.b64encode(zlib.compress(packed.tobytes(), 3)).decode()
         return {**self.describe(), "sums": self.sums.tolist(), "histograms": histograms}
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
+    def from_json(cls, stored: StoredTally) -> Self:
         packed = np.frombuffer(zlib.decompress(base64.b64decode(stored["histograms"])), "<u4")
         steps, counts = packed.astype(np.int64).reshape(2, -1)
         sums = np.array(stored["sums"], np.int64)
-        return cls(stored["nuclei"], stored["positive"], sums, steps.cumsum(), counts)
+        return cls(
+            stored["nuclei"], np.array(stored["flagged"], np.int64), sums, steps.cumsum(), counts
+        )

@@ -1,12 +1,13 @@
 """What the pipeline asks of a nucleus detector."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.core.grid import Box
 from wsi_pipeline.stain.model import StainModel
 
 
@@ -41,6 +42,39 @@ class FittedDetector(Protocol):
         """The fitted values, as JSON types, for the slide's summary.
 
         Sentences listed under ``"warnings"`` join the slide's warnings.
+        """
+
+
+class Traits(NamedTuple):
+    """What the network says of each nucleus besides its outline, by label."""
+
+    probability: NDArray[np.float32]
+    types: NDArray[np.uint8]
+    """Shape (labels, types): log odds of the built-in cell types, in the network's steps."""
+    features: NDArray[np.uint8]
+    """Shape (labels, features)."""
+
+
+class Findings(NamedTuple):
+    """The nuclei of one tile."""
+
+    box: Box
+    """Where the labels lie on the slide's analysis grid."""
+    labels: NDArray[np.int32]
+    traits: Traits | None = None
+
+
+@runtime_checkable
+class Scanner(FittedDetector, Protocol):
+    """A fitted detector that does most of its work once for many tiles together."""
+
+    def scan(
+        self, rgb: NDArray[np.uint8], window: Box, wanted: NDArray[np.bool_], *, piece_px: int
+    ) -> Callable[[Box], Findings]:
+        """Look at the pixels of a window, and give a function that finds a box's nuclei.
+
+        ``wanted`` is a map of the window's squares. The nuclei that have their centroid both on a
+        wanted square and in the box are right; the rest may be anything.
         """
 
 

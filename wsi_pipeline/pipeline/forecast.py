@@ -9,30 +9,28 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.cluster.tasks import InlineTasks
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import SQUARE_PX, Box
+from wsi_pipeline.pipeline.in_memory import analyse_fitted, fit_here
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.settings import Settings
-from wsi_pipeline.pipeline.stages.detect import analyse_shard, halo_px
-from wsi_pipeline.pipeline.stages.fit import SlideModel, start_model, start_sample, start_survey
+from wsi_pipeline.pipeline.slide_model import SlideModel
+from wsi_pipeline.pipeline.stages.detect import halo_px
 from wsi_pipeline.regions.regions import Regions
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.images import ImageWriter
-from wsi_pipeline.store.parts import Part
 from wsi_pipeline.store.table import write_table
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen
 from wsi_pipeline.tissue.sample import Patch, read_patches, sample_order
 from wsi_pipeline.tissue.shortlist import PATCH_PX
-from wsi_pipeline.tissue.survey import Survey
+from wsi_pipeline.tissue.survey import Survey, survey_slide
 
 START_SECONDS = 2.0
 """Imports, the local cluster and the cohort's files: once a run, however many slides."""
@@ -40,6 +38,9 @@ START_SECONDS = 2.0
 _SLIDE_SECONDS = 1.0
 _SLIDE_BYTES = 600_000
 """The report and other costs that every slide has, whatever its size."""
+
+_DETECTION_BYTES = 110
+"""What is stored of a nucleus for later stages, besides its row."""
 
 _BLANK_BYTES = 100_000
 _PARALLEL_EFFICIENCY = 0.92
@@ -65,6 +66,7 @@ class _Rehearsal(NamedTuple):
     """What analysing one image cost."""
 
     model: SlideModel
+    tissue_mm2: float
     halo_px: int
     fit_seconds: float
     tile_seconds: float
@@ -92,16 +94,16 @@ def forecast_run(
         patches = _take_patches(job, survey)
     blank = Forecast(seconds, seconds, _BLANK_BYTES, None)
     if not patches:
-        start_sample(job, survey, InlineTasks(), patches=1)  # Raises if damage hides the tissue.
+        fit_here(job)  # Raises if damage hides the tissue.
         return blank
-    _warm_up()
+    _rehearse(replace(job, source=_warm_up_image(), mpp=0.5))  # Loads what will be timed.
     image = _side_by_side(patches, survey)
-    if (cost := _rehearse(Job(image, job.settings, job.view.grid.mpp))) is None:
+    if (cost := _rehearse(replace(job, source=image, mpp=job.view.grid.mpp))) is None:
         return blank
 
     load = _load(job, survey, regions, cost.halo_px)
     pixels = image.shape[0] * image.shape[1]
-    stored = pixels * load.share * survey.tissue_mm2 / cost.model.survey.tissue_mm2
+    stored = pixels * load.share * survey.tissue_mm2 / cost.tissue_mm2
     sampled = min(job.settings.tissue.sample_patches * PATCH_PX**2, stored)
     growth = max(1, sampled / pixels)
     seconds += cost.fit_seconds * growth
@@ -119,7 +121,7 @@ def forecast_run(
         seconds + parallel,
         _SLIDE_BYTES + round(cost.disk_bytes * stored / pixels),
         round(cost.nuclei * stored / pixels),
-        cost.model.stains.warnings + cost.model.tissue.warnings,
+        cost.model.warnings,
     )
 
 
@@ -155,36 +157,29 @@ def _side_by_side(patches: list[Patch], survey: Survey) -> NDArray[np.uint8]:
 
 
 @cache
-def _warm_up() -> None:
-    """Load, or compile, all the code that is about to be timed."""
-    _rehearse(Job(render_image(Specimen(shape=(128, 128))).rgb, Settings(), 0.5))
+def _warm_up_image() -> NDArray[np.uint8]:
+    return render_image(Specimen(shape=(128, 128))).rgb
 
 
 def _rehearse(job: Job) -> _Rehearsal | None:
-    tasks, grid = InlineTasks(), job.view.grid
+    grid = job.view.grid
     with _stopwatch() as fitting:
-        survey = start_survey(job, tasks)
-        if (sample := start_sample(job, survey, tasks, patches=1)) is None:
-            return None
-        model = start_model(job, survey, sample, tasks)
+        fit = fit_here(job)
+    if not fit.model.has_tissue:
+        return None
     with _stopwatch() as analysing:
-        result = analyse_shard(grid.box, job, model)
+        (labels, nuclei, _, _), depths = analyse_fitted(job, fit)
     with tempfile.TemporaryDirectory(prefix="wsi-pipeline-") as scratch:
-        kept, part = Folder(scratch) / "kept", Part(Folder(scratch), grid.box)
-        writer = ImageWriter(kept, grid, job.settings.execution.shard_px)
-        if job.settings.output.images:
-            stains = list(zip(model.stains.names, model.stains.vectors, strict=True))
-            writer.create(stains, {})
+        writer = ImageWriter(Folder(scratch), grid, 4096)
         with _stopwatch() as storing:
             if job.settings.output.images:
-                writer.write_shard("depths", grid.box, result.depths)
-                writer.write_shard("nuclei", grid.box, result.labels)
-            part.write(result.nuclei, result.squares)
-            write_table(kept / layout.TABLE, [part.table], result.nuclei.schema)
-        files = [file for file in Path(scratch, "kept").rglob("*") if file.is_file()]
-        size = sum(file.stat().st_size for file in files if file.suffix != ".json")
+                writer.write_shard("depths", grid.box, depths)
+                writer.write_shard("nuclei", grid.box, labels)
+            write_table(Folder(scratch) / layout.TABLE, [nuclei], nuclei.schema)
+        size = sum(file.size() for file in Folder(scratch).files()) + _DETECTION_BYTES * len(nuclei)
+    tissue_mm2 = survey_slide(job.view, job.settings.tissue).tissue_mm2
     seconds = fitting[0], analysing[0], storing[0]
-    return _Rehearsal(model, halo_px(job, model), *seconds, size, len(result.nuclei))
+    return _Rehearsal(fit.model, tissue_mm2, halo_px(job, fit), *seconds, size, len(nuclei))
 
 
 def _time_reading(job: Job, near: Box) -> float:
@@ -197,7 +192,7 @@ def _time_reading(job: Job, near: Box) -> float:
 
 def _load(job: Job, survey: Survey, regions: Regions | None, halo: int) -> _Load:
     grid, execution = job.view.grid, job.settings.execution
-    corners = survey.shortlist.patches * PATCH_PX
+    corners = survey.patches * PATCH_PX
     if not len(corners):
         return _Load(grid.box.area, grid.box.area, 1, 1)
     if regions is not None:
@@ -209,7 +204,7 @@ def _load(job: Job, survey: Survey, regions: Regions | None, halo: int) -> _Load
     np.minimum.at(first, tile_of.ravel(), corners)
     np.maximum.at(last, tile_of.ravel(), corners + PATCH_PX)
     spans = np.minimum(last + halo, grid.shape) - np.maximum(first - halo, 0)
-    share = len(corners) / len(survey.shortlist.patches)
+    share = len(corners) / len(survey.patches)
     windows = (shard.grown(halo).clipped(grid.box) for shard in grid.box.tiles(execution.shard_px))
     read = share * SQUARE_PX**2 * sum(_decoded_squares(job, survey, window) for window in windows)
     shards = np.unique(corners // execution.shard_px, axis=0)
@@ -218,7 +213,10 @@ def _load(job: Job, survey: Survey, regions: Regions | None, halo: int) -> _Load
 
 def _decoded_squares(job: Job, survey: Survey, window: Box) -> int:
     """About how many squares a read decodes, given that a file's tiles are decoded whole."""
-    wanted, sides = survey.wanted(window.coarser(SQUARE_PX)), job.view.slide.source.levels[0].block
+    wanted, sides = (
+        survey.shortlist.wanted(window.coarser(SQUARE_PX)),
+        job.view.slide.source.levels[0].block,
+    )
     size = wanted.size
     for axis, (side, step) in enumerate(zip(sides, job.view.grid.step, strict=True)):
         starts = np.arange(0, wanted.shape[axis], math.ceil(side / step / SQUARE_PX))

@@ -1,4 +1,4 @@
-"""The passes of ``run`` in memory: no cluster and no results folder."""
+"""The stages of ``run`` in memory: no cluster and no results folder."""
 
 from __future__ import annotations
 
@@ -9,23 +9,18 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.cluster.tasks import InlineTasks
+from wsi_pipeline.cluster.tasks import InlineTasks, hold
+from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Grid
+from wsi_pipeline.pipeline.choices import DetectorChoice, choose_detector
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.settings import PathLike, Settings
-from wsi_pipeline.pipeline.stages.fit import (
-    expected_stains,
-    start_model,
-    start_sample,
-    start_survey,
-)
+from wsi_pipeline.pipeline.settings import Settings
+from wsi_pipeline.pipeline.stages.fit import Fit, start_fit
 from wsi_pipeline.stain.model import StainModel
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-    from wsi_pipeline.nuclei.detector import Detector
 
 Source = PathLike | NDArray[np.uint8]
 
@@ -44,22 +39,16 @@ class Analysis(NamedTuple):
     """None if the image has no tissue."""
 
 
-def _source(source: Source) -> Path | NDArray[np.uint8]:
-    return Path(source) if isinstance(source, str | os.PathLike) else source
-
-
 def fit_slide_stains(
     source: Source, settings: Settings | None = None, *, mpp: float | None = None
 ) -> StainModel:
     """The stains that ``run`` would fit. No pixel size is needed."""
     job = Job(_source(source), settings or Settings(), mpp, need_mpp=False)
-    tasks = InlineTasks()
     with job.view.slide as slide:
-        survey = start_survey(job, tasks)
-        sample = start_sample(job, survey, tasks, patches=job.settings.tissue.sample_patches)
-    if sample is None:
+        stains = _stains(job, fit_here(job))
+    if stains is None:
         raise SlideError(f"{slide.name}: no tissue was found, so it has no stains to fit.")
-    return sample.stains
+    return stains
 
 
 def analyse_image(
@@ -67,29 +56,62 @@ def analyse_image(
     settings: Settings | None = None,
     *,
     mpp: float | None = None,
-    detector: Detector | None = None,
+    detector: DetectorChoice = None,
 ) -> Analysis:
     """The nuclei that ``run`` would find in a file, or in an RGB array (rows, columns, 3)."""
+    settings = settings or Settings()
+    job = Job(_source(source), settings, mpp, detector=choose_detector(detector, settings))
+    with job.view.slide as slide:
+        if job.view.grid.box.area > MAX_IMAGE_PX:
+            raise SlideError(f"{slide.name}: too large to analyse in memory. Use `run`.")
+        return analyse_fitted(job, fit_here(job))[0]
+
+
+def fit_here(job: Job) -> Fit:
+    tasks, patches = InlineTasks(), job.settings.tissue.sample_patches
+    return start_fit(tasks.start(hold, job), tasks, patches=patches).result()
+
+
+def analyse_fitted(job: Job, fit: Fit) -> tuple[Analysis, NDArray[np.uint8]]:
+    """The stages after the fit. Also gives the depths, as they would be stored."""
     import pyarrow as pa
 
-    from wsi_pipeline.pipeline.stages.detect import analyse_shard, plan_shards
-    from wsi_pipeline.pipeline.stages.identity import table_schema
+    from wsi_pipeline.pipeline.search import Search
+    from wsi_pipeline.pipeline.stages.detect import detect_shard
+    from wsi_pipeline.pipeline.stages.measure import measure_shard, neighbouring_shards
+    from wsi_pipeline.pipeline.stages.score import score_nuclei
+    from wsi_pipeline.store.batches import Batches, as_table
+    from wsi_pipeline.store.detections import join
+    from wsi_pipeline.store.table import table_schema
 
-    job = Job(_source(source), settings or Settings(), mpp, detector=detector)
-    tasks, grid = InlineTasks(), job.view.grid
-    with job.view.slide as slide:
-        if grid.box.area > MAX_IMAGE_PX:
-            raise SlideError(f"{slide.name}: too large to analyse in memory. Use `run`.")
-        labels = np.zeros(grid.shape, np.uint32)
-        survey = start_survey(job, tasks)
-        sample = start_sample(job, survey, tasks, patches=job.settings.tissue.sample_patches)
-        stains = expected_stains(job) if sample is None else sample.stains
-        tables = [table_schema(job, stains).empty_table()]
-        if sample is None:
-            return Analysis(labels, tables[0], grid, None)
-        model = start_model(job, survey, sample, tasks)
-        for shard in sorted(plan_shards(job, model)):
-            result = analyse_shard(shard, job, model)
-            labels[shard.slices] = result.labels
-            tables.append(result.nuclei)
-    return Analysis(labels, pa.concat_tables(tables), grid, model.stains)
+    grid, search = fit.model.grid, Search.of(fit.model, job.regions, job.settings)
+    shards, found = sorted(search.shards(fit.model)), {}
+    depths = np.zeros((len(fit.model.stains.names), *grid.shape), np.uint8)
+    for shard in shards:
+        _, depths[:, *shard.slices], found[shard] = detect_shard(shard, job, fit, search)
+
+    labels, measured = np.zeros(grid.shape, np.uint32), []
+    for shard in shards:
+        around = join(
+            [found[one] for one in neighbouring_shards(shard, shards, job.settings, grid)]
+        )
+        labels[shard.slices], rows = measure_shard(
+            shard, found[shard], around, lambda box: depths[:, *box.slices], job, grid
+        )
+        measured += [as_table(rows, job.columns)] if rows else []
+
+    batches, schema = Batches(measured), table_schema(job.columns)
+    scores = [as_table(one, job.columns) for one in score_nuclei(batches, job, grid)]
+    scored = batches.with_additions(scores)
+    tables = [scored.read(index, schema.names) for index in range(len(scored))]
+    nuclei = pa.concat_tables(tables or [schema.empty_table()])
+    return Analysis(labels, nuclei, grid, _stains(job, fit)), depths
+
+
+def _source(source: Source) -> Path | NDArray[np.uint8]:
+    return Path(source) if isinstance(source, str | os.PathLike) else source
+
+
+def _stains(job: Job, fit: Fit) -> StainModel | None:
+    threshold = job.settings.stain.positive_threshold_od
+    return fit.model.stains.with_threshold(threshold) if fit.model.has_tissue else None

@@ -4,57 +4,22 @@ import logging
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from wsi_pipeline.core.errors import PipelineError, SlideError
-from wsi_pipeline.core.records import Record
 from wsi_pipeline.pipeline.job import Job
+from wsi_pipeline.report.inspection import Inspection, Preview
 from wsi_pipeline.slide.view import analysis_grid
+from wsi_pipeline.tissue.classes import Square
 from wsi_pipeline.tissue.ink import guess_ink
-from wsi_pipeline.tissue.mask import Square
 from wsi_pipeline.tissue.norms import Norms
 from wsi_pipeline.tissue.square_features import density
 from wsi_pipeline.tissue.survey import Survey, survey_slide
 
 logger = logging.getLogger(__name__)
-
-
-class Inspection(Record):
-    """What ``inspect`` found out about a slide. What could not be found out is None."""
-
-    slide_id: str
-    path: str
-    status: Literal["ok", "no_tissue", "failed"]
-    """The ``run_status`` to expect."""
-    problems: tuple[str, ...] = ()
-    """Why a run would fail."""
-    warnings: tuple[str, ...] = ()
-    format: str | None = None
-    width_px: int | None = None
-    height_px: int | None = None
-    levels: int | None = None
-    mpp_x: float | None = None
-    mpp_y: float | None = None
-    mpp_source: str | None = None
-    tissue_mm2: float | None = None
-    """Stained area in the overview: fat and holes are not in it."""
-    nuclei: int | None = None
-    """A rough forecast."""
-    seconds: float | None = None
-    """Forecast of a run on this slide alone, start-up included."""
-    cpu_seconds: float | None = None
-    disk_bytes: int | None = None
-
-
-class Preview(NamedTuple):
-    """A slide's thumbnail, and a rough map of Square values over the same area."""
-
-    rgb: NDArray[np.uint8]
-    squares: NDArray[np.uint8]
 
 
 def inspect_slide(
@@ -113,7 +78,7 @@ def _look(job: Job, regions: Path | None, workers: int | None, facts: dict[str, 
         if regions is not None:
             from wsi_pipeline.regions.files import read_regions
 
-            drawn = read_regions(regions, slide)
+            drawn = read_regions(regions, slide.info, slide.settings)
             facts["warnings"] += drawn.warnings
         if workers is not None and not facts["problems"]:
             from wsi_pipeline.pipeline.forecast import forecast_run

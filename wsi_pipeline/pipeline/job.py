@@ -7,9 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from wsi_pipeline import __version__
 from wsi_pipeline.core.errors import SlideError
-from wsi_pipeline.pipeline.settings import ALGORITHM_VERSION, Settings
+from wsi_pipeline.measure.columns import Column, Needs, list_columns
+from wsi_pipeline.nuclei.built_in import Network
+from wsi_pipeline.pipeline.digests import release
+from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.slide.discover import fingerprint
 
 if TYPE_CHECKING:
@@ -21,25 +23,31 @@ if TYPE_CHECKING:
     from wsi_pipeline.slide.view import View
 
 
-def release() -> str:
-    """What every process of one run must agree on."""
-    return f"{__version__} (algorithm {ALGORITHM_VERSION})"
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Job:
-    """What tasks know of a slide. Each process opens the slide itself, on first use."""
+    """What tasks know of a slide. Each process opens the slide itself, if it needs its ``view``."""
 
     source: Path | NDArray[np.uint8]
     settings: Settings
     mpp: float | None = None
     regions: Regions | None = None
     detector: Detector | None = None
-    """None stands for the built-in detector."""
+    """None if no nuclei are wanted."""
     need_mpp: bool = True
     fingerprint: str | None = None
     """If given, the file must still have it when a worker opens it."""
     release: str = field(default_factory=release)
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        """Of the slide's table."""
+        stains = self.settings.stain.priors
+        has = {
+            Needs.NETWORK: isinstance(self.detector, Network),
+            Needs.REGIONS: self.regions is not None,
+            Needs.SECOND_NUCLEAR_STAIN: sum(stain.nuclear for stain in stains) > 1,
+        }
+        return list_columns([stain.name for stain in stains], [need for need in has if has[need]])
 
     @cached_property
     def view(self) -> View:

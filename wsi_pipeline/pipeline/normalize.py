@@ -10,7 +10,7 @@ import numpy as np
 from distributed import Client
 from numpy.typing import NDArray
 
-from wsi_pipeline.cluster.tasks import ClusterTasks
+from wsi_pipeline.cluster.tasks import ClusterTasks, hold
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
@@ -43,7 +43,7 @@ def write_normalized(
 
     def blocks() -> Iterator[tuple[Box, NDArray[np.uint8]]]:
         done = scanned = damaged = 0
-        shared = tasks.start(_share, job, normalizer)
+        shared = tasks.start(hold, (job, normalizer))
         for box, (rgb, lost) in tasks.map(_normalize_block, whole.tiles(BLOCK_PX), shared):
             done, damaged = done + box.area, damaged + lost
             advance(done / whole.area)
@@ -64,11 +64,6 @@ def write_normalized(
         jpeg_quality=jpeg_quality,
         fill=normalizer(np.array(WHITE, np.uint8)).tolist(),
     )
-
-
-def _share(job: Job, normalizer: Normalizer) -> tuple[Job, Normalizer]:
-    """Tasks that take this value share one open slide."""
-    return job, normalizer
 
 
 def _normalize_block(

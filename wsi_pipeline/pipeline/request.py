@@ -1,4 +1,4 @@
-"""A slide that a run is asked for, and whether its folder already holds the answer."""
+"""A slide that a run is asked for."""
 
 from __future__ import annotations
 
@@ -6,17 +6,20 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from wsi_pipeline.core.errors import SlideError, UsageError
+from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.folder import Folder
-from wsi_pipeline.pipeline.settings import Settings, analysis_settings
+from wsi_pipeline.pipeline.digests import Stamps, stamp_stages
+from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.slide.discover import fingerprint
-from wsi_pipeline.store import layout
-from wsi_pipeline.store.summary import Origin, Summary, read_summary
+from wsi_pipeline.store.stages import Stage
+from wsi_pipeline.store.summary import Origin, RunStatus, Summary
 
 if TYPE_CHECKING:
     from wsi_pipeline.nuclei.detector import Detector
+    from wsi_pipeline.regions.regions import Regions
+    from wsi_pipeline.slide.info import SlideInfo
 
 
 @dataclass(frozen=True, repr=False)  # Dask logs the arguments of a task that fails.
@@ -27,16 +30,17 @@ class Request:
     path: Path
     folder: Folder
     settings: Settings
+    detector: Detector
     mpp: float | None = None
     regions: Path | None = None
-    detector: Detector | None = None
     metadata: dict[str, str] = field(default_factory=dict)
     problem: str | None = None
     """Why the slide must fail, if that is known before it is opened."""
 
     @cached_property
-    def settings_digest(self) -> str:
-        return self.settings.digest(None if self.detector is None else self.detector.name)
+    def stamps(self) -> Stamps:
+        """Those of a run from the start."""
+        return stamp_stages(self.settings, self.detector.name)
 
     @cached_property
     def origin(self) -> Origin:
@@ -55,51 +59,21 @@ class Request:
         except OSError as error:
             raise SlideError(f"{error.filename}: {error.strerror}. Check the path.") from error
 
-    def summary(self, **outcome: Any) -> Summary:
-        """A summary of this request, with the given outcome."""
+    def summary(self, run_status: RunStatus, stamps: Stamps | None = None) -> Summary:
+        """What a summary says of the request itself."""
+        stamps = stamps or self.stamps
         return Summary(
             slide_id=self.slide_id,
+            run_status=run_status,
             metadata=self.metadata,
             settings=self.settings.model_dump(mode="json"),
-            settings_digest=self.settings_digest,
-            **outcome,
+            stages=stamps,
+            settings_digest=stamps[Stage.SCORE].digest,
         )
 
+    def read_regions(self, slide: SlideInfo) -> Regions | None:
+        if self.regions is None:
+            return None
+        from wsi_pipeline.regions.files import read_regions
 
-def reusable_summary(request: Request) -> Summary | None:
-    """The stored result, if it is what the request would compute; None if there is work to do.
-
-    Raises UsageError if a different result is in the way.
-    """
-    stored = read_summary(request.folder)
-    if stored is None or stored.run_status == "failed":
-        return None
-    if difference := _difference(request, stored):
-        raise UsageError(
-            f"{request.folder} holds results of {difference}. "
-            "Add --overwrite to replace them, or choose another results folder."
-        )
-    needed = [layout.TABLE, layout.MASK, layout.REPORT]
-    needed += [layout.IMAGES] * request.settings.output.images
-    return stored if set(needed) <= set(request.folder.names()) else None
-
-
-def _difference(request: Request, stored: Summary) -> str | None:
-    old, new = stored.origin, request.origin
-    if old is None or old.fingerprint != new.fingerprint:
-        return "another slide with the same id"
-    if old.regions_digest != new.regions_digest:
-        return "other regions"
-    if stored.settings_digest != request.settings_digest:
-        before = analysis_settings(stored.settings)
-        for key, value in analysis_settings(request.settings.model_dump(mode="json")).items():
-            if before.get(key, value) != value:
-                return f"other settings ({key} was {before[key]!r}, and is now {value!r})"
-        return "another detector or another version of the algorithm"
-    if old != new:
-        from wsi_pipeline.slide.slide import open_slide
-
-        with open_slide(request.path, mpp=request.mpp, settings=request.settings.slide) as slide:
-            if list(slide.pixel_um or ()) != stored.slide["pixel_um"]:
-                return f"another pixel size ({stored.slide['pixel_um'][1]:g} µm)"
-    return None
+        return read_regions(self.regions, slide, self.settings.slide)

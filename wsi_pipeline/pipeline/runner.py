@@ -8,18 +8,21 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING
 
-from wsi_pipeline.cluster.allocator import return_freed_memory
+from wsi_pipeline.cluster.connect import Where, connect
 from wsi_pipeline.cluster.tasks import ClusterTasks, count_threads
+from wsi_pipeline.core.config import digest_of
 from wsi_pipeline.core.errors import PipelineError, SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
-from wsi_pipeline.pipeline.request import Request, reusable_summary
-from wsi_pipeline.pipeline.settings import digest_of
+from wsi_pipeline.pipeline.plan import Plan, plan_slide
+from wsi_pipeline.pipeline.progress import Outcome, Progress
+from wsi_pipeline.pipeline.request import Request
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.result import StoredSlide
+from wsi_pipeline.store.stages import Stage
 from wsi_pipeline.store.summary import Summary, read_summary, write_summary
 from wsi_pipeline.store.workspace import (
     check_not_foreign,
@@ -31,76 +34,60 @@ from wsi_pipeline.store.workspace import (
 if TYPE_CHECKING:
     from distributed import Client
 
-    from wsi_pipeline.pipeline.stages.tabulate import Renderer
-
 logger = logging.getLogger(__name__)
 
 MOST_SLIDES_AT_ONCE = 128
 
 
-class Outcome(NamedTuple):
-    """What became of one slide."""
+@dataclass(frozen=True)
+class Run:
+    """The slides of one run, with what their folders hold."""
 
-    summary: Summary
-    skipped: bool = False
-    """Its result was already there."""
-    error: str | None = None
-    """Why it failed. Unlike the summary's reason, this names the slide's file."""
-
-
-class Progress:
-    """Hears how a run goes. It is called from several threads; this one ignores it all."""
-
-    def begin(self, slide_ids: Sequence[str]) -> None:
-        """These slides are about to be analysed."""
-
-    def advance(self, slide_id: str, share: float) -> None:
-        """This share of the slide's work is done."""
-
-    def finish(self, outcome: Outcome) -> None:
-        """A slide is done, was skipped, or failed."""
+    requests: Sequence[Request]
+    results: Folder
+    finished: dict[str, Summary]
+    """The results that can stay as they are."""
+    to_renew: set[str]
+    journal: Folder | None
+    """An --overwrite that is interrupted notes here how far it came, so that it can go on."""
 
 
-def run_requests(
-    requests: Sequence[Request],
-    results: Folder,
-    *,
-    connect: Callable[[], AbstractContextManager[Client]],
-    render: Renderer,
-    overwrite: bool,
-    progress: Progress,
-) -> list[Outcome]:
-    """Give every slide a result or a reason. No cluster is started if all are finished."""
-    # An --overwrite that is interrupted notes how far it came, so the same command can go on.
-    journal = (
-        results / f".overwritten-{digest_of([(r.slide_id, r.settings_digest) for r in requests])}"
-    )
-    renewed = json.loads(journal.read_bytes()) if overwrite and journal.exists() else []
+def prepare_run(requests: Sequence[Request], results: Folder, *, overwrite: bool) -> Run:
+    """Look at each slide's folder. Raises UsageError if anything is in the way."""
+    key = digest_of([(one.slide_id, one.stamps[Stage.SCORE].digest) for one in requests])
+    journal = results / f".overwritten-{key}" if overwrite else None
+    renewed = json.loads(journal.read_bytes()) if journal and journal.exists() else []
     to_renew = {request.slide_id for request in requests if overwrite} - set(renewed)
-    finished = {r.slide_id: _check_folder(r, r.slide_id in to_renew) for r in requests}
-    pending = [request for request in requests if finished[request.slide_id] is None]
+    stored = {one.slide_id: _check_folder(one, one.slide_id in to_renew) for one in requests}
+    finished = {name: summary for name, summary in stored.items() if summary is not None}
+    return Run(requests, results, finished, to_renew, journal)
+
+
+def complete_run(run: Run, where: Where, *, mode: str, progress: Progress) -> list[Outcome]:
+    """Give every slide a result or a reason. No cluster is started if all are finished."""
+    pending = [request for request in run.requests if request.slide_id not in run.finished]
+    renewed = [one.slide_id for one in run.requests if one.slide_id not in run.to_renew]
     outcomes: list[Outcome] = []
 
     def note(outcome: Outcome) -> None:
         outcomes.append(outcome)
-        if outcome.summary.slide_id in to_renew and outcome.error is None:
+        if run.journal and outcome.summary.slide_id in run.to_renew and outcome.error is None:
             renewed.append(outcome.summary.slide_id)
-            journal.write_bytes(json.dumps(renewed).encode())
+            run.journal.write_bytes(json.dumps(renewed).encode())
         progress.finish(outcome)
 
-    for request in requests:
-        if stored := finished[request.slide_id]:
+    for request in run.requests:
+        if stored := run.finished.get(request.slide_id):
             note(_skip(request, stored))
     if pending:
         from wsi_pipeline.pipeline.worker_check import check_workers
 
-        with connect() as client:
-            check_workers(client, [request.path for request in pending], results)
+        with connect(where, mode=mode) as client:
+            check_workers(client, [request.path for request in pending], run.results)
             progress.begin([request.slide_id for request in pending])
-            _Batch(client, render, to_renew, progress).run(pending, note)
-            client.run(return_freed_memory, on_error="ignore")
-    if overwrite:
-        journal.remove()
+            _Batch(client, run.to_renew, progress).run(pending, note)
+    if run.journal:
+        run.journal.remove()
     return outcomes
 
 
@@ -108,10 +95,10 @@ def _check_folder(request: Request, overwrite: bool) -> Summary | None:
     """The slide's finished result, if it can stay. Raises if something else is in the way."""
     check_not_foreign(request.folder)
     try:
-        stored = None if overwrite else reusable_summary(request)
+        plan = plan_slide(request, overwrite=overwrite)
     except SlideError:
         return None  # It fails again in its turn, and is reported then.
-    return None if is_publishing(request.folder) else stored
+    return None if plan.first or is_publishing(request.folder) else plan.stored
 
 
 def _skip(request: Request, stored: Summary) -> Outcome:
@@ -127,7 +114,6 @@ class _Batch:
     """Each slide in progress has a thread that submits its tasks and waits for them."""
 
     client: Client
-    render: Renderer
     to_renew: set[str]
     progress: Progress
     stop: threading.Event = field(default_factory=threading.Event)
@@ -171,19 +157,17 @@ class _Batch:
         from wsi_pipeline.pipeline.slide_run import run_slide
 
         complete_publishing(request.folder)
-        if request.slide_id not in self.to_renew and (stored := reusable_summary(request)):
-            return _skip(request, stored)  # Another run made it while this one waited.
+        plan = plan_slide(request, overwrite=request.slide_id in self.to_renew)
+        if plan.first is None and plan.stored is not None:
+            return _skip(request, plan.stored)  # Another run made it while this one waited.
         tasks = ClusterTasks(self.client, priority=-position, stop=self.stop)
-        summary = run_slide(
-            request,
-            tasks,
-            render=self.render,
-            advance=lambda share: self.progress.advance(request.slide_id, share),
-        )
-        return Outcome(summary)
+        summary = run_slide(request, plan, tasks, partial(self.progress.advance, request.slide_id))
+        return Outcome(summary, redone=_say_what_is_redone(plan))
 
     def _fail(self, request: Request, error: Exception) -> Outcome:
         """Record a failure, unless an earlier result is there: that is never given up for one."""
+        from wsi_pipeline.report.slide_report import render_slide_report
+
         logger.debug("%s failed", request.slide_id, exc_info=error)
         message = _explain(error, request)
         reason = message
@@ -191,11 +175,11 @@ class _Batch:
             reason = reason.replace(spelling, request.slide_id)
         if not request.path.name.startswith(request.slide_id):
             reason = reason.replace(request.path.stem, request.slide_id)
-        summary = request.summary(run_status="failed", reason=reason)
+        summary = request.summary("failed").model_copy(update={"reason": reason})
         stored = read_summary(request.folder)
         if stored is not None and stored.run_status != "failed":
             return Outcome(summary, error=f"{message} Its earlier result is kept.")
-        page = self.render(StoredSlide(request.folder, summary), None)
+        page = render_slide_report(StoredSlide(request.folder, summary))
         (request.folder / layout.REPORT).write_bytes(page.encode())
         write_summary(request.folder, summary)
         return Outcome(summary, error=message)
@@ -203,6 +187,13 @@ class _Batch:
     def _check_not_stopped(self) -> None:
         if self.stop.is_set():
             raise CancelledError
+
+
+def _say_what_is_redone(plan: Plan) -> str | None:
+    if plan.first is None or plan.reason is None:
+        return None
+    stages = [stage for stage in Stage if not stage.is_before(plan.first)]
+    return f"Its result had {plan.reason}. Done again: {', '.join(stages)}, tables and report."
 
 
 def _is_full_disk(error: Exception) -> bool:

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import shapely
@@ -14,12 +13,12 @@ from wsi_pipeline.core.grid import Box
 from wsi_pipeline.regions.annotations import Shape, read_annotations, shape_geometry
 from wsi_pipeline.regions.regions import Region, Regions
 from wsi_pipeline.slide.discover import slide_id_of
-
-if TYPE_CHECKING:
-    from wsi_pipeline.slide.slide import Slide
+from wsi_pipeline.slide.info import SlideInfo
+from wsi_pipeline.slide.settings import DEFAULTS, SlideSettings
 
 SUFFIXES = (".geojson", ".json", ".xml", ".annotations", ".geojson.gz", ".json.gz", ".geojson.zip")
 UNCLASSIFIED = "Unclassified"
+WHOLE_SLIDE = "Whole slide"
 
 MAX_CROSSINGS = 20_000
 MAX_LENGTH_PX = 200_000_000
@@ -46,27 +45,28 @@ def find_region_file(folder: str | Path, slide_id: str) -> Path | None:
     return found[0] if found else None
 
 
-def read_regions(path: str | Path, slide: "Slide") -> Regions:
+def read_regions(path: str | Path, slide: SlideInfo, settings: SlideSettings = DEFAULTS) -> Regions:
     """Read QuPath GeoJSON, ASAP XML or ImageScope XML that was drawn on a slide."""
     path = Path(path)
     annotations = read_annotations(path)
     shapes, outlines, warnings = _areas(path, annotations.shapes)
-    bounds = slide.info.bounds
-    shifted = bool(annotations.is_geojson and bounds and slide.settings.geojson_origin == "bounds")
+    bounds = slide.bounds
+    shifted = bool(annotations.is_geojson and bounds and settings.geojson_origin == "bounds")
     if shifted and bounds:
         outlines = shapely.transform(outlines, lambda xy: np.add(xy, (bounds.left, bounds.top)))
-    stated = slide.info.stated_um if slide.info.pixel_um_source != "given" else None
+    stated = slide.stated_um if slide.pixel_um_source != "given" else None
     if annotations.mpp and stated and not math.isclose(annotations.mpp, stated[1], rel_tol=0.05):
         warnings.append(
             f"The regions were drawn at {annotations.mpp:.4g} µm a pixel, but the slide has "
             f"{stated[1]:.4g}. Check that they belong to this slide."
         )
 
-    excluded = {name.casefold() for name in slide.settings.exclude_classes}
+    excluded = {name.casefold() for name in settings.exclude_classes}
     is_cut = np.array(
         [s.negative or (s.class_name or s.name).casefold() in excluded for s in shapes]
     )
-    scanned = (bounds or Box.of_shape(slide.shape)).clipped(Box.of_shape(slide.shape))
+    whole = Box(0, 0, slide.height_px, slide.width_px)
+    scanned = (bounds or whole).clipped(whole)
     frame = shapely.box(scanned.left, scanned.top, scanned.right, scanned.bottom)
     inside = outlines.copy()
     beyond = ~shapely.covers(frame, outlines)
@@ -80,8 +80,8 @@ def read_regions(path: str | Path, slide: "Slide") -> Regions:
             "Check that they belong to this slide."
         )
 
-    if is_cut.all():
-        shapes = [*shapes, Shape("Whole slide", "", [], layer=-1)]
+    if only_exclusions := bool(is_cut.all()):
+        shapes = [*shapes, Shape(WHOLE_SLIDE, "", [], layer=-1)]
         inside, is_cut = np.append(inside, frame), np.append(is_cut, False)
     regions = _named(shapes, _subtract(shapes, inside, is_cut), is_cut)
     kept = [region for region in regions if not region.geometry.is_empty]
@@ -89,7 +89,7 @@ def read_regions(path: str | Path, slide: "Slide") -> Regions:
         raise SlideError(f"{path}: its exclusions leave nothing to analyse. Check their classes.")
     if len(kept) < len(regions):
         warnings.append(f"{len(regions) - len(kept)} of the regions are excluded entirely.")
-    return Regions(kept, warnings)
+    return Regions(kept, warnings, only_exclusions=only_exclusions)
 
 
 def _areas(path: Path, shapes: list[Shape]) -> tuple[list[Shape], Geometries, list[str]]:

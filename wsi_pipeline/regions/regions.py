@@ -11,7 +11,7 @@ import numpy as np
 import shapely
 from numpy.typing import ArrayLike, NDArray
 
-from wsi_pipeline.core.grid import SQUARE_PX, Box, Grid
+from wsi_pipeline.core.grid import SQUARE_PX, Grid
 
 # Points are tested a hair to the right and below, so that one on the border between two
 # regions belongs to exactly one of them.
@@ -30,19 +30,29 @@ class Region(NamedTuple):
 class Regions:
     """The regions of one slide. They may overlap. Threads may share them."""
 
-    def __init__(self, regions: Iterable[Region], warnings: Iterable[str] = ()) -> None:
+    def __init__(
+        self, regions: Iterable[Region], warnings: Iterable[str] = (), only_exclusions: bool = False
+    ) -> None:
+        self.only_exclusions = only_exclusions
+        """True if the one region is the whole slide, less what was excluded."""
         self.regions, self.warnings = tuple(regions), tuple(warnings)
         self._geometries = np.array([region.geometry for region in self.regions], object)
         self._tree = shapely.STRtree(self._geometries)
         self._bounds = shapely.bounds(self._geometries)
         self._lock = threading.Lock()  # GEOS indexes a prepared geometry at its first use.
 
-    def touches(self, grid: Grid, box: Box) -> bool:
-        """Whether any region reaches into a box of analysed pixels."""
-        down, across = grid.step
-        area = shapely.box(box.left * across, box.top * down, box.right * across, box.bottom * down)
+    def near_blocks(self, grid: Grid, side_px: int, margin_px: int) -> NDArray[np.bool_]:
+        """A map of the grid's blocks of ``side_px``: True within a margin of any region."""
+        near = np.zeros(grid.box.coarser(side_px).shape, bool)
+        step = np.array(grid.step)[:, None]
+        corners = np.indices(near.shape).reshape(2, -1) * side_px
+        (top, left), (bottom, right) = (
+            (corners + by) * step for by in (-margin_px, side_px + margin_px)
+        )
+        blocks = shapely.STRtree(shapely.box(left, top, right, bottom))
         with self._lock:
-            return bool(self._tree.query(area, "intersects").size)
+            near.flat[blocks.query(self._geometries, "intersects")[1]] = True
+        return near
 
     def members(self, x_px: ArrayLike, y_px: ArrayLike) -> Iterator[tuple[int, NDArray[np.intp]]]:
         """Each region that holds any of these level-0 points: its index, and theirs, ascending."""
@@ -70,10 +80,11 @@ class Regions:
             chosen[points], smallest[points] = index, self._areas[index]
         return chosen
 
-    def areas_mm2(self, mask: NDArray[np.bool_], grid: Grid) -> dict[str, Any]:
-        """The exact area of the marked squares within the regions.
+    def areas_mm2(
+        self, mask: NDArray[np.bool_], grid: Grid
+    ) -> tuple[float, dict[str, float], dict[str, float]]:
+        """The exact area of the marked squares: in all regions, by class, and by region.
 
-        ``total`` is for all regions together, ``regions`` by name and ``classes`` by class.
         A region has its whole area; in a class and in the total, overlaps count once.
         """
         by_class = defaultdict(list)
@@ -88,11 +99,11 @@ class Regions:
             squares * (SQUARE_PX**2 * grid.pixel_um[0] * grid.pixel_um[1] / 1e6)
         ).tolist()
         names = [region.name for region in self.regions]
-        return {
-            "total": total,
-            "classes": dict(zip(by_class, rest[: len(classes)], strict=True)),
-            "regions": dict(zip(names, rest[len(classes) :], strict=True)),
-        }
+        return (
+            total,
+            dict(zip(by_class, rest[: len(classes)], strict=True)),
+            dict(zip(names, rest[len(classes) :], strict=True)),
+        )
 
     def to_json(self) -> str:
         """A GeoJSON FeatureCollection in level-0 pixels."""
@@ -103,8 +114,14 @@ class Regions:
                 self.regions, shapely.to_geojson(self._geometries), strict=True
             )
         )
-        warnings = json.dumps(self.warnings)
-        return f'{{"type":"FeatureCollection","warnings":{warnings},"features":[\n{features}]}}\n'
+        head = json.dumps(
+            {
+                "type": "FeatureCollection",
+                "warnings": self.warnings,
+                "only_exclusions": self.only_exclusions,
+            }
+        )
+        return f'{head[:-1]},"features":[\n{features}]}}\n'
 
     @classmethod
     def from_json(cls, text: str) -> Self:
@@ -116,7 +133,7 @@ class Regions:
             Region(one["name"], one["classification"]["name"], outline)
             for one, outline in zip(properties, outlines, strict=True)
         )
-        return cls(regions, content["warnings"])
+        return cls(regions, content["warnings"], content.get("only_exclusions", False))
 
     @cached_property
     def _areas(self) -> NDArray[np.float64]:
@@ -126,7 +143,7 @@ class Regions:
         return len(self.regions)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.regions, self.warnings)
+        return type(self), (self.regions, self.warnings, self.only_exclusions)
 
     def __repr__(self) -> str:
         classes = sorted({region.class_name for region in self.regions})

@@ -9,13 +9,13 @@ from urllib.parse import quote
 import numpy as np
 from PIL import Image
 
-from wsi_pipeline.pipeline.settings import analysis_settings
 from wsi_pipeline.report import cohort_evidence as evidence
 from wsi_pipeline.report.cohort_evidence import Factor, Feature, Row
 from wsi_pipeline.report.cohort_plots import plot_feature
 from wsi_pipeline.report.page import image_url, render_page
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.result import StoredSlide
+from wsi_pipeline.store.stages import analysis_settings
 from wsi_pipeline.store.summary import Summary
 
 MARK = '<meta name="generator" content="wsi-pipeline">'
@@ -169,7 +169,7 @@ def _methods(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
             {
                 "digest": digest,
                 "slides": len(group),
-                "with_regions": sum(summary.region_areas_mm2 is not None for summary in group),
+                "with_regions": sum(summary.analysed_within == "regions" for summary in group),
                 "versions": sorted({summary.version for summary in group}),
                 "libraries": [" ".join(pair) for pair in sorted(libraries)],
                 "mpp": sorted({round(s.grid.mpp, 2) for s in group if s.grid is not None}),

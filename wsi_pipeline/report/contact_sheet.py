@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from PIL import Image
 
-from wsi_pipeline.pipeline.inspection import Inspection, Preview
+from wsi_pipeline.report.inspection import Inspection, Preview
 from wsi_pipeline.report.page import image_url, render_page
 from wsi_pipeline.report.slide_pictures import SQUARE_KINDS, paint_squares
-from wsi_pipeline.tissue.mask import Square
+from wsi_pipeline.tissue.classes import Square
 
 _PICTURE_PX = 400
 

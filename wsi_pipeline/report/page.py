@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from wsi_pipeline import __version__
+from wsi_pipeline.nuclei.built_in import NETWORK, SGMS
 
 NOT_MEASURED = "–"
 
@@ -34,6 +35,15 @@ def percent(share: float | None, decimals: int = 1) -> str:
     return NOT_MEASURED if share is None else f"{share:.{decimals}%}"
 
 
+def detector_title(name: str) -> str:
+    """The detector of this name, as a methods section would put it."""
+    if name == SGMS:
+        return "stain-guided mean shift, watershed and Bayesian refinement (Zhou et al., 2013)"
+    if name == NETWORK:
+        return "the program's own convolutional network"
+    return f"the detector {name}"
+
+
 def hex_colour(rgb: ArrayLike) -> str:
     return "#" + bytes(np.rint(rgb).astype(np.uint8)).hex()
 
@@ -47,7 +57,11 @@ def image_url(pixels: NDArray[np.uint8], *, lossless: bool = False, quality: int
     """A data URL of an RGB image, or of an RGBA one if ``lossless``."""
     file, kind = io.BytesIO(), "png" if lossless else "jpeg"
     Image.fromarray(pixels).save(file, kind, quality=quality, compress_level=3)
-    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+    return file_url(file.getvalue(), kind)
+
+
+def file_url(image: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
 
 
 @cache
@@ -62,4 +76,5 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         number=number, percent=percent, hex_colour=hex_colour, stain_colour=stain_colour
     )
+    environment.globals["detector_title"] = detector_title
     return environment

@@ -14,10 +14,10 @@ from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.report.page import hex_colour
 from wsi_pipeline.report.plots import round_step
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.maps import SlideMap, nucleus_map
+from wsi_pipeline.store.maps import SlideMap
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.table import centroid_filter
-from wsi_pipeline.tissue.mask import Square
+from wsi_pipeline.tissue.classes import Square
 
 SQUARE_KINDS = {
     Square.TISSUE: ("Tissue", (0, 150, 80)),
@@ -84,7 +84,7 @@ def overview_map(result: StoredSlide, column: str | None = None) -> SlideMap:
     """A smoothed map with about as much detail as fits on a page."""
     side_um = max(scanned_squares(result).shape) * SQUARE_PX * result.grid.mpp
     square_um = max(side_um / _MAP_SQUARES, 8)
-    return nucleus_map(result, column, square_um=square_um, smooth_um=max(1.5 * square_um, 30))
+    return SlideMap(result, column, square_um=square_um, smooth_um=max(1.5 * square_um, 30))
 
 
 def paint_density(density: SlideMap) -> tuple[NDArray[np.uint8], float]:

@@ -1,43 +1,37 @@
 """One slide's report: a single HTML file that needs no network."""
 
+import io
 import json
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
+from PIL import Image
 
 from wsi_pipeline.core.grid import SQUARE_PX, Box
+from wsi_pipeline.measure.columns import list_columns, stain_title
 from wsi_pipeline.measure.tally import STATISTICS, Tally
 from wsi_pipeline.report import slide_pictures as pictures
-from wsi_pipeline.report.page import image_url, render_page, stain_colour
+from wsi_pipeline.report.page import file_url, image_url, render_page, stain_colour
 from wsi_pipeline.report.plots import round_step
 from wsi_pipeline.report.slide_pictures import Frame
 from wsi_pipeline.report.slide_plots import ACHROMATIC_COLOUR, histogram_plot, hue_plot
-from wsi_pipeline.slide.view import View
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.unmix import render, unmix
 from wsi_pipeline.store import layout
+from wsi_pipeline.store.fields import read_fields
+from wsi_pipeline.store.maps import SlideMap
 from wsi_pipeline.store.result import StoredSlide
 
 LISTED_REGIONS = 50
 DRAWN_REGIONS = 2000
 
-_MEASURES = {
-    "area_um2": "Area (µm²)",
-    "major_axis_um": "Major axis (µm)",
-    "minor_axis_um": "Minor axis (µm)",
-    "eccentricity": "Eccentricity",
-    "circularity": "Circularity",
-    "solidity": "Solidity",
-    "nearest_neighbour_um": "Nearest neighbour (µm)",
-}
-
 Context = dict[str, Any]
 
 
-def render_slide_report(result: StoredSlide, view: View | None = None) -> str:
-    """The report of a stored result of any status. Sample fields need the slide's ``view``."""
+def render_slide_report(result: StoredSlide, density: SlideMap | None = None) -> str:
+    """The report of a stored result of any status. ``density`` saves making its map again."""
     summary, model = result.summary, result.summary.stain_model
     context: Context = dict.fromkeys(["tissue", "regions", "model", "hues", "nuclei", "density"])
     context |= {"fields": [], "crops": [], "achromatic": ACHROMATIC_COLOUR}
@@ -47,17 +41,15 @@ def render_slide_report(result: StoredSlide, view: View | None = None) -> str:
         context |= {"model": model, "hues": hue_plot(model) if any(model.hue_histogram) else None}
         if summary.nuclei:
             context["nuclei"] = _nuclei(result, model)
-            context |= _density_and_fields(result, model, view)
+            context |= _density_and_fields(result, model, density or pictures.overview_map(result))
     settings = [
         (f"{section}.{key}", json.dumps(value, ensure_ascii=False))
         for section, values in summary.settings.items()
         for key, value in values.items()
     ]
-    return render_page("slide.html", summary=summary, settings=settings, title=_title, **context)
-
-
-def _title(stain: str) -> str:
-    return stain.upper() if stain in ("dab", "pas") else stain.replace("_", " ").capitalize()
+    return render_page(
+        "slide.html", summary=summary, settings=settings, title=stain_title, **context
+    )
 
 
 def _scale_bar(result: StoredSlide, frame: Frame) -> Context:
@@ -85,15 +77,18 @@ def _tissue(result: StoredSlide) -> Context:
 
 
 def _regions(result: StoredSlide) -> Context | None:
-    if result.regions is None:
+    areas = result.summary.region_areas_mm2
+    if result.regions is None or areas is None:
         return None
-    areas, statistics = result.summary.region_areas_mm2 or {}, result.statistics
 
-    def row(kind: str, name: str) -> Context:
-        area = areas.get(kind, {}).get(name)
-        tally = statistics.get(kind, {}).get(name, {})
-        density = tally["nuclei"] / area if tally and area else None
-        return {"name": name, "area": area, "nuclei": tally.get("nuclei"), "density": density}
+    def row(kind: Literal["classes", "regions"], name: str) -> Context:
+        area, nuclei = areas[kind][name], result.statistics[kind][name]["nuclei"]
+        return {
+            "name": name,
+            "area": area,
+            "nuclei": nuclei,
+            "density": nuclei / area if area else None,
+        }
 
     largest = sorted(result.regions.regions, key=lambda region: -region.geometry.area)
     outlines = np.array([region.geometry for region in largest[:DRAWN_REGIONS]], object)
@@ -102,7 +97,7 @@ def _regions(result: StoredSlide) -> Context | None:
         "count": len(largest),
         "drawn": len(outlines),
         "path": pictures.svg_path(shapely.simplify(outlines, detail_px, preserve_topology=False)),
-        "classes": [row("classes", name) for name in sorted(areas.get("classes", ()))],
+        "classes": [row("classes", name) for name in sorted(areas["classes"])],
         "listed": [
             row("regions", region.name) | {"class": region.class_name}
             for region in largest[:LISTED_REGIONS]
@@ -113,16 +108,17 @@ def _regions(result: StoredSlide) -> Context | None:
 def _nuclei(result: StoredSlide, model: StainModel) -> Context:
     names, slide = result.statistics["measures"], result.statistics["slide"]
     tally, threshold = Tally.from_json(slide), model.positive_threshold_od
+    flagged = dict(zip(result.statistics["flags"], slide["flagged"], strict=True))
     described = {
         name: dict(zip(STATISTICS, values, strict=True))
         for name, values in zip(names, slide["values"], strict=True)
     }
-    labels = _MEASURES | {f"{name}_mean": f"{_title(name)} (OD)" for name in model.names}
+    listed = [one for one in list_columns(model.names) if one.title and one.name in described]
     stain = model.nuclear[0 if threshold is None else 1]
     return {
-        "measures": [(label, described[name]) for name, label in labels.items()],
+        "measures": [(column.heading, described[column.name]) for column in listed],
         "median_area": described["area_um2"]["median"],
-        "positive": None if threshold is None else tally.positive / tally.nuclei,
+        "positive": flagged["positive"] / tally.nuclei if "positive" in flagged else None,
         "sizes": histogram_plot(
             tally,
             names.index("area_um2"),
@@ -133,7 +129,7 @@ def _nuclei(result: StoredSlide, model: StainModel) -> Context:
         "depths": histogram_plot(
             tally,
             names.index(f"{model.names[stain]}_mean"),
-            label=f"{_title(model.names[stain])} in the nucleus (mean optical density)",
+            label=f"{stain_title(model.names[stain])} in the nucleus (mean optical density)",
             colour=stain_colour(model.vectors[stain], 0.5),
             quantum=0.01,
             marks=[] if threshold is None else [threshold],
@@ -141,8 +137,7 @@ def _nuclei(result: StoredSlide, model: StainModel) -> Context:
     }
 
 
-def _density_and_fields(result: StoredSlide, model: StainModel, view: View | None) -> Context:
-    density = pictures.overview_map(result)
+def _density_and_fields(result: StoredSlide, model: StainModel, density: SlideMap) -> Context:
     picture, top = pictures.paint_density(density)
     context: Context = {
         "density": {
@@ -152,23 +147,21 @@ def _density_and_fields(result: StoredSlide, model: StainModel, view: View | Non
             "gradient": pictures.density_gradient(),
         }
     }
-    if view is None:
+    fields, squares = read_fields(result.folder), result.mask()
+    if not fields:
         return context
-    boxes, squares = pictures.choose_fields(result, density), result.mask()
-    images = [view.read(box).rgb for box in boxes]
     context["fields"] = [
-        _field(result, box, squares) | {"image": image_url(rgb, quality=92)}
-        for box, rgb in zip(boxes, images, strict=True)
+        _field(result, box, squares) | {"image": file_url(jpeg, "jpeg")}
+        for box, jpeg in fields.items()
     ]
-    typical = len(images) // 2
+    typical = len(fields) // 2
+    rgb = np.asarray(Image.open(io.BytesIO(list(fields.values())[typical])))
     context["crops"] = [(f"Field {typical + 1}", context["fields"][typical]["image"])] + [
         (
-            f"{_title(name)} alone",
+            f"{stain_title(name)} alone",
             image_url(render([depth], [vector], model.background), quality=92),
         )
-        for name, vector, depth in zip(
-            model.names, model.vectors, unmix(images[typical], model), strict=True
-        )
+        for name, vector, depth in zip(model.names, model.vectors, unmix(rgb, model), strict=True)
     ]
     return context
 

@@ -88,7 +88,7 @@ class View(NamedTuple):
         """
         if box.clipped(self.grid.box) != box:
             raise ValueError(f"{box} is not inside the grid, whose shape is {self.grid.shape}")
-        whole = box.coarser(SQUARE_PX).finer(SQUARE_PX).clipped(self.grid.box)
+        whole = box.aligned(SQUARE_PX).clipped(self.grid.box)
         rows, columns = (Fraction(step).limit_denominator(64) for step in self.grid.step)
         scale = Scale(rows, columns, self.slide.shape)
         pixels = self.slide.read_level(0, scale, whole, SQUARE_PX, wanted=wanted, fill=fill)
@@ -120,7 +120,7 @@ class View(NamedTuple):
             # Damage in the pyramid must not hide tissue that a finer level still holds.
             down, across = (np.flatnonzero(pixels.damaged.any(axis)) for axis in (1, 0))
             part = Box(int(down[0]), int(across[0]), int(down[-1]) + 1, int(across[-1]) + 1)
-            again = part.relative_to(Box(-box.top, -box.left, 0, 0))
+            again = part.moved(box.top, box.left)
             mended = self._overview(again, span, usable[:-1], fill)
             for array, patch in zip(pixels, mended, strict=True):
                 array[part.slices] = patch

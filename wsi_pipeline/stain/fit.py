@@ -53,8 +53,7 @@ def fit_stains(
         nuclear=nuclear,
         present=(False,) * len(priors),
         warnings=("Too little is stained to fit the stains.",),
-        positive_threshold_od=settings.positive_threshold_od if len(nuclear) > 1 else None,
-    )
+    ).with_threshold(settings.positive_threshold_od)
     if density.shape[1] < _MIN_COLOURS:
         return model
     coarse = stained_colours(block_densities(images, COARSE_PX), glass, settings.min_density_od)

@@ -55,6 +55,11 @@ class StainModel(Record):
         """Depth, in optical density, of each stain where it is strong; 0 if unknown."""
         return tuple(math.hypot(*anchor) for anchor in self.anchors) or (0.0,) * len(self.names)
 
+    def with_threshold(self, threshold_od: float) -> Self:
+        """The model with that threshold, if it has a second nuclear stain to apply it to."""
+        threshold = threshold_od if len(self.nuclear) > 1 else None
+        return self.model_copy(update={"positive_threshold_od": threshold})
+
     def named_vectors(self) -> list[dict[str, Any]]:
         """The ``stains`` entry of summary.json and of ``stains --json``."""
         return [

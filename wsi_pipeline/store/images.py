@@ -5,7 +5,7 @@ above it in the first ``OWNED_LEVELS`` levels, and each shard of a higher level 
 task from the finished level below.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,6 @@ CHUNK_PX = 512
 UPPER_SHARD_PX = 2048
 
 LABEL_TYPES = {"nuclei": np.uint32, "tissue": np.uint8, "artefacts": np.uint8}
-LAYERS = {"depths": np.uint8, **LABEL_TYPES}
 
 
 def open_level(folder: Folder, layer: str, level: int) -> zarr.Array:
@@ -47,39 +46,46 @@ class ImageWriter:
     folder: Folder
     grid: Grid
     shard_px: int
+    with_pyramid: bool = True
 
     @property
     def levels(self) -> int:
         """Levels halve until one fits in a chunk."""
-        return 1 + ((max(self.grid.shape) - 1) // CHUNK_PX).bit_length()
+        return 1 + self.with_pyramid * ((max(self.grid.shape) - 1) // CHUNK_PX).bit_length()
 
-    def create(
-        self, stains: Sequence[tuple[str, Sequence[float]]], artefacts: dict[int, str]
-    ) -> None:
-        """Write the metadata. Shards that are already there are kept.
+    def create_depths(self, stains: Sequence[tuple[str, Sequence[float]]]) -> None:
+        """Write the metadata of the depths. ``stains`` pairs names with vectors."""
+        attributes = image_attributes(self.grid, self.levels, stains, DEPTH_STEP_OD)
+        self._create({"": attributes}, {"depths": np.uint8}, (len(stains),))
 
-        ``stains`` pairs names with vectors; ``artefacts`` names the values of that label image.
-        """
+    def create_labels(self, artefacts: dict[int, str]) -> None:
+        """Write the metadata of the label images. ``artefacts`` names the values of that one."""
         grid, levels = self.grid, self.levels
         groups = {
-            "": image_attributes(grid, levels, stains, DEPTH_STEP_OD),
             "labels": {"ome": {"version": "0.5", "labels": list(LABEL_TYPES)}},
             "labels/nuclei": label_attributes("nuclei", grid, levels, {}),
             "labels/tissue": label_attributes("tissue", grid, levels, {1: "tissue"}),
             "labels/artefacts": label_attributes("artefacts", grid, levels, artefacts),
         }
+        self._create(groups, LABEL_TYPES, ())
+
+    def _create(
+        self,
+        groups: Mapping[str, dict[str, Any]],
+        layers: Mapping[str, type],
+        channels: tuple[int, ...],
+    ) -> None:
         # Built in memory and then copied: Zarr's own overwriting would delete the shards.
         documents: dict[str, Any] = {}
         for path, attributes in groups.items():
             zarr.create_group(documents, path=path, attributes=attributes)
-        for level in range(levels):
-            for layer, dtype in LAYERS.items():
-                channels = (len(stains),) if layer == "depths" else ()
+        for level in range(self.levels):
+            for layer, dtype in layers.items():
                 shard, chunk = self._division(level, channels)
                 zarr.create_array(
                     documents,
                     name=_path(layer, level),
-                    shape=channels + grid.box.coarser(1 << level).shape,
+                    shape=channels + self.grid.box.coarser(1 << level).shape,
                     dtype=dtype,
                     chunks=chunk,
                     shards=shard,
@@ -87,7 +93,8 @@ class ImageWriter:
                     dimension_names=["c"] * len(channels) + ["y", "x"],
                 )
         for name, document in documents.items():
-            (self.folder / name).write_bytes(document.to_bytes())
+            if name != "zarr.json" or "" in groups:  # Zarr makes up a root where there is none.
+                (self.folder / name).write_bytes(document.to_bytes())
 
     def write_shard(self, layer: str, box: Box, pixels: NDArray[Any]) -> None:
         """Write a whole level-0 shard, and the levels above it that its task owns."""
@@ -96,11 +103,13 @@ class ImageWriter:
                 box, pixels = box.coarser(2), _halve(layer, pixels)
             self._write(layer, level, box, pixels)
 
-    def upper_shards(self, level: int, written: Iterable[Box]) -> list[tuple[str, int, Box]]:
+    def upper_shards(
+        self, layers: Iterable[str], level: int, written: Iterable[Box]
+    ) -> list[tuple[str, int, Box]]:
         """Layer, level and box of the shards over any of the level-0 boxes ``written``."""
         side = UPPER_SHARD_PX
         boxes = {box.coarser(side << level).finer(side) for box in written}
-        return [(layer, level, box) for box in sorted(boxes) for layer in LAYERS]
+        return [(layer, level, box) for layer in layers for box in sorted(boxes)]
 
     def write_upper_shard(self, shard: tuple[str, int, Box]) -> None:
         """Fill one of ``upper_shards`` from the level below."""

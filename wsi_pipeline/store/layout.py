@@ -8,8 +8,23 @@ THUMBNAIL = "thumbnail.jpg"
 MASK = "tissue.png"
 REGIONS = "regions.json"
 STATISTICS = "statistics.json"
+FIELDS = "fields.json"
+MODEL = "model.json"
+DETECTIONS = "detections"
 
-RESULT_FILES = (IMAGES, TABLE, MASK, REGIONS, STATISTICS, THUMBNAIL, REPORT, SUMMARY)
+RESULT_FILES = (
+    IMAGES,
+    DETECTIONS,
+    MODEL,
+    TABLE,
+    MASK,
+    REGIONS,
+    STATISTICS,
+    THUMBNAIL,
+    FIELDS,
+    REPORT,
+    SUMMARY,
+)
 """All that a result can consist of. The summary is last: it marks the result as finished."""
 
 PRIVATE = ".wsi-pipeline"

@@ -10,7 +10,7 @@ import json
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,10 @@ from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Box, Grid
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.summary import Summary, read_summary
+from wsi_pipeline.store.migrate import migrate_statistics
+from wsi_pipeline.store.statistics import Statistics
+from wsi_pipeline.store.summary import Summary
+from wsi_pipeline.store.workspace import finished_summary
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -37,7 +40,7 @@ class StoredSlide:
         self, folder: str | os.PathLike[str] | Folder, summary: Summary | None = None
     ) -> None:
         self.folder = Folder(folder)
-        summary = summary or read_summary(self.folder)
+        summary = summary or finished_summary(self.folder)
         if summary is None:
             raise UsageError(
                 f"{self.folder} holds no finished result. Give a slide's folder (RESULTS/ID); "
@@ -70,10 +73,10 @@ class StoredSlide:
         return Regions.from_json(file.read_bytes().decode()) if file.exists() else None
 
     @cached_property
-    def statistics(self) -> dict[str, Any]:
+    def statistics(self) -> Statistics:
         """Counts and distributions of the nuclei, in the form that cohort tables pool."""
-        file = self.folder / layout.STATISTICS
-        return json.loads(file.read_bytes()) if file.exists() else {}
+        stored = json.loads(self._existing(layout.STATISTICS).read_bytes())
+        return cast(Statistics, migrate_statistics(stored))
 
     def dataset(self) -> ds.Dataset:
         """The table of nuclei, unread."""

@@ -3,6 +3,8 @@
 import json
 from typing import Any, Literal
 
+from typing_extensions import TypedDict
+
 from wsi_pipeline import __version__
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
@@ -10,8 +12,12 @@ from wsi_pipeline.core.grid import Grid
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.store import layout
+from wsi_pipeline.store.migrate import migrate_summary
+from wsi_pipeline.store.stages import Stage, StageStamp
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+RunStatus = Literal["ok", "no_tissue", "failed"]
 
 
 class Stain(Record):
@@ -32,12 +38,19 @@ class Origin(Record):
     """Hash of the regions file, if one was used."""
 
 
+class RegionAreas(TypedDict):
+    """Analysed mm², by name."""
+
+    classes: dict[str, float]
+    regions: dict[str, float]
+
+
 class Summary(Record):
     """One slide's outcome. What was not measured is None."""
 
     format_version: int = FORMAT_VERSION
     slide_id: str
-    run_status: Literal["ok", "no_tissue", "failed"]
+    run_status: RunStatus
     reason: str | None = None
     warnings: tuple[str, ...] = ()
     nuclei: int | None = None
@@ -46,15 +59,18 @@ class Summary(Record):
     stains: tuple[Stain, ...] = ()
     areas_mm2: dict[str, float] = {}
     """Area of each class of the tissue map."""
-    region_areas_mm2: dict[str, Any] | None = None
+    analysed_within: Literal["slide", "regions"] = "slide"
+    """A slide with exclusions and no other regions counts as whole."""
+    region_areas_mm2: RegionAreas | None = None
     """Analysed area of each region and each class of regions."""
     metadata: dict[str, str] = {}
     """The manifest's other columns, as typed."""
     version: str = __version__
     libraries: dict[str, str] = {}
     seconds: dict[str, float] = {}
-    """Wall time of each pass, in the run that completed the slide."""
+    """Wall time of each stage that the last run did."""
     origin: Origin | None = None
+    stages: dict[Stage, StageStamp] = {}
     settings_digest: str | None = None
     """Equal for slides that were analysed alike: same algorithm, detector and settings."""
     settings: dict[str, Any] = {}
@@ -75,7 +91,7 @@ def read_summary(folder: Folder) -> Summary | None:
                 f"{folder} holds results of format version {fields['format_version']}, and this "
                 f"release reads up to {FORMAT_VERSION}. Upgrade wsi-pipeline."
             )
-        return Summary.model_validate(fields, extra="ignore")
+        return Summary.model_validate(migrate_summary(fields), extra="ignore")
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         return None
 

@@ -1,13 +1,14 @@
-"""nuclei.parquet: one GeoParquet file, streamed from the parts that the tile pass leaves."""
+"""nuclei.parquet: one GeoParquet file, written one batch of rows at a time."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.measure.columns import Column
 
 GEO_METADATA = {
     "version": "1.1.0",
@@ -17,14 +18,12 @@ GEO_METADATA = {
 }
 
 
-def write_part(file: Folder, nuclei: pa.Table) -> None:
-    """Store one shard's rows as Arrow, which costs next to nothing to write and to read back."""
-    with file.create() as sink, pa.ipc.new_file(sink, nuclei.schema) as writer:
-        writer.write_table(nuclei)
+def table_schema(columns: Sequence[Column]) -> pa.Schema:
+    return pa.schema({column.name: pa.type_for_alias(column.type) for column in columns})
 
 
-def write_table(file: Folder, parts: Sequence[Folder], schema: pa.Schema) -> None:
-    """Join parts, one in memory at a time. Each is a row group, so a box reads few of them."""
+def write_table(file: Folder, batches: Iterable[pa.Table], schema: pa.Schema) -> None:
+    """Each batch, the nuclei of a shard, is a row group, so a box reads few of them."""
     schema = schema.with_metadata({"geo": json.dumps(GEO_METADATA)})
     text = [field.name for field in schema if pa.types.is_string(field.type)]
     with (
@@ -37,8 +36,8 @@ def write_table(file: Folder, parts: Sequence[Folder], schema: pa.Schema) -> Non
             write_statistics=["nucleus_id", "x_px", "y_px", *text],
         ) as writer,
     ):
-        for part in parts:
-            writer.write_table(pa.ipc.open_file(part.read_bytes()).read_all())
+        for batch in batches:
+            writer.write_table(batch.combine_chunks())
 
 
 def centroid_filter(box: Sequence[float]) -> pc.Expression:

@@ -7,7 +7,7 @@ included, before the old one is touched.
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import filelock
@@ -16,6 +16,7 @@ from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.new_file import PARTIAL_PREFIX
 from wsi_pipeline.store import layout
+from wsi_pipeline.store.stages import Stage
 from wsi_pipeline.store.summary import Summary, read_summary, write_summary
 
 logger = logging.getLogger(__name__)
@@ -76,7 +77,7 @@ class Workspace:
 
     @property
     def parts(self) -> Folder:
-        """What the tile pass leaves for the finish."""
+        """What one stage leaves for the next, and is not kept."""
         return self.folder / layout.PRIVATE / self.key / "parts"
 
     @property
@@ -96,14 +97,26 @@ class Workspace:
                 other.discard()
         (self.parts / OPEN).write_bytes(b"")
 
+    def carry_over(self, *names: str) -> None:
+        """Copy those small files of the finished result that it has, for the new one."""
+        for name in names:
+            if (self.folder / name).exists():
+                (self.staged / name).write_bytes((self.folder / name).read_bytes())
+
     def is_open(self) -> bool:
         """False on a node that does not share the folder, and once the work is discarded."""
         return (self.parts / OPEN).exists()
 
-    def complete(self, summary: Summary) -> None:
-        """Mark the staged result as whole, and publish it."""
+    @property
+    def first_stage(self) -> Folder:
+        """Names the first stage that was done. Without it, all were."""
+        return self.folder / layout.PRIVATE / self.key / "first-stage"
+
+    def complete(self, summary: Summary, first: Stage) -> None:
+        """Mark the staged result as whole, and publish it. Stages before ``first`` keep their files."""
         if not self.is_open():
             raise SlideError(f"{self.folder}: another run took over this folder. Let it finish.")
+        self.first_stage.write_bytes(first.encode())
         write_summary(self.staged, summary)
         self.publish()
 
@@ -118,8 +131,9 @@ class Workspace:
             for file in self.staged.files():
                 if file.name.startswith(PARTIAL_PREFIX):
                     file.remove()
+            named = self.first_stage.read_bytes().decode() if self.first_stage.exists() else "fit"
             for name in reversed(layout.RESULT_FILES):
-                for entry in _own_entries(self.folder, name):
+                for entry in _outdated(self.folder, name, Stage(named)):
                     entry.remove()
             self.cleared.write_bytes(b"")
         for name in layout.RESULT_FILES:
@@ -136,17 +150,20 @@ def _merge(source: Folder, target: Folder) -> None:
         source.move(target)
 
 
-def _own_entries(folder: Folder, name: str) -> list[Folder]:
-    """What this program wrote under ``name``. Viewers save users' own labels inside the store."""
-    place = folder / name
-    if name == layout.IMAGES:
-        levels = [n for n in place.names() if n.isdigit() or n == "zarr.json"]
-        labels = (place / "labels").names()
-        if len(levels) + bool(labels) < len(place.names()) or set(labels) - set(OWN_LABELS):
-            return [place / n for n in levels] + [
-                place / "labels" / n for n in labels if n in OWN_LABELS
-            ]
-    return [place]
+def _outdated(folder: Folder, name: str, first: Stage) -> list[Folder]:
+    """What this program wrote under ``name``, in the stages from ``first`` on."""
+    place, detects = folder / name, first.is_before(Stage.MEASURE)
+    if name in (layout.DETECTIONS, layout.MODEL):
+        return [place] * detects
+    if name != layout.IMAGES:
+        return [place]
+    # Viewers save users' own labels inside the store.
+    depths = [place / n for n in place.names() if n.isdigit() or n == "zarr.json"]
+    labels = [place / "labels" / n for n in (place / "labels").names() if n in OWN_LABELS]
+    has_foreign = len(labels) < len((place / "labels").names())
+    if detects and not has_foreign and len(depths) + bool(labels) == len(place.names()):
+        return [place]
+    return depths * detects + labels * first.is_before(Stage.SCORE)
 
 
 def _workspaces(folder: Folder) -> list[Workspace]:
@@ -159,6 +176,16 @@ def is_publishing(folder: Folder) -> bool:
         (one.staged / layout.SUMMARY).exists() or one.cleared.exists()
         for one in _workspaces(folder)
     )
+
+
+def finished_summary(folder: Folder) -> Summary | None:
+    """The summary of a slide's result. If a run stopped between the old and the new, the new."""
+    summary = read_summary(folder)
+    if summary is None and is_publishing(folder):
+        with suppress(PermissionError), claim(folder, lambda: None):
+            complete_publishing(folder)
+        return read_summary(folder)
+    return summary
 
 
 def complete_publishing(folder: Folder) -> None:

@@ -1,7 +1,5 @@
 """The tissue mask: a class for every square, from analysed pixels alone."""
 
-from enum import IntEnum
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
@@ -10,27 +8,15 @@ from wsi_pipeline.core.grid import SQUARE_PX, Box, Grid
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.slide.pixels import Colour, Pixels
 from wsi_pipeline.tissue.artefacts import artefact_reach, find_blur, find_edges, find_folds
+from wsi_pipeline.tissue.classes import Square
 from wsi_pipeline.tissue.glass import STAINED_REACH, Glass, find_stained
 from wsi_pipeline.tissue.ink import find_ink, ink_reach
 from wsi_pipeline.tissue.norms import Norms
 from wsi_pipeline.tissue.settings import TissueSettings
 from wsi_pipeline.tissue.square_features import Densities, SquareFeatures, measure_squares
+from wsi_pipeline.tissue.windows import grow
 
 _BLOCK_SQUARES = 512
-
-
-class Square(IntEnum):
-    """What a square holds. Only nuclei in TISSUE are counted."""
-
-    GLASS = 0
-    TISSUE = 1
-    INK = 2
-    FOLD = 3
-    BLUR = 4
-    EDGE = 5
-    """The edge of the cover slip, or a like grey line: a scratch, the rim of a bubble."""
-    DAMAGED = 6
-    """The file could not be decoded here."""
 
 
 class TissueModel(Record):
@@ -105,13 +91,8 @@ def close_tissue(
 
 
 def _close(mask: NDArray[np.bool_], radius: int) -> NDArray[np.bool_]:
-    # These are slow to import, and fitting stains or inspecting a slide does without them.
-    import dask.array
-    from dask_image import ndmorph
-
-    lazy = dask.array.from_array(np.pad(mask, radius), chunks=-1, name=False)
-    closed = ndmorph.binary_closing(lazy, np.ones((2 * radius + 1,) * 2, bool))
-    return closed.compute(scheduler="synchronous")[radius:-radius, radius:-radius]
+    grown = grow(np.pad(mask, radius), radius)
+    return ~grow(~grown, radius)[radius:-radius, radius:-radius]
 
 
 def _fill_holes(walls: NDArray[np.bool_], widest: int) -> NDArray[np.bool_]:
@@ -126,21 +107,3 @@ def _fill_holes(walls: NDArray[np.bool_], widest: int) -> NDArray[np.bool_]:
         np.maximum.at(last, gaps[places], position)
         small &= (last - first < widest) & (first > 0) & (last < size - 1)
     return walls | small[gaps]
-
-
-def square_areas_mm2(squares: NDArray[np.uint8], grid: Grid) -> dict[str, float]:
-    """The area of each class in a slide's square map, by its name in lower case."""
-    short_rows, short_columns = (-size % SQUARE_PX for size in grid.shape)
-
-    def count(part: NDArray[np.uint8]) -> NDArray[np.int64]:
-        others = np.bincount(part[part != Square.GLASS], minlength=len(Square))
-        others[Square.GLASS] = part.size - others.sum()
-        return others
-
-    pixels = (
-        SQUARE_PX**2 * count(squares)
-        - SQUARE_PX * (short_rows * count(squares[-1]) + short_columns * count(squares[:, -1]))
-        + short_rows * short_columns * count(squares[-1:, -1:])
-    )
-    pixel_mm2 = grid.pixel_um[0] * grid.pixel_um[1] / 1e6
-    return {square.name.lower(): int(pixels[square]) * pixel_mm2 for square in Square}

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from wsi_pipeline.core.grid import SQUARE_PX, Box, Grid
 from wsi_pipeline.slide.view import View
 from wsi_pipeline.stain.settings import StainPrior
+from wsi_pipeline.tissue.classes import Square
 from wsi_pipeline.tissue.glass import Glass, estimate_glass
 from wsi_pipeline.tissue.ink import find_slivers
-from wsi_pipeline.tissue.mask import Square, TissueModel, classify_features
+from wsi_pipeline.tissue.mask import TissueModel, classify_features
 from wsi_pipeline.tissue.norms import Norms, learn_norms
 from wsi_pipeline.tissue.settings import TissueSettings
 from wsi_pipeline.tissue.shortlist import PATCH_COLOUR_FACTOR, PATCH_PX
@@ -33,11 +34,11 @@ def sample_order(survey: Survey, grid: Grid) -> list[Box]:
     """Where to look for patches, best first. A small image is its own single patch."""
     if grid.box.area <= WHOLE_IMAGE_PX:
         return [grid.box]
-    rows, columns = survey.shortlist.patches.T
+    rows, columns = survey.patches.T
     # The R2 low-discrepancy dither: any first few are evenly spread, and as a patch's rank
     # follows from its position alone, a longer shortlist does not reorder the others.
     rank = (rows * R2_STEPS[0] + columns * R2_STEPS[1]) % 2**32
-    corners = survey.shortlist.patches[np.argsort(rank, kind="stable")[:_MAX_CANDIDATES]].tolist()
+    corners = survey.patches[np.argsort(rank, kind="stable")[:_MAX_CANDIDATES]].tolist()
     return [Box(r, c, r + 1, c + 1).finer(PATCH_PX).clipped(grid.box) for r, c in corners]
 
 

@@ -4,18 +4,17 @@ The overview comes from the file's pyramid, whose pixels depend on the program t
 every test here is a much looser form of one that the analysed pixels must pass later.
 """
 
-import math
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.grid import SQUARE_PX, Box
+from wsi_pipeline.core.records import ByteMap, Record
 from wsi_pipeline.slide.pixels import Colour
 from wsi_pipeline.tissue.glass import SPECK_FACTOR
 from wsi_pipeline.tissue.square_features import density
-from wsi_pipeline.tissue.windows import grow, over_window
+from wsi_pipeline.tissue.windows import over_window
 
 PATCH_PX = 256
 PATCH_COLOUR_FACTOR = 16
@@ -70,43 +69,33 @@ def _find_block_hints(depth: NDArray[np.int16], squares_per_px: int, faintest: i
     return Hints(anything, tissue, (np.maximum(colour, spot // 2) * anything).clip(0, 255))
 
 
-@dataclass(frozen=True)
-class Shortlist:
-    """The squares that are worth reading, and the patches that are worth trying for the sample."""
+def list_patches(
+    hints: Hints, squares: Box, *, squares_per_px: int, min_stain_od: float
+) -> NDArray[np.int64]:
+    """The patches worth trying for the sample: (n, 2) rows and columns, in steps of ``PATCH_PX``.
 
-    bits: NDArray[np.uint8]
+    ``squares`` starts on the corner of a patch, whose side ``squares_per_px`` divides.
+    """
+    side = PATCH_PX // SQUARE_PX // squares_per_px
+    padded = np.pad(hints.amount, [(0, -size % side) for size in hints.amount.shape])
+    rows = padded.reshape(-1, side, padded.shape[1]).sum(axis=1, dtype=np.int32)
+    amounts = rows.reshape(len(rows), -1, side).sum(axis=2) * squares_per_px**2
+    patches = np.argwhere(amounts >= 0.4 * PATCH_COLOUR_FACTOR * 1000 * min_stain_od)
+    return patches + squares.coarser(PATCH_PX // SQUARE_PX)[:2]
+
+
+class Shortlist(Record):
+    """Some of a slide's squares, such as those that are worth reading."""
+
+    bits: ByteMap
     """A coarse map, packed along its rows."""
     squares: Box
     """What the map covers; its corner is a multiple of ``squares_per_px``."""
     squares_per_px: int
-    patches: NDArray[np.int64]
-    """Shape (n, 2): rows and columns on the lattice of ``PATCH_PX`` squares."""
 
     @classmethod
-    def of_everything(cls, squares: Box) -> Self:
-        return cls(
-            np.packbits(np.ones(squares.shape, bool), axis=1), squares, 1, np.empty((0, 2), int)
-        )
-
-    @classmethod
-    def of_hints(
-        cls,
-        hints: Hints,
-        squares: Box,
-        *,
-        squares_per_px: int,
-        margin_squares: int,
-        min_stain_od: float,
-    ) -> Self:
-        """``squares`` starts on the corner of a patch, whose side ``squares_per_px`` divides."""
-        side = PATCH_PX // SQUARE_PX // squares_per_px
-        padded = np.pad(hints.amount, [(0, -size % side) for size in hints.amount.shape])
-        rows = padded.reshape(-1, side, padded.shape[1]).sum(axis=1, dtype=np.int32)
-        amounts = rows.reshape(len(rows), -1, side).sum(axis=2) * squares_per_px**2
-        patches = np.argwhere(amounts >= 0.4 * PATCH_COLOUR_FACTOR * 1000 * min_stain_od)
-        patches += squares.coarser(PATCH_PX // SQUARE_PX)[:2]
-        wanted = grow(hints.anything, math.ceil(margin_squares / squares_per_px))
-        return cls(np.packbits(wanted, axis=1), squares, squares_per_px, patches)
+    def of(cls, marked: NDArray[np.bool_], squares: Box, squares_per_px: int = 1) -> Self:
+        return cls(bits=np.packbits(marked, axis=1), squares=squares, squares_per_px=squares_per_px)
 
     def wanted(self, square_box: Box) -> NDArray[np.bool_]:
         """A map of ``square_box``."""

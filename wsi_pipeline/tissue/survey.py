@@ -23,8 +23,9 @@ from wsi_pipeline.tissue.glass import (
     find_stained,
 )
 from wsi_pipeline.tissue.settings import TissueSettings
-from wsi_pipeline.tissue.shortlist import PATCH_PX, Shortlist, find_hints
+from wsi_pipeline.tissue.shortlist import PATCH_PX, Shortlist, find_hints, list_patches
 from wsi_pipeline.tissue.square_features import Densities, SquareFeatures, measure_squares
+from wsi_pipeline.tissue.windows import grow
 
 WHOLE_IMAGE_PX = 1 << 22
 """Images of up to this many analysed pixels are read whole, and are their own sample."""
@@ -44,6 +45,9 @@ class Survey:
     """What is known of a slide before its tissue is read."""
 
     shortlist: Shortlist
+    """The squares that may hold tissue, or lie near enough to affect its analysis."""
+    patches: NDArray[np.int64]
+    """As `list_patches` gives them."""
     glass: Glass
     tissue_mm2: float
     """An estimate, with ink and without fat."""
@@ -53,10 +57,6 @@ class Survey:
     """Where ``tissue_mm2`` lies in the whole grid: by square, or coarser to fit in 1024 px."""
     damaged: bool
     """Some of what was looked at could not be decoded."""
-
-    def wanted(self, square_box: Box) -> NDArray[np.bool_]:
-        """Which of these squares may hold tissue, or lie near enough to affect its analysis."""
-        return self.shortlist.wanted(square_box)
 
 
 def survey_slide(view: View, settings: TissueSettings) -> Survey:
@@ -76,17 +76,12 @@ def survey_slide(view: View, settings: TissueSettings) -> Survey:
     # What the overview cannot show is tried at full size.
     hints.anything[damaged], hints.amount[damaged] = True, 255
     margin = math.ceil(settings.margin_um / (min(grid.pixel_um) * SQUARE_PX))
-    shortlist = Shortlist.of_hints(
-        hints,
-        covered,
-        squares_per_px=scale,
-        margin_squares=max(margin, _MIN_MARGIN_SQUARES),
-        min_stain_od=settings.min_stain_od,
-    )
+    near = grow(hints.anything, math.ceil(max(margin, _MIN_MARGIN_SQUARES) / scale))
     part, whole = covered.coarser(scale), grid.squares.coarser(scale)
     finer = 2 * max(grid.squares.shape) <= _THUMBNAIL_PX
     return Survey(
-        shortlist,
+        Shortlist.of(near, covered, scale),
+        list_patches(hints, covered, squares_per_px=scale, min_stain_od=settings.min_stain_od),
         glass,
         tissue_mm2=np.count_nonzero(hints.tissue) * (scale * SQUARE_PX * grid.mpp / 1000) ** 2,
         thumbnail=_finer_picture(view, fill) if finer else _shrink(rgb, part, whole, fill),
@@ -107,7 +102,8 @@ def _survey_small(view: View, settings: TissueSettings) -> Survey:
     tissue = find_stained(densities, glass, min_stain_od=settings.min_stain_od) & ~absent
     step = -(-max(grid.shape) // _THUMBNAIL_PX)
     return Survey(
-        Shortlist.of_everything(grid.squares),
+        Shortlist.of(np.ones(grid.squares.shape, bool), grid.squares),
+        np.empty((0, 2), np.int64),
         glass,
         tissue_mm2=float(tissue.mean()) * grid.box.area * (grid.mpp / 1000) ** 2,
         thumbnail=pixels.rgb if step == 1 else np.asarray(Image.fromarray(pixels.rgb).reduce(step)),

@@ -1,6 +1,5 @@
 """The detector of Zhou et al. (2013): mean shift, threshold, watershed and Bayes refinement."""
 
-import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.nuclei.detector import Tile
 from wsi_pipeline.nuclei.sgms.candidates import Candidates, Finder, fit_finder
@@ -16,11 +14,8 @@ from wsi_pipeline.nuclei.sgms.contest import paint_winners
 from wsi_pipeline.nuclei.sgms.evidence import Features, soft_log
 from wsi_pipeline.nuclei.sgms.naive_bayes import WEIGHTS, Judge
 from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
-from wsi_pipeline.stain.fit import fit_stains
 from wsi_pipeline.stain.model import StainModel
-from wsi_pipeline.stain.unmix import unmix_fixed
 
-_MPP_RANGE = (0.05, 2.0)
 _DOUBT = (
     "Few objects look clearly like nuclei, so only the clearest were kept. If the tissue has "
     "nuclei, the count is too low: check the pixel size, the stains and the focus."
@@ -77,67 +72,32 @@ class SgmsModel(Record):
         }
 
 
-class SgmsDetector:
-    """The default detector. ``weights`` are those of the evidence, for refitting them."""
-
-    def __init__(
-        self, settings: DetectionSettings | None = None, *, weights: Mapping[str, float] = WEIGHTS
-    ) -> None:
-        self.settings = settings or DetectionSettings()
-        self.weights = dict(weights)
-
-    @property
-    def name(self) -> str:
-        parameters = f"{self.settings.model_dump_json()}{self.weights}"
-        return f"sgms-{hashlib.sha256(parameters.encode()).hexdigest()[:8]}"
-
-    def fit(self, sample: Sequence[Tile], stains: StainModel, *, mpp: float) -> SgmsModel:
-        finder = fit_finder(sample, stains, self.settings, mpp=mpp)
-        return self.fit_judge(finder, [finder.find(tile) for tile in sample], stains)
-
-    def fit_judge(
-        self, finder: Finder, sample: Sequence[Candidates], stains: StainModel
-    ) -> SgmsModel:
-        """The second half of `fit`: the statistics of the sample's isolated nuclei."""
-        judge = Judge(
-            weights=self.weights,
-            significance=self.settings.significance,
-            has_one_colour=len(stains.nuclear) == 1,
-            greenness=round(max(0, *((r - g) / (r + g + b) for r, g, b in stains.vectors)), 4),
-        )
-        isolated = Features(
-            *np.hstack([np.stack(one.features)[:, one.is_isolated] for one in sample])
-        )
-        if self.settings.refinement == "evidence":
-            judge = judge.fit(isolated)
-        else:
-            is_basin = np.concatenate([one.is_basin[one.is_isolated] for one in sample])
-            judge = judge.fit_weighted(isolated, is_basin.astype(np.float64))
-        is_stained = any(stains.present[stain] for stain in stains.nuclear)
-        return SgmsModel(finder=finder, judge=judge, has_nuclear_stain=is_stained)
+def fit_sgms(
+    sample: Sequence[Tile], stains: StainModel, settings: DetectionSettings, *, mpp: float
+) -> SgmsModel:
+    """Fit the detector to patches of a slide's tissue."""
+    finder = fit_finder(sample, stains, settings, mpp=mpp)
+    return fit_judge(finder, [finder.find(tile) for tile in sample], stains)
 
 
-def detect_nuclei(
-    rgb: NDArray[np.uint8],
-    *,
-    mpp: float,
-    stains: StainModel | None = None,
-    settings: DetectionSettings | None = None,
-) -> NDArray[np.int32]:
-    """Labels 1 to n of the nuclei in an RGB image (rows, columns, 3) of ``mpp`` µm a pixel.
-
-    It works on the pixels as they are, with no resampling and no tissue mask. ``stains`` are
-    fitted as H&E if not given.
-    """
-    if not _MPP_RANGE[0] <= mpp <= _MPP_RANGE[1]:
-        raise UsageError(
-            f"mpp is {mpp}. Give µm per pixel, from {_MPP_RANGE[0]} to {_MPP_RANGE[1]}."
-        )
-    if rgb.dtype != np.uint8 or rgb.shape[2:] != (3,) or not rgb.size:
-        raise UsageError(f"The image is {rgb.dtype} {rgb.shape}. Give uint8 (rows, columns, 3).")
-    stains = stains or fit_stains(rgb)
-    tile = Tile(np.ascontiguousarray(rgb), unmix_fixed(rgb, stains))
-    labels = SgmsDetector(settings).fit([tile], stains, mpp=mpp).label(tile)
-    is_used = np.bincount(labels.ravel()) > 0
-    is_used[0] = False
-    return np.cumsum(is_used, dtype=np.int32)[labels]
+def fit_judge(
+    finder: Finder,
+    sample: Sequence[Candidates],
+    stains: StainModel,
+    weights: Mapping[str, float] = WEIGHTS,
+) -> SgmsModel:
+    """The second half of `fit_sgms`: the statistics of the sample's isolated nuclei."""
+    judge = Judge(
+        weights=dict(weights),
+        significance=finder.settings.significance,
+        has_one_colour=len(stains.nuclear) == 1,
+        greenness=round(max(0, *((r - g) / (r + g + b) for r, g, b in stains.vectors)), 4),
+    )
+    isolated = Features(*np.hstack([np.stack(one.features)[:, one.is_isolated] for one in sample]))
+    if finder.settings.refinement == "evidence":
+        judge = judge.fit(isolated)
+    else:
+        is_basin = np.concatenate([one.is_basin[one.is_isolated] for one in sample])
+        judge = judge.fit_weighted(isolated, is_basin.astype(np.float64))
+    is_stained = any(stains.present[stain] for stain in stains.nuclear)
+    return SgmsModel(finder=finder, judge=judge, has_nuclear_stain=is_stained)

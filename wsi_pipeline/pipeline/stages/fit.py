@@ -1,55 +1,44 @@
-"""The global pass: one model for the whole slide, from a fixed sample of its tissue."""
+"""Fit: one model for the whole slide, from a survey and a fixed sample of its tissue."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from wsi_pipeline.cluster.tasks import Held, Tasks
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Box
+from wsi_pipeline.nuclei.built_in import Network, Sgms
 from wsi_pipeline.nuclei.detector import FittedDetector, Tile
+from wsi_pipeline.nuclei.sgms.detector import SgmsModel
 from wsi_pipeline.pipeline.job import Job
+from wsi_pipeline.pipeline.slide_model import SlideModel
 from wsi_pipeline.stain.fit import fit_stains
-from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.unmix import unmix_fixed
-from wsi_pipeline.tissue.mask import TissueModel
 from wsi_pipeline.tissue.sample import Patch, clean_patches, fit_tissue, read_patches, sample_order
 from wsi_pipeline.tissue.survey import Survey, survey_slide
 
 READS_PER_ROUND = 8
 
 
-@dataclass(frozen=True)
-class Sample:
-    """Patches of tissue, with artefacts painted out, and what was learnt from them."""
-
-    patches: list[Patch]
-    tissue: TissueModel
-    stains: StainModel
+class Fit(NamedTuple):
+    model: SlideModel
+    detector: FittedDetector | None
+    """None if the slide has no tissue, or the job no need of nuclei."""
+    thumbnail: NDArray[np.uint8] | None = None
 
 
-@dataclass(frozen=True)
-class SlideModel:
-    """All that the tile pass knows beyond a tile's own pixels."""
-
-    survey: Survey
-    tissue: TissueModel
-    stains: StainModel
-    detector: FittedDetector
-
-
-def start_survey(job: Held, tasks: Tasks) -> Held:
-    return tasks.start(_survey, job)
-
-
-def start_sample(job: Held, survey: Held, tasks: Tasks, *, patches: int) -> Held | None:
-    """Start on the slide's ``Sample``; None if it has no tissue.
+def start_fit(job: Held[Job], tasks: Tasks, *, patches: int) -> Held[Fit]:
+    """Survey the slide, read its sample, and start on the fit.
 
     The sample is the first ``patches`` candidates that hold tissue, however the reads are batched.
     """
+    survey = tasks.start(_survey, job)
     candidates = tasks.get(tasks.start(_candidates, job, survey))
-    batches: list[Held] = []
+    batches: list[Held[list[Patch]]] = []
     tried = found = 0
     while found < patches and tried < len(candidates):
         expected = math.ceil(1.2 * (patches - found) * (tried + 1) / (found + 1))
@@ -63,18 +52,15 @@ def start_sample(job: Held, survey: Held, tasks: Tasks, *, patches: int) -> Held
         tried += len(boxes)
         batches += reads
     if not found:
-        return tasks.get(tasks.start(_refuse_hidden_tissue, job, survey, candidates[:patches]))
-    return tasks.start(_fit_stains, job, survey, *batches)
+        tasks.get(tasks.start(_refuse_hidden_tissue, job, survey, candidates[:patches]))
+    return tasks.start(_fit, job, survey, *batches)
 
 
-def start_model(job: Held, survey: Held, sample: Held, tasks: Tasks) -> Held:
-    """Start on the ``SlideModel``."""
-    return tasks.start(_fit_detector, job, survey, sample)
-
-
-def expected_stains(job: Job) -> StainModel:
-    """Stands in for the fit on a slide without tissue, whose empty table still needs columns."""
-    return fit_stains([], job.settings.stain)
+def restore_fit(job: Job, model: SlideModel) -> Fit | None:
+    """The fit that a stored model stands for; None if the detector needs the sample again."""
+    if isinstance(job.detector, Network):
+        return Fit(model, job.detector.fit([], model.stains, mpp=model.grid.mpp))
+    return Fit(model, model.sgms) if isinstance(job.detector, Sgms) else None
 
 
 def _survey(job: Job) -> Survey:
@@ -102,23 +88,29 @@ def _count(*batches: list[Patch]) -> int:
     return sum(map(len, batches))
 
 
-def _fit_stains(job: Job, survey: Survey, *batches: list[Patch]) -> Sample:
-    settings = job.settings
+def _fit(job: Job, survey: Survey, *batches: list[Patch]) -> Fit:
+    settings, grid = job.settings, job.view.grid
     patches = list(chain(*batches))[: settings.tissue.sample_patches]
-    tissue = fit_tissue(patches, survey, job.view.grid, settings.tissue, settings.stain.priors)
+    tissue = fit_tissue(patches, survey, grid, settings.tissue, settings.stain.priors)
     patches = clean_patches(patches, tissue)
-    pixels = [patch.rgb for patch in patches]
     background = tissue.glass if tissue.glass_seen else None
-    return Sample(patches, tissue, fit_stains(pixels, settings.stain, background=background))
+    stains = fit_stains([patch.rgb for patch in patches], settings.stain, background=background)
 
-
-def _fit_detector(job: Job, survey: Survey, sample: Sample) -> SlideModel:
-    from wsi_pipeline.nuclei.sgms.detector import SgmsDetector  # `stains` does without it.
-
-    detector = job.detector or SgmsDetector(job.settings.detection)
-    tiles = [
-        Tile(rgb, unmix_fixed(rgb, sample.stains), (box.top, box.left))
-        for box, rgb in sample.patches
-    ]
-    fitted = detector.fit(tiles, sample.stains, mpp=job.view.grid.mpp)
-    return SlideModel(survey, sample.tissue, sample.stains, fitted)
+    detector, facts = None, {}
+    if patches and job.detector is not None:
+        tiles = [Tile(rgb, unmix_fixed(rgb, stains), (box.top, box.left)) for box, rgb in patches]
+        detector = job.detector.fit(tiles, stains, mpp=grid.mpp)
+        facts = dict(detector.describe())
+    doubts = (*tissue.warnings, *stains.warnings, *facts.pop("warnings", ())) if patches else ()
+    model = SlideModel(
+        slide=job.view.slide.info,
+        grid=grid,
+        has_tissue=bool(patches),
+        shortlist=survey.shortlist,
+        tissue=tissue,
+        stains=stains.model_copy(update={"positive_threshold_od": None}),
+        sgms=detector if isinstance(detector, SgmsModel) else None,
+        detector=facts,
+        warnings=doubts,
+    )
+    return Fit(model, detector, survey.thumbnail)

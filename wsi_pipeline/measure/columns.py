@@ -1,0 +1,191 @@
+"""The one list of what is said of each nucleus.
+
+The schema of nuclei.parquet, the pooled columns of the cohort's tables, the reports' tables and
+those of the manual all come from it. To add a measure, list it here and compute it in its stage.
+"""
+
+from collections.abc import Collection, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+STAIN = "STAIN"
+"""Stands for each stain's name."""
+
+
+class Pooling(Enum):
+    """What the tables of slides, regions and patients make of a column."""
+
+    NONE = auto()
+    DISTRIBUTION = auto()
+    """Its mean, standard deviation and percentiles."""
+    SHAPE = auto()
+    """The same, without the nuclei that the slide's edge cuts."""
+    COUNT = auto()
+    """The number and the fraction of the nuclei for which it is true."""
+
+
+class Needs(Enum):
+    """What a slide must have been analysed with, to have a column."""
+
+    NETWORK = auto()
+    REGIONS = auto()
+    SECOND_NUCLEAR_STAIN = auto()
+
+
+class Column(NamedTuple):
+    name: str
+    unit: str
+    meaning: str
+    pooling: Pooling = Pooling.NONE
+    type: str = "float32"
+    """As Arrow names it."""
+    needs: Needs | None = None
+    title: str | None = None
+    """Its heading in reports, if they list it."""
+
+    @property
+    def heading(self) -> str:
+        return f"{self.title} ({self.unit})" if self.unit else str(self.title)
+
+    def of_stain(self, stain: str) -> "Column":
+        title = self.title and self.title.replace(STAIN, stain_title(stain))
+        return self._replace(name=self.name.replace(STAIN, stain), title=title)
+
+
+POSITION = (
+    Column(
+        "nucleus_id",
+        "",
+        "The nucleus's value in `labels/nuclei`. Ids follow from position, so they are unique on the slide but not consecutive.",
+        type="uint32",
+    ),
+    Column("x_px", "px", "The x of the centroid of its pixels.", type="float64"),
+    Column("y_px", "px", "The y of that centroid.", type="float64"),
+    Column("geometry", "px", "The outline, a valid polygon without holes, as WKB.", type="binary"),
+    Column("xmin_px", "px", "The left edge of its pixels.", type="float64"),
+    Column("ymin_px", "px", "Their top edge.", type="float64"),
+    Column("xmax_px", "px", "Their right edge.", type="float64"),
+    Column("ymax_px", "px", "Their bottom edge.", type="float64"),
+)
+SHAPE = (
+    Column(
+        "area_um2",
+        "µm²",
+        "The number of its pixels times a pixel's area.",
+        Pooling.SHAPE,
+        title="Area",
+    ),
+    Column(
+        "perimeter_um",
+        "µm",
+        "Crofton's estimate from four directions, as scikit-image's `perimeter_crofton`. It has no staircase bias.",
+        Pooling.SHAPE,
+    ),
+    Column(
+        "major_axis_um",
+        "µm",
+        "The long axis of the ellipse with the same second moments.",
+        Pooling.SHAPE,
+        title="Major axis",
+    ),
+    Column(
+        "minor_axis_um", "µm", "The short axis of that ellipse.", Pooling.SHAPE, title="Minor axis"
+    ),
+    Column(
+        "orientation_deg",
+        "degrees",
+        "The angle of the long axis from x towards y (clockwise on screen), from -90 to 90.",
+    ),
+    Column(
+        "eccentricity",
+        "",
+        "The ellipse's eccentricity: 0 for a circle, towards 1 for a line.",
+        Pooling.SHAPE,
+        title="Eccentricity",
+    ),
+    Column(
+        "solidity",
+        "",
+        "Its share of the pixel centres in the convex hull of its own.",
+        Pooling.SHAPE,
+        title="Solidity",
+    ),
+    Column(
+        "circularity", "", "4π × area / perimeter², at most 1.", Pooling.SHAPE, title="Circularity"
+    ),
+)
+STAINS = (
+    Column(
+        "STAIN_mean",
+        "OD",
+        "The stain's mean depth over the nucleus's pixels.",
+        Pooling.DISTRIBUTION,
+        title=STAIN,
+    ),
+    Column("STAIN_std", "OD", "Its standard deviation, dividing by the number of pixels."),
+    Column(
+        "STAIN_sum", "OD·µm²", "The mean times `area_um2`. It does not depend on the pixel size."
+    ),
+    Column(
+        "STAIN_ring_mean",
+        "OD",
+        "The mean over the pixels within `measure.ring_um` (2 µm) of the nucleus that belong to no nucleus; null if there are none. The rings of neighbours may overlap, and glass counts as 0.",
+        Pooling.DISTRIBUTION,
+    ),
+)
+CONTEXT = (
+    Column(
+        "touches_edge",
+        "",
+        "True if the nucleus reaches the edge of the image, which may cut it.",
+        type="bool",
+    ),
+    Column(
+        "probability",
+        "",
+        "With the network: how likely the object is to be one nucleus.",
+        needs=Needs.NETWORK,
+    ),
+    Column(
+        "nearest_neighbour_um",
+        "µm",
+        "From its centroid to the nearest other in the table, up to 200 µm. It runs high in very small regions.",
+        Pooling.DISTRIBUTION,
+        title="Nearest neighbour",
+    ),
+    Column(
+        "positive",
+        "",
+        "With a second nuclear stain, as in H-DAB: true if that stain's mean is at least `stain.positive_threshold_od`.",
+        Pooling.COUNT,
+        "bool",
+        Needs.SECOND_NUCLEAR_STAIN,
+    ),
+    Column(
+        "region",
+        "",
+        "With `--regions`: the smallest drawn region that holds the centroid.",
+        type="string",
+        needs=Needs.REGIONS,
+    ),
+    Column("region_class", "", "The class of that region.", type="string", needs=Needs.REGIONS),
+)
+
+
+def list_columns(stains: Sequence[str] = (STAIN,), has: Collection[Needs] = Needs) -> list[Column]:
+    """The columns of a slide's table, in order. By default, all that there can be."""
+    of_stains = [column.of_stain(stain) for stain in stains for column in STAINS]
+    columns = [*POSITION, *SHAPE, *of_stains, *CONTEXT]
+    return [column for column in columns if column.needs in (None, *has)]
+
+
+def distributions(columns: Sequence[Column]) -> list[Column]:
+    return [one for one in columns if one.pooling in (Pooling.DISTRIBUTION, Pooling.SHAPE)]
+
+
+def counted(columns: Sequence[Column]) -> list[Column]:
+    return [one for one in columns if one.pooling is Pooling.COUNT]
+
+
+def stain_title(stain: str) -> str:
+    return stain.upper() if stain in ("dab", "pas") else stain.replace("_", " ").capitalize()

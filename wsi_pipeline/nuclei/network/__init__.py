@@ -1,0 +1,1 @@
+"""The default detector: a small network in 8-bit integers, whose pixels vote for centres."""

@@ -1,0 +1,98 @@
+"""The network as a detector. Of the slide it knows only the colour of the glass."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsi_pipeline.core.grid import SQUARE_PX, Box
+from wsi_pipeline.nuclei.detector import Findings, Tile, Traits
+from wsi_pipeline.nuclei.network.layers import (
+    OUTPUT_ZERO,
+    REACH_PX,
+    STRIDE_PX,
+    TYPE_PX,
+    encode_density,
+)
+from wsi_pipeline.nuclei.network.maps import Maps, compute_maps
+from wsi_pipeline.nuclei.network.painting import DRIFT_PX, paint_nuclei
+from wsi_pipeline.nuclei.network.probability import nucleus_probability
+from wsi_pipeline.nuclei.network.scale import Scale
+from wsi_pipeline.nuclei.network.settings import NetworkSettings
+from wsi_pipeline.nuclei.network.votes import RADIUS_PX, VOTE_REACH_PX, count_votes
+from wsi_pipeline.stain.colour import optical_density
+from wsi_pipeline.stain.presets import Vector
+
+LEAST_FOREGROUND = OUTPUT_ZERO
+LEAST_PX = 12
+HOPS = dict(hops=1, hop_from=0)
+
+_CENTROID_REACH_PX = DRIFT_PX + VOTE_REACH_PX + 2
+"""How far from a nucleus's centroid the maps decide it."""
+
+
+@dataclass(frozen=True)
+class NetworkModel:
+    """The detector, ready for one slide."""
+
+    weights_file: bytes = field(repr=False)
+    settings: NetworkSettings
+    glass: Vector
+    scale: Scale
+
+    @property
+    def reach_px(self) -> int:
+        """From a pixel to its peak, on to the farthest voter, and as far as the network sees."""
+        return self.scale.analysed_px(RADIUS_PX + VOTE_REACH_PX + REACH_PX + 2 * SQUARE_PX)
+
+    def label(self, tile: Tile) -> NDArray[np.int32]:
+        whole = Box.of_shape(tile.rgb.shape).moved(*tile.origin)
+        top, left = (start + -start % self.scale.alignment_px for start in tile.origin)
+        window, labels = whole._replace(top=top, left=left), np.zeros(whole.shape, np.int32)
+        if window.area:
+            own = window.relative_to(whole).slices
+            wanted = np.ones(window.coarser(SQUARE_PX).shape, bool)
+            labels[own] = self.scan(tile.rgb[own], window, wanted, piece_px=1024)(window).labels
+        return labels
+
+    def scan(
+        self, rgb: NDArray[np.uint8], window: Box, wanted: NDArray[np.bool_], *, piece_px: int
+    ) -> Callable[[Box], Findings]:
+        """See `Scanner`. The window's corner must be a multiple of the scale's alignment."""
+        rgb = self.scale.to_network(rgb)
+        maps = compute_maps(
+            rgb,
+            self.scale.needed(wanted, rgb.shape, _CENTROID_REACH_PX),
+            weights_file=self.weights_file,
+            table=encode_density(optical_density(np.arange(256)[:, None], self.glass).T.copy()),
+            piece_px=piece_px,
+        )
+        return partial(self._find, maps, window)
+
+    def describe(self) -> dict[str, Any]:
+        return {"glass": list(self.glass), "scale": self.scale.enlarge / self.scale.shrink}
+
+    def _find(self, maps: Maps, window: Box, core: Box) -> Findings:
+        part = self.scale.network_box(core.relative_to(window)).grown(_CENTROID_REACH_PX)
+        part = part.aligned(STRIDE_PX).clipped(Box.of_shape(maps.pixels.shape))
+        coarse = part.coarser(TYPE_PX).slices
+        maps = Maps(maps.pixels[part.slices].copy(), maps.types[coarse], maps.features[coarse])
+        limits = {"least_foreground": LEAST_FOREGROUND, "least_px": LEAST_PX}
+        painted = paint_nuclei(count_votes(maps.pixels, **limits, **HOPS), maps, **limits)
+
+        areas = np.maximum(painted.areas, 1)[:, None]
+        types, features = (
+            ((sums + areas // 2) // areas).astype(np.uint8)
+            for sums in (painted.types, painted.features)
+        )
+        probability = nucleus_probability(painted)
+        is_kept = probability >= np.float32(self.settings.min_probability)
+        labels = (np.arange(len(areas), dtype=np.int32) * is_kept).take(painted.labels)
+
+        found = self.scale.analysed_box(part).moved(window.top, window.left)
+        box = found.clipped(window)
+        labels = self.scale.from_network(labels)[box.relative_to(found).slices]
+        return Findings(box, np.ascontiguousarray(labels), Traits(probability, types, features))

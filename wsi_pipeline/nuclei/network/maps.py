@@ -1,0 +1,117 @@
+"""The network's outputs over a large window, computed in pieces and only where they are needed."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.core.grid import Box
+from wsi_pipeline.nuclei.network.layers import (
+    CELL_TYPES,
+    CHANNELS,
+    FEATURES,
+    FOLD_PX,
+    INPUT_ZERO,
+    REACH_PX,
+    STRIDE_PX,
+    TYPE_PX,
+)
+from wsi_pipeline.nuclei.network.session import OUTPUTS, open_session
+from wsi_pipeline.stain.unmix import read_only_rows
+
+_SMALLEST_CUT_PX = 192
+
+
+class Maps(NamedTuple):
+    """What the network says of a window, in 8 bits. All is 0, which is no nucleus, elsewhere."""
+
+    pixels: NDArray[np.uint8]
+    """Shape (rows, columns, 4): the maps that layers.py names."""
+    types: NDArray[np.uint8]
+    """Shape (rows, columns, types) in squares of ``TYPE_PX``: log odds."""
+    features: NDArray[np.uint8]
+    """Shape (rows, columns, features), in the same squares."""
+
+
+def compute_maps(
+    rgb: NDArray[np.uint8],
+    needed: NDArray[np.bool_],
+    *,
+    weights_file: bytes,
+    table: NDArray[np.uint8],
+    piece_px: int,
+) -> Maps:
+    """The maps of an image, right at least where ``needed``: a map in squares of ``STRIDE_PX``.
+
+    ``table`` (3, 256) turns a colour into the network's input. No piece is much longer than
+    ``piece_px``, which sets the memory and changes no result.
+    """
+    session, whole = open_session(weights_file), Box.of_shape(needed.shape).finer(STRIDE_PX)
+    coarse = whole.coarser(TYPE_PX).shape
+    maps = Maps(
+        np.zeros((*whole.shape, 4), np.uint8),
+        np.zeros((*coarse, len(CELL_TYPES)), np.uint8),
+        np.zeros((*coarse, FEATURES), np.uint8),
+    )
+    rows = read_only_rows(rgb)
+    for squares in _plan_pieces(needed, Box.of_shape(needed.shape), piece_px // STRIDE_PX):
+        piece = squares.finer(STRIDE_PX)
+        seen = piece.grown(REACH_PX).clipped(whole)
+        folded = np.full((1, *seen.coarser(FOLD_PX).shape, CHANNELS["input"]), INPUT_ZERO, np.uint8)
+        _fold(rows, tuple(seen.clipped(Box.of_shape(rgb.shape))), table, folded[0])
+        pixels, types, features = session.run(OUTPUTS, {"input": folded})
+        own = piece.relative_to(seen)
+        _unfold(pixels[0][own.coarser(FOLD_PX).slices], maps.pixels[piece.slices])
+        for found, target in ((types, maps.types), (features, maps.features)):
+            target[piece.coarser(TYPE_PX).slices] = found[0][own.coarser(TYPE_PX).slices]
+    maps.pixels[rgb.shape[0] :] = maps.pixels[:, rgb.shape[1] :] = 0
+    return maps
+
+
+def _plan_pieces(needed: NDArray[np.bool_], within: Box, side: int) -> list[Box]:
+    """Boxes that cover what is needed. One is halved if it is too long, or if that saves work."""
+    box = within.around(needed[within.slices])
+    if not box.area:
+        return []
+    (rows, columns), (top, left, bottom, right) = box.shape, box
+    fits = max(rows, columns) <= 1.1 * side
+    if max(rows, columns) * STRIDE_PX < _SMALLEST_CUT_PX or (fits and needed[box.slices].all()):
+        return [box]
+    if rows > columns:
+        halves = box._replace(bottom=top + rows // 2), box._replace(top=top + rows // 2)
+    else:
+        halves = (
+            Box(top, left, bottom, left + columns // 2),
+            Box(top, left + columns // 2, bottom, right),
+        )
+    pieces = [piece for half in halves for piece in _plan_pieces(needed, half, side)]
+    return [box] if fits and _work([box]) <= _work(pieces) else pieces
+
+
+def _work(pieces: list[Box]) -> int:
+    return sum(piece.finer(STRIDE_PX).grown(REACH_PX).area for piece in pieces)
+
+
+def _unfold(folded: NDArray[np.uint8], pixels: NDArray[np.uint8]) -> None:
+    """The four maps of two pixels side by side move as one word."""
+    pairs, target = folded.view(np.uint64), pixels.view(np.uint32)[..., 0].view(np.uint64)
+    for row in range(FOLD_PX):
+        target[row::FOLD_PX] = pairs[..., row]
+
+
+@kernel
+def _fold(
+    rows: NDArray[np.uint8],
+    box: tuple[int, ...],
+    table: NDArray[np.uint8],
+    folded: NDArray[np.uint8],
+) -> None:
+    """Look up each colour of a box, and lay squares of 2 × 2 pixels along the last axis."""
+    top, left, bottom, right = box
+    for y in range(bottom - top):
+        line, target = rows[top + y, 3 * left :], folded[y >> 1].reshape(-1)[6 * (y & 1) :]
+        for x in range(right - left):
+            at = 12 * (x >> 1) + 3 * (x & 1)
+            for channel in range(3):
+                target[np.uintp(at + channel)] = table[channel, line[np.uintp(3 * x + channel)]]

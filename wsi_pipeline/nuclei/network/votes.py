@@ -1,0 +1,181 @@
+"""From the network's maps to nuclei: pixels vote for centres, and each peak of votes is one.
+
+All of it is in integers, and of bounded reach.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.nuclei.network.layers import (
+    COLUMN_OFFSET,
+    FOREGROUND,
+    OUTPUT_STEP,
+    OUTPUT_ZERO,
+    ROW_OFFSET,
+    decode_offset,
+)
+
+RADIUS_PX = 40
+"""No pixel of a nucleus lies farther from its peak, in rows or columns."""
+
+_FINE = 16
+"""Offsets are in sixteenths of a pixel."""
+_CLIMB_PX, _CLIMBS = 2, 3
+_SMOOTHING = np.array([1, 2, 1], np.int32)
+_SPREAD = len(_SMOOTHING) // 2
+_BORDER = _CLIMB_PX + _SPREAD
+
+VOTE_REACH_PX = RADIUS_PX + (_CLIMBS + 1) * _CLIMB_PX + _SPREAD
+"""How far from a peak the maps decide which pixels it has."""
+
+_OFFSETS = np.rint(_FINE * decode_offset((np.arange(256) - OUTPUT_ZERO) * OUTPUT_STEP))
+_OFFSETS = _OFFSETS.clip(-_FINE * RADIUS_PX, _FINE * RADIUS_PX).astype(np.int32)
+
+
+class Ballot(NamedTuple):
+    """The pixels of each peak. A peak's pixels may still be in several pieces."""
+
+    peaks: NDArray[np.int64]
+    """Shape (peaks, 2): row and column."""
+    starts: NDArray[np.int64]
+    """Peak i has the pixels ``starts[i]:starts[i + 1]``."""
+    pixels: NDArray[np.int32]
+    """Shape (pixels, 2): row and column."""
+
+
+def count_votes(
+    maps: NDArray[np.uint8],
+    *,
+    least_foreground: int,
+    least_px: int,
+    hops: int = 1,
+    hop_from: int = 0,
+) -> Ballot:
+    """Sort the foreground of ``maps`` (rows, columns, 4) by the peak that each pixel votes for.
+
+    Peaks with fewer than ``least_px`` pixels are left out.
+    """
+    rows, columns = maps.shape[:2]
+    pixels = np.empty(
+        (np.count_nonzero(maps[..., FOREGROUND] >= least_foreground) + 1, 2), np.int32
+    )
+    _list_foreground(maps, least_foreground, pixels)
+    pixels = pixels[:-1]
+    stride = columns + 2 * _BORDER
+    targets = np.empty(len(pixels), np.int32)
+    _find_targets(maps, pixels, _OFFSETS, least_foreground, hops, hop_from, stride, targets)
+    votes = np.zeros((rows + 2 * _BORDER) * stride, np.int32)
+    peaks = _find_peaks(targets, stride, _SMOOTHING, votes)
+    places = np.stack(np.divmod(peaks, stride), axis=1) - _BORDER
+    return Ballot(*_group(pixels, targets, places, least_px))
+
+
+@kernel
+def _list_foreground(maps: NDArray[np.uint8], least: int, pixels: NDArray[np.int32]) -> None:
+    count = np.uintp(0)
+    for y in range(maps.shape[0]):
+        line = maps[y]
+        for x in range(maps.shape[1]):
+            pixels[count, 0], pixels[count, 1] = y, x
+            count += np.uintp(line[x, FOREGROUND] >= least)
+
+
+@kernel
+def _find_targets(
+    maps: NDArray[np.uint8],
+    pixels: NDArray[np.int32],
+    offsets: NDArray[np.int32],
+    least: int,
+    hops: int,
+    hop_from: int,
+    stride: int,
+    targets: NDArray[np.int32],
+) -> None:
+    """Each pixel follows its offset, then that of the pixel it lands on, which knows better."""
+    rows, columns = maps.shape[:2]
+    for index in range(len(pixels)):
+        y, x = row, column = pixels[index, 0], pixels[index, 1]
+        for hop in range(1 + hops):
+            if maps[row, column, FOREGROUND] < least:
+                break
+            down = offsets[maps[row, column, ROW_OFFSET]]
+            across = offsets[maps[row, column, COLUMN_OFFSET]]
+            row += (down + _FINE // 2) // _FINE
+            column += (across + _FINE // 2) // _FINE
+            row = min(max(row, y - RADIUS_PX, 0), y + RADIUS_PX, rows - 1)
+            column = min(max(column, x - RADIUS_PX, 0), x + RADIUS_PX, columns - 1)
+            if down * down + across * across < hop_from:
+                break
+        targets[index] = (row + _BORDER) * stride + column + _BORDER
+
+
+@kernel
+def _find_peaks(
+    targets: NDArray[np.int32], stride: int, smoothing: NDArray[np.int32], votes: NDArray[np.int32]
+) -> NDArray[np.int64]:
+    """List the peaks of the smoothed votes, and turn each target into its peak's number, or -1."""
+    places, counts = np.empty(len(targets), np.int32), np.zeros(len(targets), np.int32)
+    numbers, size = np.zeros(len(votes), np.int32), 0
+    for index in range(len(targets)):
+        at = targets[index]
+        if not numbers[at]:
+            places[size] = at
+            size += 1
+            numbers[at] = size
+        targets[index] = numbers[at] - 1
+        counts[numbers[at] - 1] += 1
+    for place in range(size):
+        for y in range(len(smoothing)):
+            for x in range(len(smoothing)):
+                at = places[place] + (y - _SPREAD) * stride + x - _SPREAD
+                votes[at] += counts[place] * smoothing[y] * smoothing[x]
+
+    uphill = np.empty(size, np.int32)
+    for place in range(size):
+        best = highest = 0
+        for y in range(-_CLIMB_PX, _CLIMB_PX + 1):
+            for x in range(-_CLIMB_PX, _CLIMB_PX + 1):
+                at = places[place] + y * stride + x
+                height = votes[at] * (numbers[at] > 0)
+                best, highest = (at, height) if height > highest else (best, highest)
+        uphill[place] = numbers[best] - 1
+    is_peak = uphill == np.arange(size)
+    peak_numbers = np.where(is_peak, np.cumsum(is_peak) - 1, -1)
+    for index in range(len(targets)):
+        place = targets[index]
+        for _ in range(_CLIMBS):
+            place = uphill[place]
+        targets[index] = peak_numbers[place]
+    return places[:size][is_peak].astype(np.int64)
+
+
+@kernel
+def _group(
+    pixels: NDArray[np.int32], owners: NDArray[np.int32], peaks: NDArray[np.int64], least: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int32]]:
+    """A counting sort of the pixels that lie near enough to their peak."""
+    sizes = np.zeros(len(peaks), np.int64)
+    for index in range(len(pixels)):
+        peak = owners[index]
+        if peak >= 0:
+            down, across = pixels[index, 0] - peaks[peak, 0], pixels[index, 1] - peaks[peak, 1]
+            if max(abs(down), abs(across)) <= RADIUS_PX:
+                sizes[peak] += 1
+            else:
+                owners[index] = -1
+    kept = np.flatnonzero(sizes >= least)
+    starts, following = np.zeros(len(kept) + 1, np.int64), np.full(len(peaks), -1)
+    for index in range(len(kept)):
+        following[kept[index]] = starts[index]
+        starts[index + 1] = starts[index] + sizes[kept[index]]
+    grouped = np.empty((starts[-1], 2), np.int32)
+    for index in range(len(pixels)):
+        peak = owners[index]
+        if peak >= 0 and following[peak] >= 0:
+            grouped[following[peak], 0] = pixels[index, 0]
+            grouped[following[peak], 1] = pixels[index, 1]
+            following[peak] += 1
+    return peaks[kept], starts, grouped

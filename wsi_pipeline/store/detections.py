@@ -1,0 +1,116 @@
+"""What the detect stage stores of each shard, besides its depths: its nuclei and its mask.
+
+The nuclei are all that were found, also those outside the drawn regions, so that later stages can
+be done again from here.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import imagecodecs
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.grid import Box
+from wsi_pipeline.measure.masks import Masks
+
+EDGES = ("top", "left", "bottom", "right")
+
+_RIM = 0
+"""The first of the two record batches in a shard's file: all that its neighbours read."""
+
+
+@dataclass(frozen=True)
+class Detections:
+    """Some nuclei, as found.
+
+    The columns are ``nucleus_id``, ``x_px``, ``y_px``, the `EDGES` on the analysis grid and the
+    packed ``mask``; from the network also the fields of its `Traits`.
+    """
+
+    table: pa.Table
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def box(self) -> NDArray[np.int64]:
+        return np.stack([self.table[edge].to_numpy() for edge in EDGES], axis=1, dtype=np.int64)
+
+    @property
+    def ids(self) -> NDArray[np.uint32]:
+        return self.table["nucleus_id"].to_numpy().copy()
+
+    def masks(self) -> Masks:
+        return Masks.unpack(self.table["mask"].combine_chunks(), self.box)
+
+    def where(self, chosen: NDArray[np.bool_]) -> "Detections":
+        return self if chosen.all() else Detections(self.table.filter(chosen))
+
+    def touching(self, window: Box) -> "Detections":
+        box = self.box
+        return self.where(((box[:, :2] < window[2:]) & (box[:, 2:] > window[:2])).all(axis=1))
+
+
+NO_DETECTIONS = Detections(
+    pa.schema(
+        {"nucleus_id": pa.uint32(), "x_px": pa.float64(), "y_px": pa.float64()}
+        | dict.fromkeys(EDGES, pa.int32())
+        | {"mask": pa.binary()}
+    ).empty_table()
+)
+
+
+def join(parts: list[Detections]) -> Detections:
+    """The nuclei of all parts, by id."""
+    tables = [part.table for part in parts if len(part)]
+    return Detections(pa.concat_tables(tables).sort_by("nucleus_id")) if tables else NO_DETECTIONS
+
+
+@dataclass(frozen=True)
+class DetectionStore:
+    """An Arrow file for each shard. It is written last, so it vouches for the shard's depths."""
+
+    folder: Folder
+
+    def write(self, shard: Box, nuclei: Detections, mask: NDArray[np.uint8], rim_px: int) -> None:
+        """The nuclei within ``rim_px`` of the shard's border are kept apart, for its neighbours."""
+        box, inner = nuclei.box, shard.grown(-rim_px)
+        is_inner = ((box[:, :2] >= inner[:2]) & (box[:, 2:] <= inner[2:])).all(axis=1)
+        schema = nuclei.table.schema.with_metadata({"mask": imagecodecs.png_encode(mask).hex()})
+        with self._file(shard).create() as sink, pa.ipc.new_file(sink, schema) as writer:
+            for chosen in (~is_inner, is_inner):
+                columns = [one.combine_chunks() for one in nuclei.where(chosen).table.columns]
+                writer.write_batch(pa.record_batch(columns, schema=schema))
+
+    def has(self, shard: Box) -> bool:
+        """Whether the shard's file is there, and whole."""
+        try:
+            with self._open(shard):
+                return True
+        except (FileNotFoundError, pa.ArrowInvalid):
+            return False
+
+    def nuclei(self, shard: Box) -> Detections:
+        with self._open(shard) as reader:
+            return join([Detections(reader.read_all().replace_schema_metadata())])
+
+    def rim(self, shard: Box) -> Detections:
+        with self._open(shard) as reader:
+            return Detections(pa.table(reader.get_batch(_RIM)).replace_schema_metadata())
+
+    def mask(self, shard: Box) -> NDArray[np.uint8]:
+        """The class of each of the shard's squares, before holes are closed."""
+        with self._open(shard) as reader:
+            return imagecodecs.png_decode(bytes.fromhex(reader.schema.metadata[b"mask"].decode()))
+
+    def _file(self, shard: Box) -> Folder:
+        return self.folder / f"{shard.top}-{shard.left}.arrow"
+
+    @contextmanager
+    def _open(self, shard: Box) -> Iterator[pa.ipc.RecordBatchFileReader]:
+        with self._file(shard).open() as file:
+            yield pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))

@@ -1,0 +1,30 @@
+"""What the files of earlier formats say, in the terms of the current one. None is rewritten."""
+
+from typing import Any
+
+from wsi_pipeline.store.stages import Stage
+
+Json = dict[str, Any]
+
+
+def migrate_summary(fields: Json) -> Json:
+    if fields["format_version"] > 1:
+        return fields
+    areas = fields.get("region_areas_mm2")
+    # Format 1 tells a file of nothing but exclusions only by the name of its one region.
+    is_whole = areas is None or list(areas["regions"]) == ["Whole slide"]
+    stamp = {"version": 1, "digest": fields.get("settings_digest") or ""}
+    return fields | {
+        "analysed_within": "slide" if is_whole else "regions",
+        "stages": dict.fromkeys(Stage, stamp),
+    }
+
+
+def migrate_statistics(fields: Json) -> Json:
+    if "flags" in fields:
+        return fields
+    fields["flags"] = ["positive"] if fields.pop("has_positive") else []
+    for tally in (fields["slide"], *fields["classes"].values(), *fields["regions"].values()):
+        tally["flagged"] = [tally.pop("positive")][: len(fields["flags"])]
+    fields["region_classes"] = {name: one.pop("class") for name, one in fields["regions"].items()}
+    return fields

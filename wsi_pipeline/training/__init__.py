@@ -1,0 +1,1 @@
+"""Training the network, in PyTorch. Nothing else in the package needs PyTorch."""

@@ -1,0 +1,73 @@
+"""Between the model in floating point and the weights in integers."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from wsi_pipeline.nuclei.network.layers import INPUT_STEP, LAYERS, OUTPUT_STEP
+from wsi_pipeline.nuclei.network.weights import LARGEST_WEIGHT, Convolution, Weights
+from wsi_pipeline.training.batches import Batch
+from wsi_pipeline.training.model import Model
+
+_HEADROOM = 1.0
+
+
+@torch.no_grad()
+def quantise(model: Model, batches: Iterable[Batch]) -> Weights:
+    """The model in integers. Each layer's 8 bits span its typical peak on the batches."""
+    model.eval()
+    peaks = [
+        {name: float(result.max()) for name, result in model(torch.from_numpy(one.inputs)).items()}
+        for one in batches
+    ]
+    steps = {"input": INPUT_STEP}
+    for layer in LAYERS:
+        peak = max(float(np.median([each[layer.name] for each in peaks])), 1e-3)
+        steps[layer.name] = OUTPUT_STEP if layer.is_output else _HEADROOM * peak / 255
+        if layer.joins:
+            steps[layer.joins] = steps[layer.name]
+
+    weights = {}
+    for layer in LAYERS:
+        kernel, biases = _without_norm(model, layer.name)
+        weight_steps = np.maximum(np.abs(kernel).max(axis=(1, 2, 3)), 1e-4) / LARGEST_WEIGHT
+        weights[layer.name] = Convolution(
+            weights=_round_in_turn(kernel / weight_steps[:, None, None, None]).astype(np.int8),
+            weight_steps=weight_steps,
+            biases=np.rint(biases / (weight_steps * steps[layer.source])).astype(np.int32),
+            step=np.array(steps[layer.name], np.float32),
+        )
+    return weights
+
+
+def dequantise(weights: Weights) -> Model:
+    """A model that computes what the weights do, to go on training from."""
+    model, values = Model(batch_norm=False), {}
+    for layer in LAYERS:
+        own = weights[layer.name]
+        source_step = INPUT_STEP if layer.source == "input" else weights[layer.source].step
+        name = f"convolutions.{layer.name}"
+        values[f"{name}.weight"] = torch.tensor(own.weights * own.weight_steps[:, None, None, None])
+        values[f"{name}.bias"] = torch.tensor(own.biases * own.weight_steps * source_step)
+    model.load_state_dict(values)
+    return model
+
+
+def _without_norm(model: Model, name: str) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """A layer's kernel and biases, with its batch norm folded in."""
+    convolution, norm = model.convolutions[name], model.norms[name]
+    assert isinstance(convolution, nn.Conv2d)
+    if isinstance(norm, nn.BatchNorm2d):
+        convolution = nn.utils.fuse_conv_bn_eval(convolution, norm)
+    assert convolution.bias is not None
+    return convolution.weight.detach().contiguous().numpy(), convolution.bias.detach().numpy()
+
+
+def _round_in_turn(kernel: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Round so that each window of a kernel keeps its sum. Neighbouring inputs are much alike."""
+    windows = kernel.reshape(*kernel.shape[:2], -1)
+    rounded = np.diff(np.rint(windows.cumsum(axis=-1)), prepend=0)
+    return rounded.clip(-LARGEST_WEIGHT, LARGEST_WEIGHT).reshape(kernel.shape)
