@@ -22,7 +22,7 @@ class SlideResult(StoredSlide):
     def map(
         self, column: str | None = None, *, square_um: float = 100.0, smooth_um: float = 0.0
     ) -> SlideMap:
-        """Nuclei per analysed mm², or the mean of a ``column``, on a grid of squares. It is lazy."""
+        """Nuclei per analysed mm², or the mean of a ``column``, on a lazy grid of squares."""
         from wsi_pipeline.store.maps import SlideMap
 
         return SlideMap(self, column, square_um=square_um, smooth_um=smooth_um)

@@ -40,7 +40,7 @@ def detect_nuclei(
     tile = Tile(np.ascontiguousarray(rgb), unmix_fixed(rgb, stains))
     named = StainSettings.model_construct(names=stains.names, vectors=stains.vectors)
     chosen = Settings.model_construct(stain=named, detection=settings or DetectionSettings())
-    detector = detector or (settings and SGMS)
+    detector = SGMS if detector is None and settings is not None else detector
     labels = choose_detector(detector, chosen).fit([tile], stains, mpp=mpp).label(tile)
     is_used = np.bincount(labels.ravel()) > 0
     is_used[0] = False

@@ -52,7 +52,8 @@ def run(
 
     An input is a slide, a folder of slides or a manifest. Finished slides are skipped and
     interrupted ones go on where they stopped. New scoring, rings or regions redo only the later
-    stages. The folder remembers its detector and scoring. The caller's Dask client is used if there is one.
+    stages. The folder remembers its detector and scoring. The caller's Dask client is used if
+    there is one.
 
     Args:
         config: A TOML file like conf/defaults.toml.

@@ -37,7 +37,7 @@ class Field(NamedTuple):
     name: str
     rgb: Rgb
     mpp: float
-    truth: Truth | None = None
+    truth: Truth = NO_NUCLEI
     stains: str = "h-e"
 
 
@@ -76,7 +76,9 @@ def score_field(
 def mosaic(fields: list[Field]) -> Field:
     """Square fields side by side, as one slide at the finest of their pixel sizes."""
     mpp = min(field.mpp for field in fields)
-    images, labels, centres = [], [], []
+    images: list[Rgb] = []
+    labels: list[NDArray[np.int32]] = []
+    centres = []
     for field in fields:
         # A coarser field is enlarged, and cut into as many squares of the usual size.
         zoom, side = round(field.mpp / mpp), len(field.rgb)
@@ -122,7 +124,9 @@ def _turn(degrees: float) -> Callable[[NDArray, NDArray], NDArray]:
 
 def _dim_glass(field: Field) -> Field:
     glass = np.array(fit_stains(field.rgb).background, np.float32)
-    return field._replace(rgb=_to_bytes(field.rgb * (np.float32([225, 218, 220]) / glass)))
+    return field._replace(
+        rgb=_to_bytes(field.rgb * (np.array([225, 218, 220], np.float32) / glass))
+    )
 
 
 def _compress(field: Field) -> Field:
@@ -165,7 +169,7 @@ def bare_fields(fields: list[Field], side_um: float = 45) -> Iterator[Field]:
     for field in fields:
         side = round(side_um / field.mpp)
         margin = round(4 / field.mpp)
-        free = ~ndimage.maximum_filter(field.truth.labels > 0, side + 2 * margin)
+        free = ~ndimage.maximum_filter(np.asarray(field.truth.labels) > 0, side + 2 * margin)
         free &= ndimage.minimum_filter(np.ones_like(free), side, mode="constant")
         free &= ndimage.uniform_filter(np.float32(field.rgb.min(axis=2) < 205), side) > 0.05
         for _ in range(3):
@@ -201,7 +205,7 @@ def rendered_field(name: str) -> Field:
     is_bare = name in ("eosin only", "stroma only", "blood")
     truth = NO_NUCLEI if is_bare else Truth.of_labels(rendering.labels)
     stains = "h-e" if specimen.positive_share is None else "h-dab"
-    return Field(name, rendering.rgb, specimen.mpp, truth, stains)
+    return Field(name, rendering.rgb, float(np.mean(specimen.mpp)), truth, stains)
 
 
 def giant_field() -> Field:
@@ -217,4 +221,6 @@ def giant_field() -> Field:
         room = ndimage.binary_dilation(giant.labels > 0, iterations=3)
         room |= ndimage.binary_dilation(np.isin(labels, labels[room]) & (labels > 0), iterations=2)
         rgb[room], labels[room] = giant.rgb[room], giant.labels[room] * (10_000 + index)
-    return Field("giants among usual nuclei", rgb, usual.mpp, Truth.of_labels(labels))
+    return Field(
+        "giants among usual nuclei", rgb, float(np.mean(usual.mpp)), Truth.of_labels(labels)
+    )

@@ -11,6 +11,7 @@ from skimage.color import deltaE_ciede2000, rgb2lab
 
 from wsi_pipeline.stain.colour import Floats, as_vectors, unit
 from wsi_pipeline.stain.fit import fit_stains
+from wsi_pipeline.stain.presets import Vector
 from wsi_pipeline.stain.settings import StainSettings
 from wsi_pipeline.stain.unmix import render, unmix
 from wsi_pipeline.synthetic.render import render_image
@@ -54,14 +55,19 @@ def rendered(
         _turned(v, rng) for v in ((RUIFROK, MACENKO)[seed % 2] if preset == "h-e" else typical)
     ]
     glass = rng.integers(232, 248) + rng.integers(-3, 4, 3)
-    usual = {"shape": (640, 640), "tissue_share": 0.6, "noise": 2, "jpeg_quality": 80}
+    usual: dict[str, Any] = {
+        "shape": (640, 640),
+        "tissue_share": 0.6,
+        "noise": 2,
+        "jpeg_quality": 80,
+    }
     specimen = Specimen(
         vectors=as_vectors(vectors), glass=glass.tolist(), seed=seed, **usual | changes
     )
     rgb, _, _, tissue, _ = render_image(specimen.model_copy(update={"jpeg_quality": None}))
     if foreign is not None:
-        spots = np.kron(rng.random(np.floor_divide(specimen.shape, 10)) < 0.03, np.ones((10, 10)))
-        spots = (spots > 0) & tissue
+        dots = np.kron(rng.random(np.floor_divide(specimen.shape, 10)) < 0.03, np.ones((10, 10)))
+        spots = (dots > 0) & tissue
         rgb[spots] = render(rng.uniform(0.7, 0.9, (1, spots.sum())), unit([foreign]), glass)
     return jpeg(rgb, specimen.jpeg_quality), specimen
 
@@ -85,7 +91,7 @@ def real_images(folder: Path, step: int = 1) -> list[Rgb]:
     return [np.asarray(Image.open(path).convert("RGB")) for path in paths[::step]]
 
 
-def two_labs(rgb: Rgb, unmix_with: tuple[tuple[float, ...], ...] | None = None) -> tuple[Rgb, Rgb]:
+def two_labs(rgb: Rgb, unmix_with: tuple[Vector, ...] | None = None) -> tuple[Rgb, Rgb]:
     """One real tissue in two labs' dyes, strengths and glass. It is unmixed with its own fit,
     or with the given vectors."""
     model = fit_stains(rgb, StainSettings(vectors=unmix_with or ()))

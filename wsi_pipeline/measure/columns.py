@@ -56,7 +56,8 @@ POSITION = (
     Column(
         "nucleus_id",
         "",
-        "The nucleus's value in `labels/nuclei`. Ids follow from position, so they are unique on the slide but not consecutive.",
+        "The nucleus's value in `labels/nuclei`. Ids follow from position, so they are unique on "
+        "the slide but not consecutive.",
         type="uint32",
     ),
     Column("x_px", "px", "The x of the centroid of its pixels.", type="float64"),
@@ -78,7 +79,8 @@ SHAPE = (
     Column(
         "perimeter_um",
         "µm",
-        "Crofton's estimate from four directions, as scikit-image's `perimeter_crofton`. It has no staircase bias.",
+        "Crofton's estimate from four directions, as scikit-image's `perimeter_crofton`. It has "
+        "no staircase bias.",
         Pooling.SHAPE,
     ),
     Column(
@@ -129,7 +131,9 @@ STAINS = (
     Column(
         "STAIN_ring_mean",
         "OD",
-        "The mean over the pixels within `measure.ring_um` (2 µm) of the nucleus that belong to no nucleus; null if there are none. The rings of neighbours may overlap, and glass counts as 0.",
+        "The mean over the pixels within `measure.ring_um` (2 µm) of the nucleus that belong to "
+        "no nucleus; null if there are none. The rings of neighbours may overlap, and glass "
+        "counts as 0.",
         Pooling.DISTRIBUTION,
     ),
 )
@@ -149,14 +153,16 @@ CONTEXT = (
     Column(
         "nearest_neighbour_um",
         "µm",
-        "From its centroid to the nearest other in the table, up to 200 µm. It runs high in very small regions.",
+        "From its centroid to the nearest other in the table, up to 200 µm. It runs high in very "
+        "small regions.",
         Pooling.DISTRIBUTION,
         title="Nearest neighbour",
     ),
     Column(
         "positive",
         "",
-        "With a second nuclear stain, as in H-DAB: true if that stain's mean is at least `stain.positive_threshold_od`.",
+        "With a second nuclear stain, as in H-DAB: true if that stain's mean is at least "
+        "`stain.positive_threshold_od`.",
         Pooling.COUNT,
         "bool",
         Needs.SECOND_NUCLEAR_STAIN,
@@ -172,7 +178,9 @@ CONTEXT = (
 )
 
 
-def list_columns(stains: Sequence[str] = (STAIN,), has: Collection[Needs] = Needs) -> list[Column]:
+def list_columns(
+    stains: Sequence[str] = (STAIN,), has: Collection[Needs] = tuple(Needs)
+) -> list[Column]:
     """The columns of a slide's table, in order. By default, all that there can be."""
     of_stains = [column.of_stain(stain) for stain in stains for column in STAINS]
     columns = [*POSITION, *SHAPE, *of_stains, *CONTEXT]

@@ -21,7 +21,7 @@ def ring_reach_px(ring_um: float, grid: Grid) -> int:
 
 
 def ring_window(box: NDArray[np.int64], ring_um: float, grid: Grid) -> Box:
-    """The pixels that decide the measurements of nuclei with these boxes, of which there are some."""
+    """The pixels that decide the measurements of one or more nuclei with these boxes."""
     span = Box(*box[:, :2].min(axis=0).tolist(), *box[:, 2:].max(axis=0).tolist())
     return span.grown(ring_reach_px(ring_um, grid)).clipped(grid.box)
 

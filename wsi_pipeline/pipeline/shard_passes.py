@@ -60,7 +60,8 @@ class ShardPasses:
         measuring = tasks.map(
             shard_tasks.store_measurements, work.shards, self.held_job, self._held_work
         )
-        for shard, counts[shard] in measuring:
+        for shard, count in measuring:
+            counts[shard] = count
             self.advance(_DETECTED + (_MEASURED - _DETECTED) * len(counts) / len(work.shards))
         summary = with_areas(
             self._describe(work.model, sum(counts.values())), tasks.get(areas), self.job
@@ -162,6 +163,7 @@ class ShardPasses:
 
 def _store_fit(job: Job, fit: Fit, staged: Folder) -> SlideModel:
     """The model is written last, so that it vouches for the thumbnail."""
+    assert fit.thumbnail is not None
     (staged / layout.THUMBNAIL).write_bytes(imagecodecs.jpeg8_encode(fit.thumbnail, level=85))
     facts = {"halo_px": halo_px(job, fit), **fit.model.detector}
     model = fit.model.model_copy(update={"detector": facts})

@@ -51,8 +51,14 @@ class Detections:
         return self if chosen.all() else Detections(self.table.filter(chosen))
 
     def touching(self, window: Box) -> "Detections":
-        box = self.box
-        return self.where(((box[:, :2] < window[2:]) & (box[:, 2:] > window[:2])).all(axis=1))
+        top, left, bottom, right = self.box.T
+        in_rows = (top < window.bottom) & (bottom > window.top)
+        return self.where(in_rows & (left < window.right) & (right > window.left))
+
+    def inside(self, window: Box) -> NDArray[np.bool_]:
+        top, left, bottom, right = self.box.T
+        in_rows = (top >= window.top) & (bottom <= window.bottom)
+        return in_rows & (left >= window.left) & (right <= window.right)
 
 
 NO_DETECTIONS = Detections(
@@ -78,8 +84,7 @@ class DetectionStore:
 
     def write(self, shard: Box, nuclei: Detections, mask: NDArray[np.uint8], rim_px: int) -> None:
         """The nuclei within ``rim_px`` of the shard's border are kept apart, for its neighbours."""
-        box, inner = nuclei.box, shard.grown(-rim_px)
-        is_inner = ((box[:, :2] >= inner[:2]) & (box[:, 2:] <= inner[2:])).all(axis=1)
+        is_inner = nuclei.inside(shard.grown(-rim_px))
         schema = nuclei.table.schema.with_metadata({"mask": imagecodecs.png_encode(mask).hex()})
         with self._file(shard).create() as sink, pa.ipc.new_file(sink, schema) as writer:
             for chosen in (~is_inner, is_inner):

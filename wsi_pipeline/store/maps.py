@@ -84,7 +84,9 @@ class SlideMap:
             y, x = ((at + 0.5) * stride * SQUARE_PX for at in (rows, columns))
             probes[rows, columns] = regions.assign(x * grid.step[1], y * grid.step[0]) >= 0
             analysed &= probes.repeat(stride, 0).repeat(stride, 1)[grid.squares.slices]
-        return count_pixels(analysed, grid, self._factor) * (math.prod(grid.pixel_um) / 1e6)
+        return count_pixels(analysed, grid, self._factor) * np.float64(
+            math.prod(grid.pixel_um) / 1e6
+        )
 
     def to_dask(self) -> da.Array:
         """``values`` as a lazy array. A chunk reads only the nuclei in and around it."""

@@ -1,4 +1,4 @@
-"""statistics.json: one pass over a slide's nuclei describes the slide, each region and each class."""
+"""statistics.json: one pass over the nuclei describes the slide, each region and each class."""
 
 from __future__ import annotations
 

@@ -113,7 +113,7 @@ class Workspace:
         return self.folder / layout.PRIVATE / self.key / "first-stage"
 
     def complete(self, summary: Summary, first: Stage) -> None:
-        """Mark the staged result as whole, and publish it. Stages before ``first`` keep their files."""
+        """Mark the staged result as whole, and publish it. Stages before ``first`` keep theirs."""
         if not self.is_open():
             raise SlideError(f"{self.folder}: another run took over this folder. Let it finish.")
         self.first_stage.write_bytes(first.encode())

@@ -16,7 +16,7 @@ def add_pigment(
 ) -> Singles:
     """Granules and ragged clumps. Beside DAB, a brown clump could as well be a nucleus."""
     shape = crop.labels.shape
-    places = blurred(_spots(crop, rng.integers(1, 9), 2, log_uniform(4, 16, rng), rng), 1.0)
+    places = blurred(_spots(crop, int(rng.integers(1, 9)), 2, log_uniform(4, 16, rng), rng), 1.0)
     granules = texture(shape, rng.uniform(0.5, 1.8), rng) + rng.uniform(-0.6, 1.2)
     depth = blurred((granules + 4 * (places - 1) > 0) & (places > 0.1), rng.uniform(0.4, 0.8))
     depth *= log_uniform(0.6, 3.5, rng) * (1 - crop.coverage)

@@ -30,7 +30,7 @@ def immunostain(crop: Crop, stains: StainModel, rng: np.random.Generator) -> Sin
         np.minimum(chromatin, 2.5) ** rng.uniform(0.5, 1.3) * own
         + chromatin * (1 - inside) * log_uniform(0.15, 1, rng)
     )
-    brown = np.zeros_like(blue)
+    brown: Singles = np.zeros(blue.shape, np.float32)
     where = rng.random()
     if where < 0.68:
         brown = _nuclear_dab(crop, chromatin, rng)

@@ -31,7 +31,9 @@ def restain(crop: Crop, stains: StainModel, rng: np.random.Generator) -> Singles
     change *= min(1, _MAX_CHANGE / np.linalg.norm(change, 2))
     nuclear = crop.coverage.ravel() @ crop.density.reshape(-1, 3)
     if nuclear.any():
-        change *= _MAX_TURN_DEG / max(angle_deg(nuclear, nuclear + nuclear @ change), _MAX_TURN_DEG)
+        change *= _MAX_TURN_DEG / max(
+            float(angle_deg(nuclear, nuclear + nuclear @ change)), _MAX_TURN_DEG
+        )
     density = crop.density @ (np.eye(3) + change).astype(np.float32)
 
     # Thin, pale sections may become much darker, and dark ones much paler.

@@ -28,7 +28,7 @@ from wsi_pipeline.stain.presets import Vector
 
 LEAST_FOREGROUND = OUTPUT_ZERO
 LEAST_PX = 12
-HOPS = dict(hops=1, hop_from=0)
+HOPS = {"hops": 1, "hop_from": 0}
 
 _CENTROID_REACH_PX = DRIFT_PX + VOTE_REACH_PX + 2
 """How far from a nucleus's centroid the maps decide it."""

@@ -38,7 +38,9 @@ def paint_nuclei(ballot: Ballot, maps: Maps, *, least_foreground: int, least_px:
         *np.zeros((3, count), np.int32),
         *(np.zeros((count, part.shape[2]), np.int32) for part in (maps.types, maps.features)),
     )
-    _paint_all(*ballot, *map(np.ascontiguousarray, maps), least_foreground, least_px, painted)
+    _paint_all(
+        *ballot, *Maps._make(map(np.ascontiguousarray, maps)), least_foreground, least_px, painted
+    )
     return painted
 
 

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from wsi_pipeline.nuclei.network.layers import OUTPUT_STEP, OUTPUT_ZERO
 from wsi_pipeline.nuclei.network.painting import Painted
 
-WEIGHTS = {"prior": -1.2, "foreground": 1.0, "deepest": 0.0, "size": 0.0}
+WEIGHTS = {"prior": -0.959, "foreground": -0.217, "deepest": 2.446, "size": 0.34}
 """Log odds per unit of each term, fitted by scripts/training/network.py."""
 
 _STEPS, _LIMIT = 64, 10

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from wsi_pipeline.nuclei.network.layers import (
     CHANNELS,
@@ -45,7 +45,8 @@ def open_session(weights_file: bytes) -> onnxruntime.InferenceSession:
 
 def build_graph(weights: Weights) -> ModelProto:
     """A ReLU needs no node: where level 0 stands for 0, the range of 8 bits does its work."""
-    nodes, constants = [], []
+    nodes: list[NodeProto] = []
+    constants: list[TensorProto] = []
 
     def constant(value: ArrayLike, dtype: type) -> str:
         constants.append(numpy_helper.from_array(np.asarray(value, dtype), str(len(constants))))

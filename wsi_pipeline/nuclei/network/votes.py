@@ -98,7 +98,7 @@ def _find_targets(
     rows, columns = maps.shape[:2]
     for index in range(len(pixels)):
         y, x = row, column = pixels[index, 0], pixels[index, 1]
-        for hop in range(1 + hops):
+        for _ in range(1 + hops):
             if maps[row, column, FOREGROUND] < least:
                 break
             down = offsets[maps[row, column, ROW_OFFSET]]
