@@ -18,9 +18,11 @@ def defaults_toml() -> str:
     lines = [HEADER]
     for section, record in Settings():
         lines += ["", f"[{section}]"]
+        if section == "detection":
+            lines.append("# These are the settings of the detector sgms. Setting any selects it.")
         for name, value in record.model_dump(mode="json").items():
             lines += comment(type(record).model_fields[name].description)
-            lines.append(f"# {name} is unset" if value is None else f"{name} = {json.dumps(value)}")
+            lines.append(f"{'# ' * (section == 'detection')}{name} = {json.dumps(value)}")
     return "\n".join(lines)
 
 

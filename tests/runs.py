@@ -13,7 +13,9 @@ import pyarrow.parquet as pq
 
 from wsi_pipeline.cohort.slide_result import SlideResult
 from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.store.images import open_level
 
+LAYERS = ("depths", "nuclei", "tissue", "artefacts")
 COMMAND = [sys.executable, "-m", "wsi_pipeline"]
 
 
@@ -24,7 +26,7 @@ def command(*words, **options):
 
 
 def assert_same_result(one, other):
-    """Two slides' folders hold the same nuclei, labels, depths and tissue."""
+    """Two slides' folders hold the same nuclei, labels, depths, tissue and artefacts."""
     one, other = SlideResult(one), SlideResult(other)
     tables = [
         pq.read_table((result.folder / "nuclei.parquet").open()).sort_by("nucleus_id")
@@ -32,9 +34,12 @@ def assert_same_result(one, other):
     ]
     assert len(tables[0]) > 0
     assert tables[0].equals(tables[1])
-    for layer in ("labels", "depths", "tissue"):
+    for layer in LAYERS:
         for level in (0, 1):
-            images = [getattr(result, layer)(level).compute() for result in (one, other)]
+            images = [
+                open_level(each.folder / "stains.ome.zarr", layer, level)[:]
+                for each in (one, other)
+            ]
             assert np.array_equal(*images), (layer, level)
     assert one.summary.analysed_mm2 == other.summary.analysed_mm2
     assert one.statistics == other.statistics

@@ -60,7 +60,7 @@ def mangle_bytes(data: bytes, rng: random.Random) -> bytes:
 
 
 def try_regions(path: Path) -> None:
-    regions, grid = read_regions(path, CANVAS), analysis_grid(CANVAS)
+    regions, grid = read_regions(path, CANVAS), analysis_grid(CANVAS.info)
     assert all(one.geometry.is_valid and one.geometry.area > 0 for one in regions.regions)
     assert type(regions).from_json(regions.to_json()).to_json() == regions.to_json()
     corner = grid.model_copy(update={"shape": (16_000, 16_000)})

@@ -92,7 +92,7 @@ def tissue(detector: str) -> Iterator[Result]:
         )
         share = case.positive.mean() - control.positive.mean() if "positive" in case else 0
         yield (
-            f"{name}: count {count:+.1%}, median area {area:+.1%}, positive {100 * share:+.1f} points",
+            f"{name}: count {count:+.1%}, area {area:+.1%}, positive {100 * share:+.1f} points",
             max(abs(count), abs(area)) <= limit and abs(share) <= max(limit, 0.05) * 0.6,
         )
     large, usual = (

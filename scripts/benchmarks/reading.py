@@ -69,10 +69,10 @@ def time_regions(path: Path, folder: Path) -> None:
     circles = shapely.buffer(centres, rng.uniform(100, 800, len(centres)), quad_segs=25)
     file = folder / "regions.geojson"
     file.write_text(json.dumps([shapely.geometry.mapping(circle) for circle in circles]))
-    regions, mask = read_regions(file, slide), np.ones(grid.squares.shape, bool)
+    regions, mask = read_regions(file, slide.info), np.ones(grid.squares.shape, bool)
     x, y = rng.uniform(10_000, 90_000, (2, 1_000_000))
     print("5,000 overlapping regions of 100 vertices:")
-    print(f"  read {cpu_ms(lambda: read_regions(file, slide)):.0f} ms")
+    print(f"  read {cpu_ms(lambda: read_regions(file, slide.info)):.0f} ms")
     print(f"  assign a million points {cpu_ms(lambda: regions.assign(x, y)):.0f} ms")
     print(f"  areas {cpu_ms(lambda: regions.areas_mm2(mask, grid)):.0f} ms")
 

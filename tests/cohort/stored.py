@@ -4,13 +4,16 @@ import json
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import shapely
 
 from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.grid import Grid
+from wsi_pipeline.measure.columns import Needs, list_columns
+from wsi_pipeline.pipeline.stages.score import find_neighbours
 from wsi_pipeline.stain.model import Confidence, StainModel
 from wsi_pipeline.store import layout
+from wsi_pipeline.store.batches import Batches
 from wsi_pipeline.store.statistics import describe_nuclei
 from wsi_pipeline.store.summary import Origin, Summary, write_summary
 
@@ -43,6 +46,14 @@ def random_nuclei(count, *, side_px=2000.0, area_um2=30.0, stains=STAINS, seed=0
     return pa.table(columns)
 
 
+def describe(batches, stains, pixel_um, regions=None):
+    """The statistics of some measured nuclei, once they have their neighbours' distances."""
+    grid = Grid(shape=(1, 1), step=(1, 1), pixel_um=pixel_um)
+    distances = [pa.table({"nearest_neighbour_um": one}) for one in find_neighbours(batches, grid)]
+    columns = list_columns(stains, [Needs.SECOND_NUCLEAR_STAIN] * ("dab" in stains))
+    return describe_nuclei(batches.with_additions(distances), columns, regions)
+
+
 def store_slide(results, slide_id, nuclei, *, regions=None, vectors=VECTORS, **fields):
     """Store ``nuclei`` as the result of a slide of 0.5 µm pixels that is all tissue."""
     folder = Folder(results) / slide_id
@@ -52,12 +63,7 @@ def store_slide(results, slide_id, nuclei, *, regions=None, vectors=VECTORS, **f
     with (folder / layout.TABLE).create() as file:
         table = nuclei.append_column("geometry", outlines).sort_by("y_px")
         pq.write_table(table, file, row_group_size=200)
-    statistics = describe_nuclei(
-        ds.dataset((folder / layout.TABLE).path, filesystem=folder.fs),
-        stain_names=stains,
-        pixel_um=(0.5, 0.5),
-        regions=regions,
-    )
+    statistics = describe(Batches(table=folder / layout.TABLE), stains, (0.5, 0.5), regions)
     (folder / layout.STATISTICS).write_bytes(json.dumps(statistics).encode())
     model = StainModel(
         names=stains,
@@ -91,7 +97,7 @@ def _areas(regions):
     return {
         "analysed_mm2": area(every),
         "region_areas_mm2": {"regions": {r.name: area([r]) for r in every}, "classes": classes},
-        "origin": Origin(fingerprint="f", regions_digest="r"),
+        "analysed_within": "regions",
     }
 
 

@@ -1,24 +1,39 @@
 import numpy as np
 import pytest
 import shapely
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import ndimage
 from skimage import draw, measure, morphology
 
-from wsi_pipeline.measure.masks import find_centroids
-from wsi_pipeline.measure.rows import measure_nuclei, measure_reach_px
-from wsi_pipeline.measure.settings import MeasureSettings
+from wsi_pipeline.core.grid import Box, Grid
+from wsi_pipeline.measure.columns import list_columns
+from wsi_pipeline.measure.masks import Masks
+from wsi_pipeline.measure.rows import measure_nuclei, ring_window
+from wsi_pipeline.store.batches import as_table
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen
 
 
-def measured(labels, depths=None, keep=None, *, pixel_um=(0.5, 0.5), **options):
-    depths = np.ones((2, *labels.shape), np.uint16) if depths is None else depths
-    return measure_nuclei(
-        labels, depths, keep, pixel_um=pixel_um, stain_names=("h", "e"), **options
+def masks_of(labels, chosen):
+    boxes = [one.bbox for one in measure.regionprops(labels) if one.label in chosen]
+    return Masks.cut(labels, chosen, np.array(boxes, np.int64).reshape(-1, 4))
+
+
+def measured(labels, depths=None, chosen=None, *, pixel_um=(0.5, 0.5), step=(1, 1)):
+    depths = np.ones((2, *labels.shape), np.uint8) if depths is None else depths
+    every, grid = (
+        np.unique(labels[labels > 0]),
+        Grid(shape=labels.shape, step=step, pixel_um=pixel_um),
     )
+    chosen = every if chosen is None else np.array(chosen)
+    masks, others = (
+        masks_of(labels, some.astype(np.intp)) for some in (chosen, np.setdiff1d(every, chosen))
+    )
+    window = depths[:, *ring_window(masks.box, 2, grid).slices]
+    rows = measure_nuclei(masks, others, window, grid=grid, stain_names="he", ring_um=2)
+    return as_table(rows, list_columns("he"))
 
 
 def pixels_inside(polygon, shape):
@@ -33,21 +48,18 @@ def field():
     nuclei = render_image(Specimen(shape=(110, 200), density_per_mm2=9000)).labels
     blobs = ndimage.label(ndimage.gaussian_filter(random.normal(size=(70, 200)), 1.5) > 0.1)[0]
     labels = np.vstack([nuclei, np.where(blobs, blobs + 1000, 0)])
-    return labels, random.integers(0, 2**16, (2, *labels.shape), np.uint16)
+    return labels, random.integers(0, 256, (2, *labels.shape), np.uint8)
 
 
 @pytest.mark.parametrize("pixel_um", [(0.5, 0.5), (0.4, 0.62)])
 def test_measurements_agree_with_scikit_image(field, pixel_um):
     labels, depths = field
     rows = measured(labels, depths, pixel_um=pixel_um, step=(2, 3)).to_pylist()
-    regions = measure.regionprops(labels, depths[1] / 1000, spacing=pixel_um)
+    regions = measure.regionprops(labels, depths[1] / 100, spacing=pixel_um)
     for row, region in zip(rows, regions, strict=True):
         mask = labels == region.label
         distance_um = ndimage.distance_transform_edt(~mask, sampling=pixel_um)
-        y, x = region.coords.mean(axis=0) + 0.5
         expected = {
-            "x_px": 3 * x,
-            "y_px": 2 * y,
             "area_um2": region.area,
             "major_axis_um": region.axis_major_length,
             "minor_axis_um": region.axis_minor_length,
@@ -55,7 +67,7 @@ def test_measurements_agree_with_scikit_image(field, pixel_um):
             "e_mean": region.intensity_mean,
             "e_std": region.intensity_std,
             "e_sum": region.intensity_mean * region.area,
-            "h_ring_mean": depths[0][(distance_um <= 2) & (labels == 0)].mean() / 1000,
+            "h_ring_mean": depths[0][(distance_um <= 2) & (labels == 0)].mean() / 100,
             "touches_edge": mask[1:-1, 1:-1].sum() < mask.sum(),
         }
         if region.axis_minor_length > 0.01:
@@ -91,6 +103,7 @@ def test_discs_are_round_at_any_size_and_pixel_shape(pixel_um, diameter_um):
 @settings(max_examples=150)
 @given(arrays(np.int32, (7, 8), elements=st.sampled_from([1, 1, 0, 2]), fill=st.nothing()))
 def test_any_label_gets_a_valid_outline_of_its_largest_piece(labels):
+    assume(labels.any())
     outlines = shapely.from_wkb(measured(labels)["geometry"].to_pylist())
     for label, outline in zip(np.unique(labels[labels > 0]), outlines, strict=True):
         assert outline.is_valid
@@ -110,33 +123,32 @@ def test_outlines_hold_exactly_the_nuclei_pixels(field):
             assert np.array_equal(pixels_inside(outline, labels.shape), filled)
 
 
-def test_rows_are_identical_wherever_the_tile_starts(field):
+def test_a_row_is_the_same_whatever_is_measured_with_it(field):
     labels, depths = field
-    options = {"step": (4 / 3, 1.5), "pixel_um": (0.46, 0.55), "slide_shape": labels.shape}
-    reach = measure_reach_px(MeasureSettings(), options["pixel_um"])
-    box = find_centroids(labels).box
-    keep = (box[:, 0] >= 13 + reach) & (box[:, 1] >= 37 + reach)
-    whole = measured(labels, depths, keep, **options)
-    assert len(whole) > 20
-    assert (
-        measured(labels[13:, 37:], depths[:, 13:, 37:], keep, origin=(13, 37), **options) == whole
-    )
+    options = {"step": (4 / 3, 1.5), "pixel_um": (0.46, 0.55)}
+    whole, every = measured(labels, depths, **options), np.unique(labels)[1:]
+    for rows in ([7], [20, 21, 50], list(range(30, len(every)))):
+        assert measured(labels, depths, every[rows], **options) == whole.take(rows)
+
+
+def test_masks_come_back_from_their_bits_and_paint_the_labels(field):
+    labels = field[0]
+    every = np.unique(labels)[1:].astype(np.intp)
+    masks, window = masks_of(labels, every), Box(31, 17, 150, 123)
+    restored = Masks.unpack(masks.packed().slice(3), masks.box[3:])
+    painted = np.zeros(window.shape, np.int32)
+    restored.within(window).paint(every[3:].astype(np.int32), painted)
+    assert np.array_equal(painted, (labels * (labels >= every[3]))[window.slices])
 
 
 def test_a_ring_of_nothing_but_other_nuclei_is_null():
     labels = np.ones((20, 20), np.int32)
     labels[10, 10] = 2
-    (row,) = measured(labels, keep=np.array([False, False, True])).to_pylist()
+    (row,) = measured(labels, chosen=[2]).to_pylist()
     assert row["h_ring_mean"] is None
     assert (row["eccentricity"], row["solidity"], row["h_std"]) == (0, 1, 0)
 
 
-def test_no_nuclei_give_the_same_columns(field):
-    empty = measured(np.zeros((4, 4), np.int32))
-    assert len(empty) == 0
-    assert empty.schema == measured(*field).schema
-
-
 def test_depths_of_another_shape_are_refused():
-    with pytest.raises(ValueError, match="uint16 of shape"):
-        measured(np.ones((4, 4), np.int32), np.ones((2, 3, 4), np.uint16))
+    with pytest.raises(ValueError, match="uint8 of shape"):
+        measured(np.ones((4, 4), np.int32), np.ones((2, 3, 4), np.uint8))

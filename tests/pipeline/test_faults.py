@@ -16,7 +16,7 @@ import pytest
 import wsi_pipeline
 from tests.runs import COMMAND, assert_same_result, command, snapshot
 from tests.slide.slide_files import spoil
-from wsi_pipeline.nuclei.sgms.detector import SgmsDetector
+from wsi_pipeline.nuclei.built_in import Sgms
 from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
 from wsi_pipeline.synthetic.render import write_slide
 from wsi_pipeline.synthetic.specimen import Specimen
@@ -54,10 +54,19 @@ def processes_of(results):
     ]
 
 
-def stop_in_the_tile_pass(slide, results, *words):
-    """Returns the completion records of the three shards that were done."""
-    sabotage("SIGKILL", "store.parts.Part.write", 4, slide, results, "--workers", 1, *words)
-    records = sorted(results.glob("section/.wsi-pipeline/*/parts/*.json"))
+def stop_while_detecting(slide, results, *words):
+    """Returns the files of the three shards that were done."""
+    sabotage(
+        "SIGKILL",
+        "store.detections.DetectionStore.write",
+        4,
+        slide,
+        results,
+        "--workers",
+        1,
+        *words,
+    )
+    records = sorted(results.glob("section/.wsi-pipeline/*/result/detections/*.arrow"))
     assert len(records) == 3
     return records
 
@@ -66,11 +75,12 @@ def stop_in_the_tile_pass(slide, results, *words):
     ("target", "count"),
     [
         ("pipeline.stages.fit.fit_stains", 1),
-        ("store.images.ImageWriter.write_shard", 6),
-        ("pipeline.stages.tabulate.close_tissue", 1),
+        ("store.images.ImageWriter.write_shard", 3),
+        ("pipeline.shard_tasks.write_batch", 2),
+        ("pipeline.stages.tabulate.write_table", 1),
         ("core.folder.Folder.move", 3),
     ],
-    ids=["global pass", "tile pass", "finish", "publishing"],
+    ids=["fit", "detect", "measure", "tabulate", "publishing"],
 )
 def test_sigkill_in_each_phase(slide, undisturbed, tmp_path, target, count):
     assert sabotage("SIGKILL", target, count, slide, tmp_path).returncode == -signal.SIGKILL
@@ -81,9 +91,9 @@ def test_sigkill_in_each_phase(slide, undisturbed, tmp_path, target, count):
 
 
 def test_only_shards_with_whole_records_are_reused(slide, undisturbed, tmp_path):
-    records = stop_in_the_tile_pass(slide, tmp_path)
+    records = stop_while_detecting(slide, tmp_path)
     records[0].write_bytes(records[0].read_bytes()[:20])
-    os.truncate(records[1].with_suffix(".arrow"), 100)
+    os.truncate(records[1], records[1].stat().st_size - 100)
     stamps = {record: record.stat().st_mtime_ns for record in records}
 
     class Witness(wsi_pipeline.Progress):
@@ -102,7 +112,7 @@ def test_interrupted_overwrite_keeps_the_old_result_and_leaves_nothing_stale(
     slide, undisturbed, tmp_path
 ):
     shutil.copytree(undisturbed, tmp_path / "section")
-    stop_in_the_tile_pass(slide, tmp_path, "--overwrite", "--set", "measure.ring_um=4")
+    stop_while_detecting(slide, tmp_path, "--overwrite", "--set", "measure.max_radius_um=9")
     assert_same_result(tmp_path / "section", undisturbed)
     wsi_pipeline.run(slide, tmp_path, settings=[SMALL_SHARDS], overwrite=True)
     assert_same_result(tmp_path / "section", undisturbed)
@@ -144,7 +154,7 @@ def test_a_killed_worker_costs_nothing(slide, undisturbed, tmp_path):
                 os.kill(os.getpid(), signal.SIGKILL)
             return self.inner.label(tile)
 
-    detector = Fatal(SgmsDetector(DetectionSettings()))
+    detector = Fatal(Sgms(DetectionSettings()))
     settings = [SMALL_SHARDS, "execution.mode=processes"]
     wsi_pipeline.run(slide, tmp_path, settings=settings, workers=2, detector=detector)
     assert not fuse.exists()

@@ -102,9 +102,9 @@ def test_finished_slide_is_skipped_however_it_would_be_run(cli, slide, done):
 
 def test_results_of_other_settings_or_another_slide_stay(cli, slide, done, tmp_path):
     before = snapshot(done)
-    status, said = cli(slide, "-o", done, "--set", "measure.ring_um=3")
+    status, said = cli(slide, "-o", done, "--set", "tissue.max_hole_um=30")
     assert (status, said.count("\n")) == (2, 0)
-    assert "measure.ring_um was 2.0" in said
+    assert "tissue.max_hole_um was 200.0" in said
     assert "--overwrite" in said
     write_pyramid(tmp_path / "section.tiff", [], shape=(300, 300), pixel_um=(0.5, 0.5))
     status, said = cli(tmp_path / "section.tiff", "-o", done)

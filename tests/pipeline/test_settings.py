@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from wsi_pipeline import Settings, UsageError, load_settings
+from wsi_pipeline.pipeline.choices import choose_detector
+from wsi_pipeline.pipeline.digests import stamp_stages
 
 CONF = Path(__file__).parents[2] / "conf"
 
@@ -14,7 +16,9 @@ def test_defaults_file_is_current_and_changes_nothing():
     assert (CONF / "defaults.toml").read_bytes() == subprocess.check_output(
         [sys.executable, script]
     )
-    assert load_settings(CONF / "defaults.toml").model_dump() == Settings().model_dump()
+    defaults = load_settings(CONF / "defaults.toml")
+    assert defaults.model_dump() == Settings().model_dump()
+    assert choose_detector(None, defaults).name == "network"
 
 
 def test_later_sources_win(tmp_path):
@@ -48,8 +52,27 @@ def test_mistakes_in_a_file_name_the_file(tmp_path, text):
         load_settings(tmp_path / "mine.toml")
 
 
-def test_digest_follows_only_what_shapes_results():
-    neutral = ["execution.tile_px=512", "output.images=false", "slide.fast_decode=false"]
-    assert load_settings(overrides=[*neutral, "measure.ring_um=2"]).digest() == Settings().digest()
-    assert load_settings(overrides=["measure.ring_um=3"]).digest() != Settings().digest()
-    assert Settings().digest("mine") != Settings().digest()
+def digests(*overrides, detector="network"):
+    return [one.digest for one in stamp_stages(load_settings(None, overrides), detector).values()]
+
+
+@pytest.mark.parametrize(
+    ("change", "kept"),
+    [
+        ("tissue.find_ink=false", 0),
+        ("measure.max_radius_um=30", 1),
+        ("measure.ring_um=3", 2),
+        ("stain.positive_threshold_od=0.3", 3),
+        ("measure.ring_um=2", 4),
+        ("execution.tile_px=512", 4),
+        ("output.images=false", 4),
+        ("slide.fast_decode=false", 4),
+    ],
+)
+def test_a_setting_changes_the_digests_from_its_stage_on(change, kept):
+    same = [one == other for one, other in zip(digests(change), digests(), strict=True)]
+    assert same == [True] * kept + [False] * (4 - kept)
+
+
+def test_the_detector_changes_every_digest():
+    assert not set(digests()) & set(digests(detector="mine"))

@@ -35,7 +35,8 @@ def read(tmp_path_factory):
     def read(content, slide=None):
         text = content if isinstance(content, str | bytes) else json.dumps(content)
         path.write_bytes(text.encode() if isinstance(text, str) else text)
-        return read_regions(path, slide or blank_slide())
+        slide = slide or blank_slide()
+        return read_regions(path, slide.info, slide.settings)
 
     return read
 
@@ -111,7 +112,7 @@ def test_compressed_exports(tmp_path):
     with zipfile.ZipFile(tmp_path / "b.zip", "w") as archive:
         archive.writestr("b.geojson", json.dumps(TUMOR))
     for slide_id in "ab":
-        assert len(read_regions(find_region_file(tmp_path, slide_id), blank_slide())) == 1
+        assert len(read_regions(find_region_file(tmp_path, slide_id), blank_slide().info)) == 1
 
 
 def test_names_are_unique_and_derived_classes_keep_their_parts(read):

@@ -39,17 +39,17 @@ def test_areas_equal_the_overlay_with_the_marked_squares(geometries, seed):
     def mm2(parts):
         return pytest.approx((shapely.union_all(parts) & marked).area * 0.25 * 0.4 / 1e6, abs=1e-9)
 
-    assert regions_of(*geometries).areas_mm2(mask, GRID) == {
-        "total": mm2(geometries),
-        "regions": {f"r{i}": mm2([one]) for i, one in enumerate(geometries)},
-        "classes": {"ab"[i]: mm2(geometries[i::2]) for i in range(min(2, len(geometries)))},
-    }
+    assert regions_of(*geometries).areas_mm2(mask, GRID) == (
+        mm2(geometries),
+        {"ab"[i]: mm2(geometries[i::2]) for i in range(min(2, len(geometries)))},
+        {f"r{i}": mm2([one]) for i, one in enumerate(geometries)},
+    )
 
 
 def test_a_region_over_no_tissue_has_no_area_at_all():
     mask = np.zeros(GRID.squares.shape, bool)
     mask[:, :3] = True
-    assert regions_of(shapely.Point(150.3, 90.7).buffer(41)).areas_mm2(mask, GRID)["total"] == 0
+    assert regions_of(shapely.Point(150.3, 90.7).buffer(41)).areas_mm2(mask, GRID)[0] == 0
 
 
 @given(st.lists(polygons(), min_size=1, max_size=5))
@@ -72,10 +72,11 @@ def test_a_point_on_a_shared_border_is_counted_once():
     assert regions.assign([], []).size == 0
 
 
-def test_a_box_inside_a_hole_is_not_touched():
-    regions = regions_of(shapely.box(0, 0, 200, 200) - shapely.box(30, 40, 150, 160))
-    assert not regions.touches(GRID, Box(25, 25, 75, 95))
-    assert regions.touches(GRID, Box(25, 25, 75, 105))
+def test_a_block_inside_a_hole_is_near_only_with_a_margin():
+    """A block is 40 px high and 30 wide at level 0."""
+    regions = regions_of(shapely.box(0, 0, 200, 200) - shapely.box(25, 35, 95, 85))
+    assert np.argwhere(~regions.near_blocks(GRID, 20, 0)[:3, :4]).tolist() == [[1, 1], [1, 2]]
+    assert regions.near_blocks(GRID, 20, 4)[:3, :4].all()
 
 
 @given(st.lists(polygons(), min_size=1, max_size=3))

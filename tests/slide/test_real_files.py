@@ -174,21 +174,23 @@ def test_each_region_file_gives_its_regions_or_its_cause(shared_data, slides, tm
         path, copy = shared_data / "regions" / name, tmp_path / "renamed.txt"
         if isinstance(expected, str):
             with pytest.raises(SlideError, match=expected):
-                read_regions(path, large)
+                read_regions(path, large.info)
             continue
-        regions = read_regions(path, large)
+        regions = read_regions(path, large.info)
         assert [region.class_name for region in regions.regions] == expected
-        assert read_regions(shutil.copyfile(path, copy), large).to_json() == regions.to_json()
+        assert read_regions(shutil.copyfile(path, copy), large.info).to_json() == regions.to_json()
         with pytest.raises(SlideError, match="miss the slide"):
-            read_regions(path, small)
+            read_regions(path, small.info)
         for size, cause in ((0, "empty"), (path.stat().st_size // 2, "not valid")):
             copy.write_bytes(path.read_bytes()[:size])
             with pytest.raises(SlideError, match=cause):
-                read_regions(copy, large)
+                read_regions(copy, large.info)
 
 
 def test_areas_agree_with_those_that_imagescope_wrote(shared_data):
     path = shared_data / "regions" / "histoqc-TCGA-EJ-5518-01Z-00-DX1.xml"
     stated = [float(region.get("Area")) for region in ElementTree.parse(path).iter("Region")]
-    found = [region.geometry.area for region in read_regions(path, Slide.from_array(LARGE)).regions]
+    found = [
+        region.geometry.area for region in read_regions(path, Slide.from_array(LARGE).info).regions
+    ]
     assert found == pytest.approx(stated, rel=2e-3)

@@ -1,8 +1,6 @@
 import json
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.dataset as ds
 import pytest
 import shapely
 from hypothesis import given
@@ -10,10 +8,12 @@ from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
 from tests.cohort.stored import STAINS, random_nuclei
+from tests.cohort.stored import describe as describe_batches
+from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.measure.neighbours import REACH_UM, nearest_distances_um
 from wsi_pipeline.measure.tally import PERCENTILES, Binned, Tally
 from wsi_pipeline.regions.regions import Region, Regions
-from wsi_pipeline.store.statistics import SHAPE_MEASURES, describe_nuclei
+from wsi_pipeline.store.batches import Batches, write_batch
 
 PIXEL_UM = (0.25, 0.5)
 REGIONS = Regions(
@@ -27,12 +27,10 @@ REGIONS = Regions(
 
 
 def describe(folder, parts, regions=None, stains=STAINS):
-    folder.mkdir(exist_ok=True)
-    for index, part in enumerate(parts):
-        with pa.ipc.new_file(folder / f"{index}.arrow", part.schema) as writer:
-            writer.write_table(part)
-    dataset = ds.dataset(folder, format="ipc")
-    return describe_nuclei(dataset, stain_names=stains, pixel_um=PIXEL_UM, regions=regions)
+    files = {Folder(folder) / f"{index}.arrow": part for index, part in enumerate(parts) if part}
+    for file, part in files.items():
+        write_batch(file, part)
+    return describe_batches(Batches(list(files)), stains, PIXEL_UM, regions)
 
 
 def in_shards(table, side_px):
@@ -42,7 +40,7 @@ def in_shards(table, side_px):
 
 def expected_values(table, measures, chosen):
     frame = table.to_pandas()
-    frame.loc[frame.touches_edge, list(SHAPE_MEASURES)] = np.nan
+    frame.loc[frame.touches_edge, measures[: measures.index("circularity") + 1]] = np.nan
     points = frame[["y_px", "x_px"]].to_numpy() * PIXEL_UM
     frame["nearest_neighbour_um"] = KDTree(points).query(points, 2)[0][:, 1]
     frame = frame.loc[chosen, measures]
@@ -90,8 +88,8 @@ def test_positive_nuclei_are_counted_where_they_are_marked(tmp_path):
     stains = ("hematoxylin", "dab")
     table = random_nuclei(500, stains=stains)
     found = describe(tmp_path, in_shards(table, 1000), stains=stains)
-    assert found["has_positive"]
-    assert found["slide"]["positive"] == table["positive"].to_numpy().sum() > 0
+    assert found["flags"] == ["positive"]
+    assert found["slide"]["flagged"][0] == table["positive"].to_numpy().sum() > 0
 
 
 def test_no_nuclei_and_one_nucleus_leave_the_undefined_empty(tmp_path):
@@ -123,7 +121,7 @@ values = st.lists(st.floats(0, 5000) | st.floats(0, 2) | st.just(np.nan), max_si
 def test_stored_tallies_add_up_to_the_tally_of_all(first, second):
     def tally(numbers):
         column = np.array(numbers, float)
-        return Tally.of(Binned.of([column, column / 7], column > 1))
+        return Tally.of(Binned.of([column, column / 7], [column > 1]))
 
     def reread(numbers):
         return Tally.from_json(json.loads(json.dumps(tally(numbers).to_json())))

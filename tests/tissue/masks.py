@@ -36,5 +36,7 @@ def mask(source, *, mpp=0.5, preset="h-e", **options):
     patches = read_patches(view, sample_order(survey, view.grid), survey, settings, priors)
     patches = patches[: settings.sample_patches]
     model = fit_tissue(patches, survey, view.grid, settings, priors)
-    pixels = view.read(view.grid.box, wanted=survey.wanted(view.grid.squares), fill=model.glass)
+    pixels = view.read(
+        view.grid.box, wanted=survey.shortlist.wanted(view.grid.squares), fill=model.glass
+    )
     return Masked(view, survey, patches, model, classify_squares(pixels, model))

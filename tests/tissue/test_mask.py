@@ -9,8 +9,8 @@ from wsi_pipeline.core.grid import SQUARE_PX, Grid
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import DAB, HEMATOXYLIN, Specimen
 from wsi_pipeline.tissue import mask as tissue_module
-from wsi_pipeline.tissue.classes import Square
-from wsi_pipeline.tissue.mask import classify_squares, close_tissue, square_areas_mm2
+from wsi_pipeline.tissue.classes import Square, class_areas_mm2
+from wsi_pipeline.tissue.mask import classify_squares, close_tissue
 from wsi_pipeline.tissue.settings import TissueSettings
 
 
@@ -94,4 +94,4 @@ def test_areas_count_cut_short_squares_exactly(rows, columns):
     squares = np.random.default_rng(rows).integers(0, len(Square), grid.squares.shape, np.uint8)
     pixels = squares.repeat(SQUARE_PX, 0).repeat(SQUARE_PX, 1)[:rows, :columns]
     expected = {square.name.lower(): np.sum(pixels == square) * 0.22e-6 for square in Square}
-    assert square_areas_mm2(squares, grid) == pytest.approx(expected)
+    assert class_areas_mm2(squares, grid) == pytest.approx(expected)

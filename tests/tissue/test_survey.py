@@ -136,19 +136,19 @@ def test_the_pyramid_only_shortlists(scattered, tmp_path, monkeypatch, quality, 
     unabridged = classify_squares(masked.view.read(grid.box), masked.model)
     np.testing.assert_array_equal(masked.squares, unabridged)
     assert all(masked.pixels[row, column] == Square.TISSUE for row, column in places)
-    assert masked.survey.wanted(grid.squares).mean() < 0.5
+    assert masked.survey.shortlist.wanted(grid.squares).mean() < 0.5
     for row, column in places:
         around = Box(row, column, row + 1, column + 1).grown(192).clipped(grid.box)
-        assert masked.survey.wanted(around.coarser(SQUARE_PX)).all()
+        assert masked.survey.shortlist.wanted(around.coarser(SQUARE_PX)).all()
 
 
 def test_any_box_of_the_shortlist_is_a_crop_of_the_whole(scattered):
     masked = mask(scattered[0])
     survey, squares = pickle.loads(pickle.dumps(masked.survey)), masked.view.grid.squares
-    whole = survey.wanted(squares.grown(9))
+    whole = survey.shortlist.wanted(squares.grown(9))
     for box in squares.grown(9).tiles(37):
         np.testing.assert_array_equal(
-            survey.wanted(box), whole[box.relative_to(squares.grown(9)).slices]
+            survey.shortlist.wanted(box), whole[box.relative_to(squares.grown(9)).slices]
         )
     assert survey.tissue_mm2 == pytest.approx((0.6 * 600**2 + 300**2) / 4e6, rel=0.15)
 
@@ -196,7 +196,7 @@ def test_black_filler_beside_glass_is_not_fluorescence():
 
 def test_real_sparse_slide_is_mostly_skipped(shared_data):
     masked = mask(open_slide(shared_data / "slides" / "luna-1065626.svs"), preset="h-dab")
-    assert masked.survey.wanted(masked.view.grid.squares).mean() < 0.25
+    assert masked.survey.shortlist.wanted(masked.view.grid.squares).mean() < 0.25
     assert 0.004 < np.mean(masked.squares == Square.TISSUE) < 0.015
     assert np.mean(masked.squares > Square.TISSUE) < 1e-4
 

@@ -23,6 +23,7 @@ STAINED_REACH = 2 + _FAINT_SQUARES
 """How many squares away ``find_stained`` looks."""
 
 _DARKEST_GLASS = 140
+_DARKEST_LIGHT = 100
 _STRONGEST_TINT = 70
 _PINKEST_GLASS = 18
 _MIN_GLASS_SQUARES = 4
@@ -32,15 +33,32 @@ class Glass(NamedTuple):
     colour: Colour
     grain: int
     """Grey levels of contrast that noise gives a square."""
-    seen: bool = True
+    lightest: Colour | None = None
+    """Only where no glass was seen, and the rest is a stand-in: the lightest that was seen."""
+
+    @property
+    def seen(self) -> bool:
+        return self.lightest is None
 
 
-UNSEEN_GLASS = Glass((240, 240, 240), 2, seen=False)
+UNSEEN_GLASS = Glass((240, 240, 240), 2, (240, 240, 240))
 """Stands in where an image shows no glass."""
 
 
 def estimate_glass(images: Sequence[tuple[SquareFeatures, NDArray[np.bool_]]]) -> Glass:
     """The lightest flat area among the marked squares of some images, if it can be glass."""
+    if (glass := _find_glass(images)) is not None:
+        return glass
+    spots = np.hstack([np.empty((3, 0)), *(one.lightest[:, marked] for one, marked in images)])
+    if not spots.size:
+        return UNSEEN_GLASS
+    lightest = np.quantile(spots, 0.98, axis=1, method="lower").clip(
+        _DARKEST_LIGHT, UNSEEN_GLASS.colour
+    )
+    return UNSEEN_GLASS._replace(lightest=tuple(lightest.astype(int).tolist()))
+
+
+def _find_glass(images: Sequence[tuple[SquareFeatures, NDArray[np.bool_]]]) -> Glass | None:
     parts = [np.empty((7, 0), np.int16)]
     for squares, marked in images:
         maps = (*squares.mean, squares.lightest.min(axis=0), squares.contrast, *_find_flat(squares))
@@ -56,12 +74,12 @@ def estimate_glass(images: Sequence[tuple[SquareFeatures, NDArray[np.bool_]]]) -
     if grey_glass >= max(_MIN_GLASS_SQUARES, int(flat.sum()) // 10):
         flat, peak, level = flat & real, peak[real], level * real
     if np.count_nonzero(flat) < _MIN_GLASS_SQUARES:
-        return UNSEEN_GLASS
+        return None
     top = int(np.quantile(level[flat], 0.9, method="higher"))
     if top < int(np.quantile(peak, 0.98, method="lower")) - 12:
-        return UNSEEN_GLASS  # Something else is lighter, so what is flat is smooth tissue or ink.
+        return None  # Something else is lighter, so what is flat is smooth tissue or ink.
     if np.mean(flat[level >= top - 1]) < 0.2:
-        return UNSEEN_GLASS  # A few calm spots in pale tissue.
+        return None  # A few calm spots in pale tissue.
     typical = np.quantile(table[:5, flat & (level >= top - 8)], 0.5, axis=1, method="lower")
     return Glass(tuple(typical[:3].tolist()), int(typical[4]))
 

@@ -27,6 +27,8 @@ class TissueModel(Record):
     glass_seen: bool
     """If False, ``glass`` is a stand-in that the stain fit should not rely on."""
     glass_grain: int
+    unveiled: Colour
+    """Ink is told by how much it darkens this: the glass, or else the lightest tissue."""
     norms: Norms
 
     @property
@@ -65,7 +67,8 @@ def classify_features(features: SquareFeatures, model: TissueModel) -> NDArray[n
         squares[stained & find_folds(densities, norms)] = Square.FOLD
     if settings.find_ink:
         squares[find_edges(densities, norms)] = Square.EDGE
-        squares[find_ink(densities, norms)] = Square.INK
+        veil = densities if model.glass_seen else Densities.of(features, model.unveiled)
+        squares[find_ink(veil, norms)] = Square.INK
     return squares
 
 

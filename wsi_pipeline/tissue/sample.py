@@ -95,6 +95,7 @@ def _first_model(
         glass=glass.colour,
         glass_seen=glass.seen,
         glass_grain=glass.grain,
+        unveiled=glass.lightest or glass.colour,
         norms=norms,
     )
 

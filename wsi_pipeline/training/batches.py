@@ -13,8 +13,8 @@ from wsi_pipeline.training.fields import Crop, Field, Singles
 from wsi_pipeline.training.immunostain import immunostain
 from wsi_pipeline.training.restain import restain, scan
 
-CROP_PX = 96
-CROPS = 12
+CROP_PX = 128
+CROPS = 8
 
 _USUAL_AREA_PX = 120
 
@@ -39,8 +39,8 @@ def draw_batch(fields: Sequence[Field], shares: Sequence[float], rng: np.random.
 
 
 def _example(field: Field, rng: np.random.Generator) -> Batch:
-    enlarged = rng.random() < 0.12
-    zoom = log_uniform(1.3, 3.3, rng) if enlarged else log_uniform(0.78, 1.3, rng)
+    enlarged = rng.random() < 0.16
+    zoom = rng.uniform(1.3, 3.5) if enlarged else log_uniform(0.78, 1.3, rng)
     crop = field.crop(CROP_PX, zoom, rng)
     weights = _weights(crop)
     known = field.types.copy()
@@ -54,11 +54,11 @@ def _example(field: Field, rng: np.random.Generator) -> Batch:
 
 def _appearance(crop: Crop, field: Field, rng: np.random.Generator) -> Singles:
     has_dab = "dab" in field.stains.names
-    if not has_dab and rng.random() < 0.27:
+    if not has_dab and rng.random() < 0.3:
         density, has_dab = immunostain(crop, field.stains, rng), True
     else:
         density = restain(crop, field.stains, rng)
-    if rng.random() < 0.05:
+    if rng.random() < 0.07:
         density = add_dust(density, crop, rng)
     if not has_dab and rng.random() < 0.06:
         density = add_red_cells(density, crop, rng)

@@ -16,7 +16,7 @@ def add_pigment(
 ) -> Singles:
     """Granules and ragged clumps. Beside DAB, a brown clump could as well be a nucleus."""
     shape = crop.labels.shape
-    places = blurred(_spots(crop, int(rng.integers(1, 9)), 2, log_uniform(4, 16, rng), rng), 1.0)
+    places = blurred(_spots(crop, int(rng.integers(1, 14)), 2, log_uniform(4, 16, rng), rng), 1.0)
     granules = texture(shape, rng.uniform(0.5, 1.8), rng) + rng.uniform(-0.6, 1.2)
     depth = blurred((granules + 4 * (places - 1) > 0) & (places > 0.1), rng.uniform(0.4, 0.8))
     depth *= log_uniform(0.6, 3.5, rng) * (1 - crop.coverage)
@@ -29,13 +29,13 @@ def add_dust(density: Singles, crop: Crop, rng: np.random.Generator) -> Singles:
     """Fragments of dead nuclei, under 3 µm wide, in the colour of the whole ones."""
     if not crop.labels.any():
         return density
-    colour = density[crop.labels > 0].mean(0) * np.float32(rng.uniform(0.6, 1.8))
-    spots = _spots(crop, round(log_uniform(10, 130, rng)), 0.7, rng.uniform(1.5, 2.8), rng)
+    colour = density[crop.labels > 0].mean(0) * np.float32(rng.uniform(0.6, 2.2))
+    spots = _spots(crop, round(log_uniform(20, 300, rng)), 0.7, rng.uniform(1.8, 3), rng)
     return density + (blurred(spots, 0.6) * (1 - crop.coverage))[..., None] * colour
 
 
 def add_red_cells(density: Singles, crop: Crop, rng: np.random.Generator) -> Singles:
-    cells = blurred(_spots(crop, round(log_uniform(3, 40, rng)), 3, 6.5, rng), 0.7)
+    cells = blurred(_spots(crop, round(log_uniform(4, 60, rng)), 3, 6.5, rng), 0.7)
     cells = (cells * (1 - crop.coverage))[..., None]
     shading = 1 + 0.15 * texture(crop.labels.shape, 1.5, rng)[..., None]
     colour = between(_ORANGE_BLOOD, _CRIMSON_BLOOD, rng) * np.float32(rng.uniform(0.5, 1.5))

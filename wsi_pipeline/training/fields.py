@@ -78,7 +78,10 @@ class Field:
         matrix = (matrix + np.array([[0, -1], [1, 0]]) * math.sin(angle)) @ axes
         middle = np.array(self.picture.size) / 2
         play = np.maximum(middle - 0.45 * side_px * OVERSAMPLING / zoom, 0)
-        corner = middle + rng.uniform(-play, play) - matrix.sum(1) * side_px / 2
+        # Most crops are centred on a nucleus if one is soon hit, since empty ones teach little.
+        places = middle + rng.uniform(-play, play, (rng.choice([1, 4, 16]), 2))
+        centre = max(places, key=lambda place: bool(self.inner.getpixel(tuple(place.astype(int)))))
+        corner = centre - matrix.sum(1) * side_px / 2
         affine = np.column_stack([matrix, corner]).ravel().tolist()
 
         def sample(image: Image.Image, how: Image.Resampling, fill: tuple[int, ...]) -> NDArray:

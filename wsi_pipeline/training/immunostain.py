@@ -24,7 +24,7 @@ def immunostain(crop: Crop, stains: StainModel, rng: np.random.Generator) -> Sin
     protein = np.maximum(crop.density[..., 1], 0)
     protein /= max(float(protein.mean()), 0.15)
 
-    counterstain = log_uniform(0.09, 0.9, rng)
+    counterstain = log_uniform(0.05, 0.9, rng)
     own = _by_nucleus(crop, np.exp(rng.normal(0, 0.25, crop.labels.max() + 1)))
     blue = counterstain * (
         np.minimum(chromatin, 2.5) ** rng.uniform(0.5, 1.3) * own
@@ -32,10 +32,10 @@ def immunostain(crop: Crop, stains: StainModel, rng: np.random.Generator) -> Sin
     )
     brown: Singles = np.zeros(blue.shape, np.float32)
     where = rng.random()
-    if where < 0.68:
+    if where < 0.6:
         brown = _nuclear_dab(crop, chromatin, rng)
         blue *= np.exp(-rng.uniform(0, 2) * brown)
-    if 0.62 < where < 0.95:
+    if 0.54 < where < 0.95:
         brown = brown + _dab_outside(crop, protein, rng) * (1 - inside * rng.uniform(0.85, 1))
     haze = protein * min(counterstain, 0.3) * rng.uniform(0, 0.45)
     colours = [(_SKY_BLUE, _VIOLET), (_GOLDEN_DAB, _DULL_DAB), (_GREY, _BEIGE)]
@@ -50,10 +50,12 @@ def _by_nucleus(crop: Crop, values: np.ndarray) -> Singles:
 
 
 def _nuclear_dab(crop: Crop, chromatin: Singles, rng: np.random.Generator) -> Singles:
-    """From a few speckles to solid black, often side by side."""
+    """From a grey tinge or a few speckles to solid black, often side by side."""
     count, shape = crop.labels.max() + 1, crop.labels.shape
     strength = log_uniform(0.4, 2.6, rng) * np.exp(rng.normal(0, rng.uniform(0.2, 0.8), count))
-    strength = np.minimum(strength, 4.5) * (rng.random(count) < rng.uniform(0.1, 0.9))
+    is_faint = rng.random(count) < rng.uniform(0, 0.5)
+    strength = np.where(is_faint, rng.uniform(0.06, 0.35, count), np.minimum(strength, 4.5))
+    strength *= rng.random(count) < rng.uniform(0.1, 0.85)
     graininess = _by_nucleus(crop, rng.uniform(0, 1, count) ** 2 * rng.uniform(0.2, 1))
     grain = np.exp(graininess * texture(shape, rng.uniform(0.5, 1.6), rng) - graininess**2 / 2)
     thickness = (0.15 + crop.inner) ** rng.uniform(0, 0.5)
@@ -67,19 +69,21 @@ def _dab_outside(crop: Crop, protein: Singles, rng: np.random.Generator) -> Sing
     shape, kind = crop.labels.shape, rng.random()
     strength = log_uniform(0.25, 1.8, rng)
     patchy = np.exp(rng.uniform(0.1, 0.5) * texture(shape, rng.uniform(0.7, 4), rng))
-    if kind < 0.25:
-        return 0.5 * strength * protein ** rng.uniform(1, 2) * patchy ** rng.random()
+    if kind < 0.33:
+        return 0.6 * strength * protein ** rng.uniform(1, 2) * patchy ** rng.random()
     seeds = crop.labels.copy()
-    empty = rng.integers(0, shape[0], (2, rng.integers(1, 25)))
+    empty = rng.integers(0, shape[0], (2, rng.integers(1, 40)))
     seeds[*empty] = np.where(
         seeds[*empty], seeds[*empty], seeds.max() + 1 + np.arange(len(empty.T))
     )
     distance, nearest = ndimage.distance_transform_edt(seeds == 0, return_indices=True)
-    cells = seeds[*nearest] * (distance < log_uniform(2, 14, rng))
+    # A membrane that kept an even distance would give the nucleus's outline away.
+    reach = log_uniform(3, 14, rng) * np.exp(0.45 * texture(shape, 5, rng))
+    cells = seeds[*nearest] * (distance < reach)
     stained = rng.random(seeds.max() + 1) < rng.uniform(0.3, 1.4)
     cells *= stained.take(cells)
     cytoplasm = blurred(cells > 0, 1) * protein.clip(0, 2)
-    if kind < 0.5:
+    if kind < 0.52:
         return 0.6 * strength * cytoplasm * patchy
     membranes = blurred(find_boundaries(cells), rng.uniform(0.5, 1.3))
     return strength * (membranes + cytoplasm * rng.uniform(0, 0.3)) * patchy

@@ -53,7 +53,7 @@ def scan(density: Singles, rng: np.random.Generator) -> NDArray[np.uint8]:
     light *= glass.astype(np.float32)
     optics = rng.random()
     if optics < 0.55:
-        sigma = rng.uniform(0.3, 1.0)
+        sigma = rng.uniform(0.3, 1.5 if optics < 0.06 else 1.0)
         soft = ndimage.gaussian_filter(light, (sigma, sigma, 0), truncate=2.5)
         light = soft if optics < 0.25 else light + (light - soft) * np.float32(rng.uniform(0, 1.5))
     light += (rng.random(light.shape, np.float32) - 0.5) * np.float32(log_uniform(1, 12, rng))

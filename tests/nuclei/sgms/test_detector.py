@@ -2,6 +2,7 @@
 
 import pickle
 import runpy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from wsi_pipeline import DetectionSettings, Tile, UsageError, detect_nuclei, fit
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.evaluation import nucleus_cases as cases
 from wsi_pipeline.evaluation.scoring import Score, labels_at, match_labels, score_labels
-from wsi_pipeline.nuclei.sgms.detector import SgmsDetector
+from wsi_pipeline.nuclei.built_in import Sgms
 from wsi_pipeline.nuclei.sgms.evidence import Features
 from wsi_pipeline.nuclei.sgms.naive_bayes import Judge
 from wsi_pipeline.nuclei.sgms.population import PAPER_FEATURES
@@ -25,11 +26,14 @@ ROOT = Path(__file__).parents[3]
 PAPER = wsi_pipeline.load_settings(ROOT / "conf" / "paper.toml").detection
 SpotDetector = runpy.run_path(str(ROOT / "workflows" / "custom_detector.py"))["SpotDetector"]
 
+find_nuclei = partial(cases.find_nuclei, detector="sgms")
+score_field = partial(cases.score_field, detector="sgms")
+
 
 def fit(rgb, detector=None, mpp=0.5):
     stains = fit_stains(rgb)
     tile = Tile(rgb, unmix_fixed(rgb, stains))
-    return (detector or SgmsDetector()).fit([tile], stains, mpp=mpp), tile
+    return (detector or Sgms()).fit([tile], stains, mpp=mpp), tile
 
 
 def assert_crops_agree(model, tile, cores):
@@ -53,9 +57,9 @@ def assert_crops_agree(model, tile, cores):
 @pytest.mark.parametrize(
     "detector",
     [
-        SgmsDetector(),
-        SgmsDetector(PAPER),
-        SgmsDetector(DetectionSettings(max_length_um=9)),
+        Sgms(),
+        Sgms(PAPER),
+        Sgms(DetectionSettings(max_length_um=9)),
         SpotDetector(),
     ],
     ids=["default", "paper", "short reach", "plug-in"],
@@ -72,7 +76,7 @@ def test_crops_agree_along_a_chain_longer_than_the_reach(detector):
 @pytest.mark.parametrize(("mpp", "length_um"), [(0.5, 36), (0.55, 10), (0.3, 12), (1.1, 36)])
 def test_crops_agree_on_crowded_real_tissue(shared_data, mpp, length_um):
     rgb = cases.annotated_fields(shared_data / "nuclei" / "crchisto_points", every=7)[1].rgb
-    model, tile = fit(rgb, SgmsDetector(DetectionSettings(max_length_um=length_um)), mpp)
+    model, tile = fit(rgb, Sgms(DetectionSettings(max_length_um=length_um)), mpp)
     assert_crops_agree(
         model, tile, [Box(at, at + 5, at + 77, at + 90) for at in (0, 101, 212, 399)]
     )
@@ -83,7 +87,7 @@ def test_crops_agree_on_crowded_real_tissue(shared_data, mpp, length_um):
 )
 def test_rendered_nuclei_are_found_with_their_size(name):
     field = cases.rendered_field(name)
-    nuclei = cases.find_nuclei(field)
+    nuclei = find_nuclei(field)
     score = field.truth.score(cases.paint_nuclei(field, nuclei))
     assert score.f1 > 0.97
     assert score.panoptic_quality > 0.88
@@ -93,7 +97,9 @@ def test_rendered_nuclei_are_found_with_their_size(name):
 
 def test_giant_nuclei_survive_among_usual_ones():
     field = cases.giant_field()
-    matches = match_labels(detect_nuclei(field.rgb, mpp=field.mpp), field.truth.labels)
+    matches = match_labels(
+        detect_nuclei(field.rgb, mpp=field.mpp, detector="sgms"), field.truth.labels
+    )
     areas = np.bincount(field.truth.labels.ravel()) * field.mpp**2
     assert np.sum(areas[1:] > 200) == 16 == np.sum(areas[matches.truth] > 200)
 
@@ -101,14 +107,14 @@ def test_giant_nuclei_survive_among_usual_ones():
 @pytest.mark.parametrize("name", ["H-DAB", "H-DAB, pale blue"])
 def test_brown_and_blue_nuclei_are_both_found(name):
     field, truth = cases.rendered_field(name), render_image(cases.RENDERED[name]).nuclei
-    found = cases.paint_nuclei(field, cases.find_nuclei(field))
+    found = cases.paint_nuclei(field, find_nuclei(field))
     is_found = labels_at(found, np.column_stack([truth.x_px, truth.y_px]) - 0.5) > 0
     assert min(is_found[truth.positive].mean(), is_found[~truth.positive].mean()) > 0.96
 
 
 @pytest.mark.parametrize("name", ["eosin only", "stroma only", "blood"])
 def test_tissue_without_nuclei_gives_none(name):
-    assert len(cases.find_nuclei(cases.rendered_field(name))) == 0
+    assert len(find_nuclei(cases.rendered_field(name))) == 0
 
 
 def test_a_slide_without_clear_nuclei_is_warned_of():
@@ -189,7 +195,7 @@ def test_the_example_plug_in_runs(tmp_path):
 def test_accuracy_on_real_tissue_has_not_dropped(shared_data, name, f1, quality):
     """The floors are 0.01 under what a third of each set scores."""
     score = sum(
-        map(cases.score_field, cases.annotated_fields(shared_data / "nuclei" / name, every=3)),
+        map(score_field, cases.annotated_fields(shared_data / "nuclei" / name, every=3)),
         Score(),
     )
     assert score.f1 >= f1
@@ -204,7 +210,7 @@ def test_counts_hold_still_on_real_tissue(shared_data):
     ]
 
     def areas(fields):
-        return np.concatenate([cases.find_nuclei(one)["area_um2"].to_numpy() for one in fields])
+        return np.concatenate([find_nuclei(one)["area_um2"].to_numpy() for one in fields])
 
     before = areas(fields)
     for name in ("stain ×0.6", "JPEG quality 70", "0.55 µm/px"):

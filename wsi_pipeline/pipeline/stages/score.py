@@ -17,7 +17,7 @@ _CACHED_BATCHES = 128
 def score_nuclei(batches: Batches, job: Job, grid: Grid) -> Iterator[dict[str, NDArray]]:
     """For each batch in turn, its new columns."""
     nuclear = [stain.name for stain in job.settings.stain.priors if stain.nuclear]
-    distances = None if batches.has("nearest_neighbour_um") else _neighbours(batches, grid)
+    distances = None if batches.has("nearest_neighbour_um") else find_neighbours(batches, grid)
     for index in range(len(batches)):
         scores = {} if distances is None else {"nearest_neighbour_um": next(distances)}
         if len(nuclear) > 1:
@@ -26,7 +26,8 @@ def score_nuclei(batches: Batches, job: Job, grid: Grid) -> Iterator[dict[str, N
         yield scores
 
 
-def _neighbours(batches: Batches, grid: Grid) -> Iterator[NDArray[np.float64]]:
+def find_neighbours(batches: Batches, grid: Grid) -> Iterator[NDArray[np.float64]]:
+    """For each batch in turn, the distance from each of its nuclei to the nearest other."""
     from wsi_pipeline.measure.neighbours import REACH_UM, nearest_neighbours_um
 
     level_0_um = np.divide(grid.pixel_um, grid.step)[::-1]
