@@ -5,6 +5,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import wsi_pipeline
+from wsi_pipeline.synthetic.render import write_slide
+from wsi_pipeline.synthetic.specimen import Specimen
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -48,3 +52,19 @@ def page(browser):
     yield page
     page.close()
     assert faults == []
+
+
+@pytest.fixture(scope="session")
+def slide(tmp_path_factory):
+    """A section on glass, of six 512 px shards."""
+    path = tmp_path_factory.mktemp("slide") / "section.tiff"
+    write_slide(path, Specimen(shape=(900, 1400), tissue_share=0.6, jpeg_quality=90))
+    return path
+
+
+@pytest.fixture(scope="session")
+def undisturbed(slide, tmp_path_factory):
+    """The slide's folder after a plain run."""
+    results = tmp_path_factory.mktemp("undisturbed")
+    wsi_pipeline.run(slide, results)
+    return results / "section"

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -23,6 +24,29 @@ def command(*words, **options):
     """Run the real command line in a process of its own."""
     words = [*COMMAND, *map(str, words)]
     return subprocess.run(words, capture_output=True, text=True, timeout=240, **options)
+
+
+def sabotage(signal_name, target, count, slide, results, *words):
+    """Run a slide by the command line, and signal it at the given call of a function."""
+    script = Path(__file__).with_name("saboteur.py")
+    words = [
+        script,
+        signal_name,
+        f"wsi_pipeline.{target}",
+        count,
+        "run",
+        slide,
+        "-o",
+        results,
+        *words,
+    ]
+    return subprocess.run(
+        [sys.executable, *map(str, words), "--set", "execution.shard_px=512"],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        env=os.environ | {"MARK_OF_THIS_RUN": str(results)},
+    )
 
 
 def assert_same_result(one, other):

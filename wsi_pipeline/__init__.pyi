@@ -14,6 +14,7 @@ from .commands.open_results import open_results as open_results
 from .commands.run import run as run
 from .commands.stains import stains as stains
 from .commands.summarize import summarize as summarize
+from .commands.train import train as train
 from .core.errors import PipelineError as PipelineError
 from .core.errors import SlideError as SlideError
 from .core.errors import UsageError as UsageError

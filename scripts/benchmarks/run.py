@@ -168,10 +168,10 @@ def scaling(bench: Bench) -> None:
 def _task_cost_ms() -> float:
     import threading
 
-    from wsi_pipeline.cluster.connect import connect
+    from wsi_pipeline.cluster.connect import Where, connect
     from wsi_pipeline.cluster.tasks import ClusterTasks
 
-    with connect(workers=2) as client:
+    with connect(Where(workers=2)) as client:
         tasks, start = ClusterTasks(client, priority=0, stop=threading.Event()), time.perf_counter()
         count = sum(1 for _ in tasks.map(abs, range(1000)))
         return 1000 * (time.perf_counter() - start) / count

@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster
 
 import wsi_pipeline
 from tests.runs import assert_same_result, running, s3_bucket
-from wsi_pipeline.cluster.connect import connect
+from wsi_pipeline.cluster.connect import Where, connect
 from wsi_pipeline.cluster.job_queue import cluster_arguments, read_cluster_file
 from wsi_pipeline.cluster.tasks import ClusterTasks
 from wsi_pipeline.core.folder import Folder
@@ -43,7 +43,7 @@ def worker_command(cluster):
 
 @pytest.mark.parametrize("mode", ["threads", "processes"])
 def test_local_cluster_listens_on_loopback_behind_tls(mode):
-    with connect(workers=2, mode=mode) as client:
+    with connect(Where(workers=2), mode=mode) as client:
         client.wait_for_workers(1 if mode == "threads" else 2)
         assert sum(client.nthreads().values()) == 2
         assert client.scheduler.address.startswith("tls://")
@@ -53,7 +53,7 @@ def test_local_cluster_listens_on_loopback_behind_tls(mode):
 
 
 def test_tasks_in_flight_are_bounded():
-    with connect(workers=2) as client:
+    with connect(Where(workers=2)) as client:
         tasks, known = ClusterTasks(client, priority=0, stop=threading.Event()), []
         for item, value in tasks.map(abs, range(0, -100, -1)):
             assert value == -item

@@ -10,10 +10,10 @@ import shapely
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Grid
 from wsi_pipeline.measure.columns import Needs, list_columns
-from wsi_pipeline.pipeline.stages.score import find_neighbours
 from wsi_pipeline.stain.model import Confidence, StainModel
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.batches import Batches
+from wsi_pipeline.store.migrate_table import find_neighbours
 from wsi_pipeline.store.statistics import describe_nuclei
 from wsi_pipeline.store.summary import Origin, Summary, write_summary
 
@@ -49,7 +49,10 @@ def random_nuclei(count, *, side_px=2000.0, area_um2=30.0, stains=STAINS, seed=0
 def describe(batches, stains, pixel_um, regions=None):
     """The statistics of some measured nuclei, once they have their neighbours' distances."""
     grid = Grid(shape=(1, 1), step=(1, 1), pixel_um=pixel_um)
-    distances = [pa.table({"nearest_neighbour_um": one}) for one in find_neighbours(batches, grid)]
+    distances = [
+        pa.table({"nearest_neighbour_um": find_neighbours(batches, index, grid)})
+        for index in range(len(batches))
+    ]
     columns = list_columns(stains, [Needs.SECOND_NUCLEAR_STAIN] * ("dab" in stains))
     return describe_nuclei(batches.with_additions(distances), columns, regions)
 

@@ -99,7 +99,7 @@ def test_a_damaged_result_costs_only_its_own_row(tmp_path):
     assert read(tmp_path, "slides")["run_status"].tolist() == ["ok", "unfinished", "ok"]
     patient = read(tmp_path, "patients").loc["1"]
     assert (patient.run_status, patient.nuclei) == ("partial", "40")
-    assert "--overwrite" in patient.reason
+    assert "statistics.json is missing or damaged" in patient.reason
 
 
 def test_patients_keep_the_columns_that_are_constant_for_them(tmp_path):

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import psutil
 import pytest
 
 import wsi_pipeline
-from tests.runs import COMMAND, assert_same_result, command, snapshot
+from tests.runs import COMMAND, assert_same_result, command, sabotage, snapshot
 from tests.slide.slide_files import spoil
 from wsi_pipeline.nuclei.built_in import Sgms
 from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
@@ -22,28 +21,6 @@ from wsi_pipeline.synthetic.render import write_slide
 from wsi_pipeline.synthetic.specimen import Specimen
 
 SMALL_SHARDS = "execution.shard_px=512"
-
-
-def sabotage(signal_name, target, count, slide, results, *words):
-    script = Path(__file__).with_name("saboteur.py")
-    words = [
-        script,
-        signal_name,
-        f"wsi_pipeline.{target}",
-        count,
-        "run",
-        slide,
-        "-o",
-        results,
-        *words,
-    ]
-    return subprocess.run(
-        [sys.executable, *map(str, words), "--set", SMALL_SHARDS],
-        capture_output=True,
-        text=True,
-        timeout=120,
-        env=os.environ | {"MARK_OF_THIS_RUN": str(results)},
-    )
 
 
 def processes_of(results):
@@ -131,7 +108,7 @@ def test_no_worker_outlives_its_run(slide, undisturbed, tmp_path, name, status):
     assert_same_result(tmp_path / "section", undisturbed)
 
 
-def test_a_killed_worker_costs_nothing(slide, undisturbed, tmp_path):
+def test_a_killed_worker_costs_nothing(slide, tmp_path):
     fuse = tmp_path / "fuse"
     fuse.touch()
 
@@ -158,7 +135,8 @@ def test_a_killed_worker_costs_nothing(slide, undisturbed, tmp_path):
     settings = [SMALL_SHARDS, "execution.mode=processes"]
     wsi_pipeline.run(slide, tmp_path, settings=settings, workers=2, detector=detector)
     assert not fuse.exists()
-    assert_same_result(tmp_path / "section", undisturbed)
+    wsi_pipeline.run(slide, tmp_path / "plain", detector="sgms")
+    assert_same_result(tmp_path / "section", tmp_path / "plain/section")
 
 
 def test_full_disk(slide, undisturbed, tmp_path):

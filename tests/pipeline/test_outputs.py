@@ -16,6 +16,8 @@ from scipy.spatial import KDTree
 from skimage.measure import block_reduce, regionprops
 
 import wsi_pipeline
+from wsi_pipeline.pipeline.choices import choose_detector
+from wsi_pipeline.pipeline.digests import stamp_stages
 from wsi_pipeline.synthetic.render import render_image, write_slide
 from wsi_pipeline.synthetic.specimen import DAB, HEMATOXYLIN, Specimen
 
@@ -95,14 +97,15 @@ def test_every_level_halves_the_one_below(result):
 
 def test_summary_has_the_fixed_keys_and_repeats_the_run(folder, result, truth):
     summary = json.loads((folder / "summary.json").read_text())
-    assert (summary["format_version"], summary["run_status"], summary["reason"]) == (1, "ok", None)
+    assert (summary["format_version"], summary["run_status"], summary["reason"]) == (2, "ok", None)
     assert summary["nuclei"] == len(result.nuclei())
     assert summary["analysed_mm2"] == pytest.approx(truth.tissue.sum() * 0.25**2 / 1e6, rel=0.1)
     assert summary["analysed_mm2"] == pytest.approx(result.tissue().sum().compute() * 0.25 / 1e6)
     for stain, true in zip(summary["stains"], SPECIMEN.unit_vectors, strict=True):
         assert np.dot(stain["vector"], true) > np.cos(np.radians(4))
     repeated = wsi_pipeline.load_settings(overrides=summary["settings"])
-    assert repeated.digest() == summary["settings_digest"]
+    stamps = stamp_stages(repeated, choose_detector(None, repeated).name)
+    assert stamps["score"].digest == summary["settings_digest"]
     assert str(folder.parents[1]) not in json.dumps(summary)
 
 

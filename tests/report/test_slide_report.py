@@ -99,7 +99,7 @@ def test_a_report_needs_no_slide_and_keeps_text_as_text(results):
     html = render_slide_report(SlideResult(results / "plain", summary))
     assert f"<li>Mind {escape(SCRIPT)}</li>" in html
     assert "<script" not in html
-    assert 'id="fields"' not in html
+    assert 'id="fields"' in html
 
 
 def test_a_region_smaller_than_a_tissue_square_gets_its_report(tmp_path):

@@ -16,13 +16,14 @@ def test_zarr_reads_back_the_shards_that_we_encode(tmp_path, shape):
     }
     layers["depths"][1, :512] = layers["nuclei"][:, 512:1024] = 0
     writer = images.ImageWriter(folder, grid, 1024)
-    writer.create([(name, (1, 0, 0)) for name in "abc"], {})
+    writer.create_depths([(name, (1, 0, 0)) for name in "abc"])
+    writer.create_labels({})
     for layer, pixels in layers.items():
         for shard in grid.box.tiles(1024):
             writer.write_shard(layer, shard, pixels[..., *shard.slices])
         assert np.array_equal(images.open_level(folder, layer, 0)[...], pixels)
     for level in range(images.OWNED_LEVELS, writer.levels):
-        for shard in writer.upper_shards(level, grid.box.tiles(1024)):
+        for shard in writer.upper_shards(layers, level, grid.box.tiles(1024)):
             writer.write_upper_shard(shard)
     for level in range(1, writer.levels):
         picked = layers["nuclei"][:: 2**level, :: 2**level]

@@ -8,7 +8,17 @@ import sys
 from collections.abc import Sequence
 
 from wsi_pipeline import __version__
-from wsi_pipeline.cli import demo, evaluate, export, inspect, normalize, run, stains, summarize
+from wsi_pipeline.cli import (
+    demo,
+    evaluate,
+    export,
+    inspect,
+    normalize,
+    run,
+    stains,
+    summarize,
+    train,
+)
 from wsi_pipeline.cluster.allocator import keep_freed_memory
 from wsi_pipeline.core.errors import PipelineError, UsageError
 
@@ -21,6 +31,7 @@ COMMANDS = (
     summarize,
     export,
     evaluate,
+    train,
 )
 
 

@@ -101,6 +101,11 @@ class Grid(Record):
         return self.box.coarser(SQUARE_PX)
 
     @property
+    def level_0_um(self) -> NDArray[np.float64]:
+        """Height and width of a level-0 pixel."""
+        return np.divide(self.pixel_um, self.step)
+
+    @property
     def mpp(self) -> float:
         """Side, in µm, of a square with an analysed pixel's area."""
         return (self.pixel_um[0] * self.pixel_um[1]) ** 0.5

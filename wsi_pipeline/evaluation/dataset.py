@@ -72,6 +72,22 @@ def find_examples(folder: Path) -> list[Example]:
     ]
 
 
+def read_example(
+    example: Example, settings: Settings, *, mpp: float | None = None
+) -> tuple[NDArray[np.uint8], Truth, float]:
+    """An image, its annotations, and the size of its pixels in µm."""
+    settings, mpp = _with_own_size(example, settings, mpp)
+    with open_slide(example.image, mpp=mpp, settings=settings.slide) as slide:
+        if math.prod(slide.shape) > MAX_IMAGE_PX:
+            raise SlideError(
+                f"{example.image}: over the limit of {MAX_IMAGE_PX // 10**6} megapixels. "
+                "Save each fully annotated field as an image of its own."
+            )
+        height_um, width_um = analysis_grid(slide, settings.slide).level_0_um
+        truth = read_truth(example.annotations, slide.shape, (height_um, width_um))
+        return slide.read(Box.of_shape(slide.shape)), truth, math.sqrt(height_um * width_um)
+
+
 def compare(
     example: Example,
     settings: Settings,
@@ -80,21 +96,19 @@ def compare(
     detector: Detector | None = None,
 ) -> Comparison:
     """Analyse an image as ``run`` would, and paint the outlines on its own pixels."""
-    if example.mpp is not None:
-        mpp, settings = example.mpp, load_settings(settings, {"slide.force_mpp": True})
-    with open_slide(example.image, mpp=mpp, settings=settings.slide) as slide:
-        if math.prod(slide.shape) > MAX_IMAGE_PX:
-            raise SlideError(
-                f"{example.image}: over the limit of {MAX_IMAGE_PX // 10**6} megapixels. "
-                "Save each fully annotated field as an image of its own."
-            )
-        grid = analysis_grid(slide, settings.slide)
-        height_um, width_um = np.divide(grid.pixel_um, grid.step)
-        truth = read_truth(example.annotations, slide.shape, (height_um, width_um))
-        rgb = slide.read(Box.of_shape(slide.shape))
+    rgb, truth, _ = read_example(example, settings, mpp=mpp)
+    settings, mpp = _with_own_size(example, settings, mpp)
     nuclei = analyse_image(example.image, settings, mpp=mpp, detector=detector).nuclei
     outlines = shapely.from_wkb(nuclei["geometry"].to_pylist())
-    return Comparison(rgb, paint_polygons(outlines, slide.shape), truth)
+    return Comparison(rgb, paint_polygons(outlines, rgb.shape[:2]), truth)
+
+
+def _with_own_size(
+    example: Example, settings: Settings, mpp: float | None
+) -> tuple[Settings, float | None]:
+    if example.mpp is None:
+        return settings, mpp
+    return load_settings(settings, {"slide.force_mpp": True}), example.mpp
 
 
 def _add(files: dict[str, Path], name: str, path: Path) -> None:

@@ -153,8 +153,7 @@ CONTEXT = (
     Column(
         "nearest_neighbour_um",
         "µm",
-        "From its centroid to the nearest other in the table, up to 200 µm. It runs high in very "
-        "small regions.",
+        "From its centroid to the nearest other, in whatever region or none, up to 200 µm.",
         Pooling.DISTRIBUTION,
         title="Nearest neighbour",
     ),

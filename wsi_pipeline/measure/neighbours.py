@@ -5,14 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from wsi_pipeline.core.compiled import kernel
-
-REACH_UM = 200
-"""A nucleus with no neighbour this near is given this distance."""
+from wsi_pipeline.measure.settings import NEIGHBOUR_REACH_UM
 
 UNITS_PER_UM = 100
 """Positions are integers, so that distances do not depend on how nuclei are batched."""
 
-REACH = REACH_UM * UNITS_PER_UM
+REACH = NEIGHBOUR_REACH_UM * UNITS_PER_UM
 
 
 def nearest_neighbours_um(own_um: np.ndarray, others_um: Iterable[np.ndarray]) -> np.ndarray:

@@ -5,6 +5,8 @@ from pydantic import Field
 from wsi_pipeline.core.records import Record
 
 MAX_RING_UM = 20
+NEIGHBOUR_REACH_UM = 200
+"""A nucleus with no neighbour this near is given this distance."""
 
 
 class MeasureSettings(Record):

@@ -31,7 +31,8 @@ class Network:
         from wsi_pipeline.nuclei.network.weights import shipped_file
 
         weights = self.weights_file or shipped_file()
-        return NetworkModel(weights, self.settings, stains.background, Scale.of(mpp))
+        has_dab = "dab" in stains.names
+        return NetworkModel(weights, self.settings, stains.background, has_dab, Scale.of(mpp))
 
 
 @dataclass(frozen=True)

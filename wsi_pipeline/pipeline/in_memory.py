@@ -101,7 +101,7 @@ def analyse_fitted(job: Job, fit: Fit) -> tuple[Analysis, NDArray[np.uint8]]:
         measured += [as_table(rows, job.columns)] if rows else []
 
     batches, schema = Batches(measured), table_schema(job.columns)
-    scores = [as_table(one, job.columns) for one in score_nuclei(batches, job, grid)]
+    scores = [as_table(score_nuclei(batches, at, job), job.columns) for at in range(len(batches))]
     scored = batches.with_additions(scores)
     tables = [scored.read(index, schema.names) for index in range(len(scored))]
     nuclei = pa.concat_tables(tables or [schema.empty_table()])

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.nuclei.built_in import SGMS
 from wsi_pipeline.pipeline.digests import Stamps, stamp_stages
 from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.slide.discover import fingerprint
@@ -62,11 +63,13 @@ class Request:
     def summary(self, run_status: RunStatus, stamps: Stamps | None = None) -> Summary:
         """What a summary says of the request itself."""
         stamps = stamps or self.stamps
+        # With sgms's settings left out, the stored ones select the same detector again.
+        unused = "network" if self.detector.name == SGMS else "detection"
         return Summary(
             slide_id=self.slide_id,
             run_status=run_status,
             metadata=self.metadata,
-            settings=self.settings.model_dump(mode="json"),
+            settings=self.settings.model_dump(mode="json", exclude={unused}),
             stages=stamps,
             settings_digest=stamps[Stage.SCORE].digest,
         )

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import SQUARE_PX, Box, Grid
 from wsi_pipeline.core.records import Record
-from wsi_pipeline.measure.settings import MAX_RING_UM
+from wsi_pipeline.measure.settings import MAX_RING_UM, NEIGHBOUR_REACH_UM
 from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.pipeline.slide_model import SlideModel
 from wsi_pipeline.store import layout
@@ -30,8 +30,9 @@ def max_radius_px(settings: Settings, grid: Grid) -> int:
 
 
 def rim_px(settings: Settings, grid: Grid) -> int:
-    """How far into a shard the widest ring of a neighbouring shard's nucleus can reach."""
-    return max_radius_px(settings, grid) + math.ceil(MAX_RING_UM / min(grid.pixel_um))
+    """How far from a nucleus's centroid others matter to it: in its ring, or as neighbours."""
+    reach_um = max(settings.measure.max_radius_um + MAX_RING_UM, NEIGHBOUR_REACH_UM)
+    return math.ceil(reach_um / min(grid.pixel_um)) + 2
 
 
 class Search(Record):
@@ -44,8 +45,8 @@ class Search(Record):
     def of(cls, model: SlideModel, regions: "Regions | None", settings: Settings) -> Self:
         grid, near = model.grid, None
         if regions is not None and not regions.only_exclusions:
-            # Far enough for the holes that are closed, and for the nuclei that lie in a ring.
-            neighbours = rim_px(settings, grid) + 2 * max_radius_px(settings, grid)
+            # Far enough for the holes that are closed, and for every nucleus's neighbours.
+            neighbours = rim_px(settings, grid) + max_radius_px(settings, grid)
             margin = max(neighbours, round(settings.tissue.max_hole_um / grid.mpp))
             blocks = regions.near_blocks(grid, BLOCK_PX, margin)
             near = Shortlist.of(blocks, grid.squares, BLOCK_PX // SQUARE_PX)

@@ -133,7 +133,12 @@ def _under_request(summary: Summary, request: Request, plan: Plan) -> Summary:
 
 def _store_scores(job: Job, rows: Batches, grid: Grid, parts: Folder) -> Batches:
     files = [parts / f"scores-{index}.arrow" for index in range(len(rows))]
-    for file, scores in zip(files, score_nuclei(rows, job, grid), strict=True):
+    for index, file in enumerate(files):
+        scores = score_nuclei(rows, index, job)
+        if not rows.has("nearest_neighbour_um"):
+            from wsi_pipeline.store.migrate_table import find_neighbours
+
+            scores["nearest_neighbour_um"] = find_neighbours(rows, index, grid)
         write_batch(file, as_table(scores, job.columns))
     return rows.with_additions(files)
 

@@ -44,8 +44,16 @@ class Detections:
     def ids(self) -> NDArray[np.uint32]:
         return self.table["nucleus_id"].to_numpy().copy()
 
+    @property
+    def positions_px(self) -> NDArray[np.float64]:
+        """Shape (2, nuclei): x and y."""
+        return np.stack([self.table[name].to_numpy() for name in ("x_px", "y_px")])
+
     def masks(self) -> Masks:
         return Masks.unpack(self.table["mask"].combine_chunks(), self.box)
+
+    def by_id(self) -> "Detections":
+        return Detections(self.table.sort_by("nucleus_id"))
 
     def where(self, chosen: NDArray[np.bool_]) -> "Detections":
         return self if chosen.all() else Detections(self.table.filter(chosen))
@@ -71,9 +79,8 @@ NO_DETECTIONS = Detections(
 
 
 def join(parts: list[Detections]) -> Detections:
-    """The nuclei of all parts, by id."""
     tables = [part.table for part in parts if len(part)]
-    return Detections(pa.concat_tables(tables).sort_by("nucleus_id")) if tables else NO_DETECTIONS
+    return Detections(pa.concat_tables(tables)) if tables else NO_DETECTIONS
 
 
 @dataclass(frozen=True)
@@ -101,7 +108,7 @@ class DetectionStore:
 
     def nuclei(self, shard: Box) -> Detections:
         with self._open(shard) as reader:
-            return join([Detections(reader.read_all().replace_schema_metadata())])
+            return Detections(reader.read_all().replace_schema_metadata()).by_id()
 
     def rim(self, shard: Box) -> Detections:
         with self._open(shard) as reader:

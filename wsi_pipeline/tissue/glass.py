@@ -23,7 +23,7 @@ STAINED_REACH = 2 + _FAINT_SQUARES
 """How many squares away ``find_stained`` looks."""
 
 _DARKEST_GLASS = 140
-_DARKEST_LIGHT = 100
+_USUAL_GLASS = 240
 _STRONGEST_TINT = 70
 _PINKEST_GLASS = 18
 _MIN_GLASS_SQUARES = 4
@@ -33,15 +33,15 @@ class Glass(NamedTuple):
     colour: Colour
     grain: int
     """Grey levels of contrast that noise gives a square."""
-    lightest: Colour | None = None
-    """Only where no glass was seen, and the rest is a stand-in: the lightest that was seen."""
+    light: int | None = None
+    """Only where no glass was seen, and the rest is a stand-in: the lightest level that was."""
 
     @property
     def seen(self) -> bool:
-        return self.lightest is None
+        return self.light is None
 
 
-UNSEEN_GLASS = Glass((240, 240, 240), 2, (240, 240, 240))
+UNSEEN_GLASS = Glass((_USUAL_GLASS,) * 3, 2, _USUAL_GLASS)
 """Stands in where an image shows no glass."""
 
 
@@ -52,10 +52,8 @@ def estimate_glass(images: Sequence[tuple[SquareFeatures, NDArray[np.bool_]]]) -
     spots = np.hstack([np.empty((3, 0)), *(one.lightest[:, marked] for one, marked in images)])
     if not spots.size:
         return UNSEEN_GLASS
-    lightest = np.quantile(spots, 0.98, axis=1, method="lower").clip(
-        _DARKEST_LIGHT, UNSEEN_GLASS.colour
-    )
-    return UNSEEN_GLASS._replace(lightest=tuple(lightest.astype(int).tolist()))
+    light = int(np.clip(np.quantile(spots.max(axis=0), 0.98), _DARKEST_GLASS, _USUAL_GLASS))
+    return UNSEEN_GLASS._replace(light=light)
 
 
 def _find_glass(images: Sequence[tuple[SquareFeatures, NDArray[np.bool_]]]) -> Glass | None:

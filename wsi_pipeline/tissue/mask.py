@@ -28,7 +28,7 @@ class TissueModel(Record):
     """If False, ``glass`` is a stand-in that the stain fit should not rely on."""
     glass_grain: int
     unveiled: Colour
-    """Ink is told by how much it darkens this: the glass, or else the lightest tissue."""
+    """Ink is told by how much it darkens this: the glass, or else a grey as light as the image."""
     norms: Norms
 
     @property

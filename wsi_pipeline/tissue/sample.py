@@ -95,7 +95,7 @@ def _first_model(
         glass=glass.colour,
         glass_seen=glass.seen,
         glass_grain=glass.grain,
-        unveiled=glass.lightest or glass.colour,
+        unveiled=glass.colour if glass.light is None else (glass.light,) * 3,
         norms=norms,
     )
 

@@ -24,6 +24,7 @@ class Batch(NamedTuple):
 
     inputs: NDArray[np.uint8]
     """(rows, columns, 3), as ``encode_density`` gives them."""
+    has_dab: NDArray[np.bool_]
     maps: Singles
     """(rows, columns, 4): the true maps, the first two as probabilities."""
     weights: Singles
@@ -48,12 +49,14 @@ def _example(field: Field, rng: np.random.Generator) -> Batch:
         known[:, np.not_equal(CELL_TYPES, "epithelial")] = 0
     squares = (CROP_PX // TYPE_PX, TYPE_PX) * 2
     types = (known.take(crop.labels, axis=0) * weights[..., None]).reshape(*squares, -1)
-    inputs = scan(_appearance(crop, field, rng), rng)
-    return Batch(inputs, _true_maps(crop), weights, types.sum(1).sum(2) / TYPE_PX**2)
+    density, has_dab = _appearance(crop, field, rng)
+    types = types.sum(1).sum(2) / TYPE_PX**2
+    return Batch(scan(density, rng), np.array(has_dab), _true_maps(crop), weights, types)
 
 
-def _appearance(crop: Crop, field: Field, rng: np.random.Generator) -> Singles:
-    has_dab = "dab" in field.stains.names
+def _appearance(crop: Crop, field: Field, rng: np.random.Generator) -> tuple[Singles, bool]:
+    """Optical density, and whether the slide would be said to have DAB."""
+    has_dab = field.has_dab
     if not has_dab and rng.random() < 0.3:
         density, has_dab = immunostain(crop, field.stains, rng), True
     else:
@@ -64,7 +67,7 @@ def _appearance(crop: Crop, field: Field, rng: np.random.Generator) -> Singles:
         density = add_red_cells(density, crop, rng)
     if rng.random() < 0.12:
         density = add_pigment(density, crop, rng, may_be_brown=not has_dab)
-    return density
+    return density, has_dab
 
 
 def _true_maps(crop: Crop) -> Singles:

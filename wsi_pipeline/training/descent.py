@@ -46,7 +46,7 @@ def descend(
         adam.param_groups[0]["lr"] = now = rate * min(warm, cool, 1)
         batch = draw_batch(fields, shares, np.random.default_rng([seed, step]))
         with torch.autocast("cpu", enabled=has_bfloat16):
-            results = model(torch.from_numpy(batch.inputs))
+            results = model(batch)
         parts = losses(results["maps"].float(), results["types"].float(), batch)
         model.zero_grad()
         parts.sum().backward()

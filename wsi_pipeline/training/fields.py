@@ -68,6 +68,10 @@ class Field:
         inner = Image.fromarray(_inner_distance(np.asarray(resized)))
         return cls(picture, resized, inner, fit_stains(rgb, stain), types)
 
+    @property
+    def has_dab(self) -> bool:
+        return "dab" in self.stains.names
+
     def crop(self, side_px: int, zoom: float, rng: np.random.Generator) -> Crop:
         """A square from a random place: turned, mirrored, a little stretched, and enlarged."""
         stretch = math.exp(rng.normal(0, 0.07))

@@ -35,13 +35,17 @@ class Model(nn.Module):
                 bias=not normed,
             )
             self.norms[layer.name] = nn.BatchNorm2d(layer.channels) if normed else nn.Identity()
+        self.dab_bias = nn.Parameter(torch.zeros(LAYERS[0].channels))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, inputs: Tensor) -> dict[str, Tensor]:
-        """Every layer's result (crops, channels, rows, columns), from a batch's ``inputs``."""
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """Every layer's result (crops, channels, rows, columns)."""
+        inputs, has_dab = torch.from_numpy(batch.inputs), torch.from_numpy(batch.has_dab)
         results = {"input": (fold(inputs).float() - INPUT_ZERO) * INPUT_STEP}
         for layer in LAYERS:
             result = self.norms[layer.name](self.convolutions[layer.name](results[layer.source]))
+            if layer is LAYERS[0]:
+                result = result + (has_dab[:, None] * self.dab_bias).to(result)[..., None, None]
             if not layer.is_output:
                 result = result.relu_()
             if layer.joins:

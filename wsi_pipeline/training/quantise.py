@@ -7,43 +7,40 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from wsi_pipeline.nuclei.network.layers import INPUT_STEP, LAYERS, OUTPUT_STEP
-from wsi_pipeline.nuclei.network.weights import LARGEST_WEIGHT, Convolution, Weights
+from wsi_pipeline.nuclei.network.layers import FIRST_WITH_DAB, INPUT_STEP, LAYERS, OUTPUT_STEP
+from wsi_pipeline.nuclei.network.weights import LARGEST_WEIGHT, Convolution, Layers
 from wsi_pipeline.training.batches import Batch
 from wsi_pipeline.training.model import Model
 
-_HEADROOM = 1.0
-
 
 @torch.no_grad()
-def quantise(model: Model, batches: Iterable[Batch]) -> Weights:
+def quantise(model: Model, batches: Iterable[Batch]) -> Layers:
     """The model in integers. Each layer's 8 bits span its typical peak on the batches."""
     model.eval()
-    peaks = [
-        {name: float(result.max()) for name, result in model(torch.from_numpy(one.inputs)).items()}
-        for one in batches
-    ]
+    peaks = [{name: float(result.max()) for name, result in model(one).items()} for one in batches]
     steps = {"input": INPUT_STEP}
     for layer in LAYERS:
         peak = max(float(np.median([each[layer.name] for each in peaks])), 1e-3)
-        steps[layer.name] = OUTPUT_STEP if layer.is_output else _HEADROOM * peak / 255
+        steps[layer.name] = OUTPUT_STEP if layer.is_output else peak / 255
         if layer.joins:
             steps[layer.joins] = steps[layer.name]
 
     weights = {}
-    for layer in LAYERS:
-        kernel, biases = _without_norm(model, layer.name)
+    for layer in (*LAYERS, FIRST_WITH_DAB):
+        name = LAYERS[0].name if layer is FIRST_WITH_DAB else layer.name
+        kernel, biases = _without_norm(model, name)
+        biases = biases + model.dab_bias.detach().numpy() if layer is FIRST_WITH_DAB else biases
         weight_steps = np.maximum(np.abs(kernel).max(axis=(1, 2, 3)), 1e-4) / LARGEST_WEIGHT
         weights[layer.name] = Convolution(
             weights=_round_in_turn(kernel / weight_steps[:, None, None, None]).astype(np.int8),
             weight_steps=weight_steps,
             biases=np.rint(biases / (weight_steps * steps[layer.source])).astype(np.int32),
-            step=np.array(steps[layer.name], np.float32),
+            step=np.array(steps[name], np.float32),
         )
     return weights
 
 
-def dequantise(weights: Weights) -> Model:
+def dequantise(weights: Layers) -> Model:
     """A model that computes what the weights do, to go on training from."""
     model, values = Model(batch_norm=False), {}
     for layer in LAYERS:
@@ -52,6 +49,10 @@ def dequantise(weights: Weights) -> Model:
         name = f"convolutions.{layer.name}"
         values[f"{name}.weight"] = torch.tensor(own.weights * own.weight_steps[:, None, None, None])
         values[f"{name}.bias"] = torch.tensor(own.biases * own.weight_steps * source_step)
+    plain, brown = weights[LAYERS[0].name], weights[FIRST_WITH_DAB.name]
+    values["dab_bias"] = torch.tensor(
+        (brown.biases - plain.biases) * plain.weight_steps * INPUT_STEP
+    )
     model.load_state_dict(values)
     return model
 

@@ -1,4 +1,4 @@
-"""The network as a detector. Of the slide it knows only the colour of the glass."""
+"""The network as a detector. Of the slide it knows only its glass, and whether it has DAB."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.nuclei.detector import Findings, Tile, Traits
 from wsi_pipeline.nuclei.network.layers import (
-    OUTPUT_ZERO,
     REACH_PX,
     STRIDE_PX,
     TYPE_PX,
@@ -21,14 +20,12 @@ from wsi_pipeline.nuclei.network.maps import Maps, compute_maps
 from wsi_pipeline.nuclei.network.painting import DRIFT_PX, paint_nuclei
 from wsi_pipeline.nuclei.network.probability import nucleus_probability
 from wsi_pipeline.nuclei.network.scale import Scale
+from wsi_pipeline.nuclei.network.session import open_session
 from wsi_pipeline.nuclei.network.settings import NetworkSettings
-from wsi_pipeline.nuclei.network.votes import RADIUS_PX, VOTE_REACH_PX, count_votes
+from wsi_pipeline.nuclei.network.votes import RADIUS_PX, VOTE_REACH_PX
+from wsi_pipeline.nuclei.network.weights import decode_weights
 from wsi_pipeline.stain.colour import optical_density
 from wsi_pipeline.stain.presets import Vector
-
-LEAST_FOREGROUND = OUTPUT_ZERO
-LEAST_PX = 12
-HOPS = {"hops": 1, "hop_from": 0}
 
 _CENTROID_REACH_PX = DRIFT_PX + VOTE_REACH_PX + 2
 """How far from a nucleus's centroid the maps decide it."""
@@ -41,12 +38,13 @@ class NetworkModel:
     weights_file: bytes = field(repr=False)
     settings: NetworkSettings
     glass: Vector
+    has_dab: bool
     scale: Scale
 
     @property
     def reach_px(self) -> int:
         """From a pixel to its peak, on to the farthest voter, and as far as the network sees."""
-        return self.scale.analysed_px(RADIUS_PX + VOTE_REACH_PX + REACH_PX + 2 * SQUARE_PX)
+        return self.scale.analysed_px(RADIUS_PX + VOTE_REACH_PX + REACH_PX + SQUARE_PX)
 
     def label(self, tile: Tile) -> NDArray[np.int32]:
         whole = Box.of_shape(tile.rgb.shape).moved(*tile.origin)
@@ -63,14 +61,15 @@ class NetworkModel:
     ) -> Callable[[Box], Findings]:
         """See `Scanner`. The window's corner must be a multiple of the scale's alignment."""
         rgb = self.scale.to_network(rgb)
-        maps = compute_maps(
-            rgb,
-            self.scale.needed(wanted, rgb.shape, _CENTROID_REACH_PX),
-            weights_file=self.weights_file,
-            table=encode_density(optical_density(np.arange(256)[:, None], self.glass).T.copy()),
-            piece_px=piece_px,
-        )
+        needed = self.scale.needed(wanted, rgb.shape, _CENTROID_REACH_PX)
+        maps = self.maps(rgb, needed, piece_px=piece_px)
         return partial(self._find, maps, window)
+
+    def maps(self, rgb: NDArray[np.uint8], needed: NDArray[np.bool_], *, piece_px: int) -> Maps:
+        """`compute_maps`, of an image at the network's own pixel size."""
+        table = encode_density(optical_density(np.arange(256)[:, None], self.glass).T.copy())
+        session = open_session(self.weights_file, self.has_dab)
+        return compute_maps(rgb, needed, session=session, table=table, piece_px=piece_px)
 
     def describe(self) -> dict[str, Any]:
         return {"glass": list(self.glass), "scale": self.scale.enlarge / self.scale.shrink}
@@ -80,15 +79,14 @@ class NetworkModel:
         part = part.aligned(STRIDE_PX).clipped(Box.of_shape(maps.pixels.shape))
         coarse = part.coarser(TYPE_PX).slices
         maps = Maps(maps.pixels[part.slices].copy(), maps.types[coarse], maps.features[coarse])
-        limits = {"least_foreground": LEAST_FOREGROUND, "least_px": LEAST_PX}
-        painted = paint_nuclei(count_votes(maps.pixels, **limits, **HOPS), maps, **limits)
+        painted = paint_nuclei(maps)
 
         areas = np.maximum(painted.areas, 1)[:, None]
         types, features = (
             ((sums + areas // 2) // areas).astype(np.uint8)
             for sums in (painted.types, painted.features)
         )
-        probability = nucleus_probability(painted)
+        probability = nucleus_probability(painted, decode_weights(self.weights_file).evidence)
         is_kept = probability >= np.float32(self.settings.min_probability)
         labels = (np.arange(len(areas), dtype=np.int32) * is_kept).take(painted.labels)
 

@@ -63,6 +63,10 @@ LAYERS = (
     Layer("features", "middle_2", FEATURES, kernel=1),
     Layer("types", "features", len(CELL_TYPES), kernel=1, is_output=True),
 )
+FIRST_WITH_DAB = LAYERS[0]._replace(name="fine_with_dab")
+"""Takes the first layer's place on a slide with DAB, where brown may be a nucleus and not pigment.
+It differs in its biases alone."""
+
 CHANNELS = {"input": 3 * FOLD_PX**2} | {layer.name: layer.channels for layer in LAYERS}
 
 INPUT_STEP, INPUT_ZERO = 1 / 64, 48

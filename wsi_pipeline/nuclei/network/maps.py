@@ -17,7 +17,7 @@ from wsi_pipeline.nuclei.network.layers import (
     STRIDE_PX,
     TYPE_PX,
 )
-from wsi_pipeline.nuclei.network.session import OUTPUTS, open_session
+from wsi_pipeline.nuclei.network.session import OUTPUTS, InferenceSession
 from wsi_pipeline.stain.unmix import read_only_rows
 
 _SMALLEST_CUT_PX = 192
@@ -38,7 +38,7 @@ def compute_maps(
     rgb: NDArray[np.uint8],
     needed: NDArray[np.bool_],
     *,
-    weights_file: bytes,
+    session: InferenceSession,
     table: NDArray[np.uint8],
     piece_px: int,
 ) -> Maps:
@@ -47,7 +47,7 @@ def compute_maps(
     ``table`` (3, 256) turns a colour into the network's input. No piece is much longer than
     ``piece_px``, which sets the memory and changes no result.
     """
-    session, whole = open_session(weights_file), Box.of_shape(needed.shape).finer(STRIDE_PX)
+    whole = Box.of_shape(needed.shape).finer(STRIDE_PX)
     coarse = whole.coarser(TYPE_PX).shape
     maps = Maps(
         np.zeros((*whole.shape, 4), np.uint8),

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.nuclei.network.layers import FOREGROUND, INNER, TYPE_PX
 from wsi_pipeline.nuclei.network.maps import Maps
-from wsi_pipeline.nuclei.network.votes import RADIUS_PX, Ballot
+from wsi_pipeline.nuclei.network.votes import RADIUS_PX, count_votes
 
 DRIFT_PX = 10
 """An object whose centroid is farther than this from its peak is no nucleus."""
@@ -26,20 +26,25 @@ class Painted(NamedTuple):
     foreground: NDArray[np.int32]
     deepest: NDArray[np.int32]
     """The greatest inner distance."""
+    edges: NDArray[np.int32]
+    """The sides of pixels that make its boundary."""
+    beyond: NDArray[np.int32]
+    """The inner distance across those: high where it was cut out of something larger."""
     types: NDArray[np.int32]
     features: NDArray[np.int32]
 
 
-def paint_nuclei(ballot: Ballot, maps: Maps, *, least_foreground: int, least_px: int) -> Painted:
-    """Paint each peak's largest piece, if it has ``least_px`` pixels, and fill its holes."""
+def paint_nuclei(maps: Maps) -> Painted:
+    """Count the votes, then paint each peak's largest piece and fill its holes."""
+    ballot = count_votes(maps.pixels)
     count = len(ballot.peaks) + 1
     painted = Painted(
         np.zeros(maps.pixels.shape[:2], np.int32),
-        *np.zeros((3, count), np.int32),
+        *np.zeros((5, count), np.int32),
         *(np.zeros((count, part.shape[2]), np.int32) for part in (maps.types, maps.features)),
     )
     _paint_all(
-        *ballot, *Maps._make(map(np.ascontiguousarray, maps)), least_foreground, least_px, painted
+        *ballot, *Maps._make(map(np.ascontiguousarray, maps)), LEAST_FOREGROUND, LEAST_PX, painted
     )
     return painted
 
@@ -82,6 +87,7 @@ def _paint_all(
         # A ring around what may be another nucleus is dropped, so that no two labels overlap.
         if enclosed < least_px and max(abs(down), abs(across)) <= DRIFT_PX * area:
             _add_up(canvas, (top, left, rows, columns), maps, types, features, index + 1, painted)
+            _look_beyond(canvas, (top, left, rows, columns), maps, index + 1, painted)
 
 
 @kernel
@@ -140,7 +146,7 @@ def _add_up(
     painted: Painted,
 ) -> None:
     top, left, rows, columns = place
-    labels, areas, foreground, deepest, type_sums, feature_sums = painted
+    labels, areas, foreground, deepest, _, _, type_sums, feature_sums = painted
     for y in range(top + 2, top + rows - 2):
         run, line = 0, canvas[(y - top) * columns :]
         for x in range(left + 2, left + columns - 2):
@@ -158,3 +164,25 @@ def _add_up(
                     )
                 areas[label] += run
                 run = 0
+
+
+@kernel
+def _look_beyond(
+    canvas: NDArray[np.int16],
+    place: tuple[int, int, int, int],
+    maps: NDArray[np.uint8],
+    label: int,
+    painted: Painted,
+) -> None:
+    top, left, rows, columns = place
+    edges = beyond = 0
+    for y in range(1, rows - 1):
+        line = maps[min(max(top + y, 0), maps.shape[0] - 1)]
+        for x in range(1, columns - 1):
+            at, sides = y * columns + x, 0
+            for step in (-columns, -1, 1, columns):
+                sides += canvas[np.uintp(at + step)] != _OUTSIDE
+            sides *= canvas[at] == _OUTSIDE
+            edges += sides
+            beyond += sides * line[min(max(left + x, 0), maps.shape[1] - 1), INNER]
+    painted.edges[label], painted.beyond[label] = edges, beyond

@@ -6,30 +6,28 @@ from numpy.typing import NDArray
 from wsi_pipeline.nuclei.network.layers import OUTPUT_STEP, OUTPUT_ZERO
 from wsi_pipeline.nuclei.network.painting import Painted
 
-WEIGHTS = {"prior": -0.959, "foreground": -0.217, "deepest": 2.446, "size": 0.34}
-"""Log odds per unit of each term, fitted by scripts/training/network.py."""
-
 _STEPS, _LIMIT = 64, 10
 _LOGISTIC = (1 / (1 + np.exp(-np.arange(-_LIMIT, _LIMIT + 1 / _STEPS, 1 / _STEPS)))).round(4)
 """A rounded table, since the last bit of an exponential differs between processors."""
 
 
-def evidence(painted: Painted) -> dict[str, NDArray[np.float64]]:
-    """The terms of the log odds, by label."""
+def evidence(painted: Painted) -> NDArray[np.float64]:
+    """The terms of the log odds, as (``EVIDENCE_TERMS``, labels)."""
+
+    def log_odds(levels: NDArray) -> NDArray[np.float64]:
+        return (levels - OUTPUT_ZERO) * OUTPUT_STEP
+
     areas = np.maximum(painted.areas, 1)
-    foreground = (painted.foreground / areas - OUTPUT_ZERO) * OUTPUT_STEP
-    return {
-        "prior": np.ones(len(areas)),
-        "foreground": np.sqrt(np.maximum(foreground, 0)),
-        "deepest": (painted.deepest - OUTPUT_ZERO) * OUTPUT_STEP,
-        "size": 10 / np.sqrt(areas),
-    }
+    foreground = np.sqrt(np.maximum(log_odds(painted.foreground / areas), 0))
+    beyond = log_odds(painted.beyond / np.maximum(painted.edges, 1))
+    smallness = 10 / np.sqrt(areas)
+    return np.stack([np.ones(len(areas)), foreground, log_odds(painted.deepest), smallness, beyond])
 
 
-def nucleus_probability(painted: Painted) -> NDArray[np.float32]:
+def nucleus_probability(painted: Painted, weights: NDArray[np.float32]) -> NDArray[np.float32]:
     """By label; 0 for the unused."""
     log_odds = np.zeros(len(painted.areas))
-    for name, term in evidence(painted).items():
-        log_odds += WEIGHTS[name] * term
+    for weight, term in zip(weights, evidence(painted), strict=True):
+        log_odds += float(weight) * term
     places = ((log_odds + _LIMIT) * _STEPS + 0.5).astype(np.intp)
     return (_LOGISTIC.take(places, mode="clip") * (painted.areas > 0)).astype(np.float32)

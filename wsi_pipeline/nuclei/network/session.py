@@ -10,17 +10,19 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from wsi_pipeline.nuclei.network.layers import (
     CHANNELS,
+    FIRST_WITH_DAB,
     INPUT_STEP,
     INPUT_ZERO,
     LAYERS,
     OUTPUT_ZERO,
 )
-from wsi_pipeline.nuclei.network.weights import Weights, decode_weights
+from wsi_pipeline.nuclei.network.weights import Layers, decode_weights
 
 # ONNX Runtime reports its use over the internet, unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime
+from onnxruntime import InferenceSession
 
 OUTPUTS = ("maps", "types", "features")
 
@@ -28,8 +30,8 @@ _EXTENSIONS = "com.microsoft"
 """ONNX Runtime's own operators, which work with channels last."""
 
 
-@lru_cache(maxsize=2)
-def open_session(weights_file: bytes) -> onnxruntime.InferenceSession:
+@lru_cache(maxsize=4)
+def open_session(weights_file: bytes, has_dab: bool) -> InferenceSession:
     """A session that threads may share. Each call works in its caller's thread alone.
 
     It takes "input" and gives `OUTPUTS`, all of the shape (1, rows, columns, channels).
@@ -39,11 +41,14 @@ def open_session(weights_file: bytes) -> onnxruntime.InferenceSession:
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-    graph = build_graph(decode_weights(weights_file)).SerializeToString()
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    weights = dict(decode_weights(weights_file).layers)
+    if has_dab:
+        weights[LAYERS[0].name] = weights[FIRST_WITH_DAB.name]
+    graph = build_graph(weights).SerializeToString()
+    return InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
-def build_graph(weights: Weights) -> ModelProto:
+def build_graph(weights: Layers) -> ModelProto:
     """A ReLU needs no node: where level 0 stands for 0, the range of 8 bits does its work."""
     nodes: list[NodeProto] = []
     constants: list[TensorProto] = []

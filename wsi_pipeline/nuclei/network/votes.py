@@ -21,14 +21,21 @@ from wsi_pipeline.nuclei.network.layers import (
 RADIUS_PX = 40
 """No pixel of a nucleus lies farther from its peak, in rows or columns."""
 
+LEAST_FOREGROUND = OUTPUT_ZERO
+LEAST_PX = 20
+"""5 µm². Smaller objects are nuclear dust, or slivers that few would count."""
+
 _FINE = 16
 """Offsets are in sixteenths of a pixel."""
 _CLIMB_PX, _CLIMBS = 2, 3
 _SMOOTHING = np.array([1, 2, 1], np.int32)
 _SPREAD = len(_SMOOTHING) // 2
 _BORDER = _CLIMB_PX + _SPREAD
+_MERGE_PX, _MERGE_PERCENT = 14, 18
+"""Peaks are one nucleus if the square of their distance is under this percentage of their pixels.
+For two discs that touch, it is 64."""
 
-VOTE_REACH_PX = RADIUS_PX + (_CLIMBS + 1) * _CLIMB_PX + _SPREAD
+VOTE_REACH_PX = RADIUS_PX + 2 * _MERGE_PX + (_CLIMBS + 1) * _CLIMB_PX + _SPREAD
 """How far from a peak the maps decide which pixels it has."""
 
 _OFFSETS = np.rint(_FINE * decode_offset((np.arange(256) - OUTPUT_ZERO) * OUTPUT_STEP))
@@ -46,31 +53,22 @@ class Ballot(NamedTuple):
     """Shape (pixels, 2): row and column."""
 
 
-def count_votes(
-    maps: NDArray[np.uint8],
-    *,
-    least_foreground: int,
-    least_px: int,
-    hops: int = 1,
-    hop_from: int = 0,
-) -> Ballot:
-    """Sort the foreground of ``maps`` (rows, columns, 4) by the peak that each pixel votes for.
-
-    Peaks with fewer than ``least_px`` pixels are left out.
-    """
+def count_votes(maps: NDArray[np.uint8]) -> Ballot:
+    """Sort the foreground of ``maps`` (rows, columns, 4) by the peak that each pixel votes for."""
     rows, columns = maps.shape[:2]
     pixels = np.empty(
-        (np.count_nonzero(maps[..., FOREGROUND] >= least_foreground) + 1, 2), np.int32
+        (np.count_nonzero(maps[..., FOREGROUND] >= LEAST_FOREGROUND) + 1, 2), np.int32
     )
-    _list_foreground(maps, least_foreground, pixels)
+    _list_foreground(maps, LEAST_FOREGROUND, pixels)
     pixels = pixels[:-1]
     stride = columns + 2 * _BORDER
     targets = np.empty(len(pixels), np.int32)
-    _find_targets(maps, pixels, _OFFSETS, least_foreground, hops, hop_from, stride, targets)
+    _find_targets(maps, pixels, _OFFSETS, LEAST_FOREGROUND, stride, targets)
     votes = np.zeros((rows + 2 * _BORDER) * stride, np.int32)
     peaks = _find_peaks(targets, stride, _SMOOTHING, votes)
     places = np.stack(np.divmod(peaks, stride), axis=1) - _BORDER
-    return Ballot(*_group(pixels, targets, places, least_px))
+    _merge_peaks(places, np.lexsort(places.T[::-1]), targets)
+    return Ballot(*_group(pixels, targets, places, LEAST_PX))
 
 
 @kernel
@@ -89,8 +87,6 @@ def _find_targets(
     pixels: NDArray[np.int32],
     offsets: NDArray[np.int32],
     least: int,
-    hops: int,
-    hop_from: int,
     stride: int,
     targets: NDArray[np.int32],
 ) -> None:
@@ -98,7 +94,7 @@ def _find_targets(
     rows, columns = maps.shape[:2]
     for index in range(len(pixels)):
         y, x = row, column = pixels[index, 0], pixels[index, 1]
-        for _ in range(1 + hops):
+        for _ in range(2):
             if maps[row, column, FOREGROUND] < least:
                 break
             down = offsets[maps[row, column, ROW_OFFSET]]
@@ -107,8 +103,6 @@ def _find_targets(
             column += (across + _FINE // 2) // _FINE
             row = min(max(row, y - RADIUS_PX, 0), y + RADIUS_PX, rows - 1)
             column = min(max(column, x - RADIUS_PX, 0), x + RADIUS_PX, columns - 1)
-            if down * down + across * across < hop_from:
-                break
         targets[index] = (row + _BORDER) * stride + column + _BORDER
 
 
@@ -150,6 +144,32 @@ def _find_peaks(
             place = uphill[place]
         targets[index] = peak_numbers[place]
     return places[:size][is_peak].astype(np.int64)
+
+
+@kernel
+def _merge_peaks(
+    peaks: NDArray[np.int64], by_row: NDArray[np.intp], owners: NDArray[np.int32]
+) -> None:
+    """A peak's pixels go to the largest peak that is too near to be another nucleus."""
+    sizes, joins = np.zeros(len(peaks), np.int64), np.arange(len(peaks))
+    for owner in owners:
+        if owner >= 0:
+            sizes[owner] += 1
+    for place in range(len(by_row)):
+        one = by_row[place]
+        for other in by_row[place + 1 :]:
+            down, across = peaks[other, 0] - peaks[one, 0], peaks[other, 1] - peaks[one, 1]
+            if down > _MERGE_PX:
+                break
+            if abs(across) > _MERGE_PX:
+                continue
+            if 100 * (down**2 + across**2) < _MERGE_PERCENT * (sizes[one] + sizes[other]):
+                large, small = (one, other) if sizes[one] >= sizes[other] else (other, one)
+                if joins[small] == small or sizes[large] > sizes[joins[small]]:
+                    joins[small] = large
+    for index in range(len(owners)):
+        if owners[index] >= 0:
+            owners[index] = joins[owners[index]]
 
 
 @kernel

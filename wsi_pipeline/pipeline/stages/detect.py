@@ -87,7 +87,7 @@ def detect_shard(shard: Box, job: Job, fit: Fit, search: Search) -> Detected:
 
     own_mask = np.zeros(shard.coarser(SQUARE_PX).shape, np.uint8)
     own_mask[squares_of(searched, shard)] = mask[squares_of(searched)]
-    return Detected(own_mask, depths, join(parts))
+    return Detected(own_mask, depths, join(parts).by_id())
 
 
 def _bounds(marked: NDArray[np.bool_], box: Box) -> Box:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.grid import Box, Grid
+from wsi_pipeline.measure.neighbours import nearest_neighbours_um
 from wsi_pipeline.measure.rows import Columns, measure_nuclei, ring_window
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.search import max_radius_px, rim_px
@@ -25,7 +26,7 @@ class Measured(NamedTuple):
 def neighbouring_shards(
     shard: Box, shards: Sequence[Box], settings: Settings, grid: Grid
 ) -> list[Box]:
-    """Those whose nuclei may reach into a shard, or into the rings of its own."""
+    """Those whose nuclei may reach into a shard, or matter to its own."""
     near = shard.grown(rim_px(settings, grid) + max_radius_px(settings, grid))
     return [other for other in shards if other != shard and other.clipped(near).area]
 
@@ -50,7 +51,8 @@ def measure_shard(
 
     ring_um = job.settings.measure.ring_um
     window = ring_window(masks.box, ring_um, grid)
-    others = join([around.touching(window), own.where(region < 0).touching(window)])
+    outside = own.where(region < 0)
+    others = join([around.touching(window), outside.touching(window)])
     rows = dict(zip(chosen.table.column_names, chosen.table.columns, strict=True))
     rows |= measure_nuclei(
         masks,
@@ -60,6 +62,10 @@ def measure_shard(
         stain_names=[stain.name for stain in job.settings.stain.priors],
         ring_um=ring_um,
     )
+    positions = [
+        one.positions_px * grid.level_0_um[::-1, None] for one in (chosen, outside, around)
+    ]
+    rows["nearest_neighbour_um"] = nearest_neighbours_um(positions[0], positions[1:])
     if job.regions is not None:
         names, classes, _ = zip(*job.regions.regions, strict=True)
         rows["region"] = pa.array(names).take(region[region >= 0])
@@ -71,4 +77,4 @@ def _regions_of(nuclei: Detections, job: Job) -> NDArray[np.intp]:
     """The number of each nucleus's region, or -1 if it is in none of those that were drawn."""
     if job.regions is None:
         return np.zeros(len(nuclei), np.intp)
-    return job.regions.assign(nuclei.table["x_px"].to_numpy(), nuclei.table["y_px"].to_numpy())
+    return job.regions.assign(*nuclei.positions_px)

@@ -1,0 +1,117 @@
+"""Adapt the network to a user's own annotated fields."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from wsi_pipeline.commands.evaluate import Evaluation
+from wsi_pipeline.core.config import PathLike
+from wsi_pipeline.core.errors import UsageError, import_extra
+from wsi_pipeline.core.new_file import check_free, new_file
+from wsi_pipeline.evaluation.dataset import Example, compare, find_examples, read_example
+from wsi_pipeline.nuclei.built_in import NETWORK, Network
+from wsi_pipeline.nuclei.network.weights import decode_weights, encode_weights, shipped_file
+from wsi_pipeline.pipeline.choices import choose_detector
+from wsi_pipeline.pipeline.settings import Overrides, Settings, load_settings
+
+STEPS = 1500
+MAX_STEPS = 1_000_000
+MAX_AREA_MM2 = 30
+"""Of all fields together. Training holds them in memory, at 150 MB for each mm²."""
+LEFT_OUT_SHARE = 0.2
+
+
+class Training(NamedTuple):
+    """What ``train`` made, and its scores on the fields that it left out."""
+
+    file: Path
+    trained_on: tuple[str, ...]
+    before: Evaluation
+    after: Evaluation
+
+
+def train(
+    dataset: PathLike,
+    output: PathLike,
+    *,
+    mpp: float | None = None,
+    stains: PathLike | None = None,
+    config: PathLike | Settings | None = None,
+    settings: Overrides | None = None,
+    detector: PathLike | None = None,
+    steps: int = STEPS,
+    overwrite: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+) -> Training:
+    """Train the network further on a folder of fields, and write a file for ``--detector``.
+
+    The folder is laid out as for ``evaluate``, with every nucleus of each field outlined. A fifth
+    of the fields is left out, and scored before and after.
+
+    Args:
+        mpp, stains, config, settings: As for ``evaluate``.
+        detector: A file from ``train`` to start from, in place of the shipped weights.
+        steps: Batches of crops to train on.
+        overwrite: Replace ``output`` if it exists.
+        progress: Is told how many steps are done, and how many there are.
+    """
+    chosen, path = load_settings(config, settings, stains=stains), Path(output)
+    if not 1 <= steps <= MAX_STEPS:
+        raise UsageError(f"--steps is {steps}. Give 1 to {MAX_STEPS:,}.")
+    start = choose_detector(detector or NETWORK, chosen)
+    if not isinstance(start, Network):
+        raise UsageError("Only the network can be trained. Leave out --detector, or name a file.")
+    check_free(path, overwrite=overwrite)
+    examples = find_examples(Path(dataset))
+    if any(path.resolve() in (one.image.resolve(), one.annotations.resolve()) for one in examples):
+        raise UsageError(f"{path} is one of the fields' own files. Choose another name.")
+    learnt, left_out = _split(dataset, examples)
+    import_extra("torch", extra="train")
+    from wsi_pipeline.training.fields import Field
+    from wsi_pipeline.training.fit import fit_weights
+
+    fields, counts, area_mm2 = [], [], 0.0
+    for example in learnt:
+        rgb, truth, own_mpp = read_example(example, chosen, mpp=mpp)
+        if truth.labels is None:
+            raise UsageError(
+                f"{example.annotations} marks only centres, and training needs outlines. "
+                "Give a label image, or polygons from QuPath."
+            )
+        if (area_mm2 := area_mm2 + truth.labels.size * own_mpp**2 / 1e6) > MAX_AREA_MM2:
+            raise UsageError(f"{dataset} has over {MAX_AREA_MM2} mm² of fields. Give fewer.")
+        fields.append(Field.of(rgb, truth.labels, mpp=own_mpp, stain=chosen.stain))
+        counts.append(len(truth.centres))
+    if not sum(counts):
+        raise UsageError(
+            f"{dataset}: the fields to train on have no nuclei. Check their annotations."
+        )
+
+    def score(network: Network) -> Evaluation:
+        found = {one.name: compare(one, chosen, mpp=mpp, detector=network) for one in left_out}
+        return Evaluation({name: one.truth.score(one.found) for name, one in found.items()})
+
+    before, shares = score(start), np.sqrt(10 + np.array(counts))
+    first = decode_weights(start.weights_file or shipped_file())
+    weights = fit_weights(
+        fields, shares / shares.sum(), steps=steps, start=first, progress=progress
+    )
+    content = encode_weights(weights)
+    with new_file(path, overwrite=overwrite) as file:
+        file.write_bytes(content)
+    after = score(Network(chosen.network, content))
+    return Training(path, tuple(one.name for one in learnt), before, after)
+
+
+def _split(dataset: PathLike, examples: list[Example]) -> tuple[list[Example], list[Example]]:
+    """Those to train on, and those to leave out, which are spread evenly over the names."""
+    if len(examples) < 2:
+        raise UsageError(
+            f"{dataset} has one annotated field, and one must be left out for scoring. "
+            "Give at least two; ten or more are better."
+        )
+    count = max(1, round(LEFT_OUT_SHARE * len(examples)))
+    left_out = [examples[(2 * index + 1) * len(examples) // (2 * count)] for index in range(count)]
+    return [one for one in examples if one not in left_out], left_out
