@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.nuclei.network.layers import FOREGROUND, INNER, TYPE_PX
 from wsi_pipeline.nuclei.network.maps import Maps
-from wsi_pipeline.nuclei.network.votes import RADIUS_PX, count_votes
+from wsi_pipeline.nuclei.network.votes import LEAST_FOREGROUND, LEAST_PX, RADIUS_PX, count_votes
 
 DRIFT_PX = 10
 """An object whose centroid is farther than this from its peak is no nucleus."""
