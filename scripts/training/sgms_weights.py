@@ -29,8 +29,8 @@ from wsi_pipeline.evaluation.nucleus_cases import (
 from wsi_pipeline.evaluation.scoring import Score
 from wsi_pipeline.evaluation.truth import Truth
 from wsi_pipeline.nuclei.detector import Tile
-from wsi_pipeline.nuclei.sgms.candidates import Candidates, Finder, fit_finder
-from wsi_pipeline.nuclei.sgms.detector import SgmsDetector, SgmsModel
+from wsi_pipeline.nuclei.sgms.candidates import Candidates, Finder, evened, fit_finder
+from wsi_pipeline.nuclei.sgms.detector import SgmsModel, fit_judge
 from wsi_pipeline.nuclei.sgms.naive_bayes import WEIGHTS
 from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
 from wsi_pipeline.pipeline.in_memory import analyse_image
@@ -79,10 +79,22 @@ class Prepared(NamedTuple):
     """From 0 for a hypothesis that is no nucleus to 1 for one that is exactly one."""
 
 
-class Recorder(SgmsDetector):
+class Trial:
+    """sgms with other weights. It notes what it was last fitted to."""
+
+    name = "trial"
+
+    def __init__(self, settings: DetectionSettings, weights: dict[str, float] = WEIGHTS) -> None:
+        self.settings, self.weights = settings, weights
+
     def fit(self, sample: Sequence[Tile], stains: StainModel, *, mpp: float) -> SgmsModel:
         self.seen = *sample, stains, mpp
-        return super().fit(sample, stains, mpp=mpp)
+        finder = fit_finder(sample, stains, self.settings, mpp=mpp)
+        return fit_judge(finder, [find(finder, tile) for tile in sample], stains, self.weights)
+
+
+def find(finder: Finder, tile: Tile) -> Candidates:
+    return finder.find(evened(tile, finder.yardstick))
 
 
 def load_cases() -> list[Case]:
@@ -90,7 +102,7 @@ def load_cases() -> list[Case]:
     groups = {name: annotated_fields(DATA / name) for name in SETS}
     rendered = [*map(rendered_field, RENDERED), giant_field()]
     groups["rendered"] = [field for field in rendered if len(field.truth.centres)]
-    cases, recorder = [], Recorder()
+    cases, recorder = [], Trial(DetectionSettings())
     for group, fields in groups.items():
         for field in fields:
             settings = load_settings(stains=field.stains)
@@ -131,8 +143,8 @@ def compare_spans(starts, runs, zoom, truth, true_areas, centres, overlaps, held
 
 def prepare(case: Case, settings: DetectionSettings) -> Prepared:
     finder = fit_finder([case.host or case.tile], case.stains, settings, mpp=case.mpp)
-    candidates, truth = finder.find(case.tile), case.field.truth
-    sample = finder.find(case.host) if case.host else candidates
+    candidates, truth = find(finder, case.tile), case.field.truth
+    sample = find(finder, case.host) if case.host else candidates
     if truth.labels is None:
         return Prepared(case, finder, candidates, sample, None)
     overlaps, held = np.zeros((2, len(candidates.features.area)))
@@ -153,7 +165,7 @@ def fit_model(
         update={"min_probability": probability or settings.min_probability}
     )
     finder = one.finder.model_copy(update={"settings": settings})
-    return SgmsDetector(settings, weights=weights).fit_judge(finder, [one.sample], one.case.stains)
+    return fit_judge(finder, [one.sample], one.case.stains, weights)
 
 
 def fit_weights(prepared: list[Prepared]) -> dict[str, float]:
@@ -232,7 +244,7 @@ def main() -> None:
         weights = train(prepared, out)
         probability = max(PROBABILITIES, key=lambda chance: merit(prepared, names, weights, chance))
         chosen = changes[out] | {"min_probability": probability}
-        detector = SgmsDetector(settings.model_copy(update=chosen), weights=weights)
+        detector = Trial(settings.model_copy(update=chosen), weights)
         fields = [case.field for case in cases if case.group == out and not case.host]
         score = sum((score_field(field, detector=detector) for field in fields), Score())
         print(f"{out} left out: F1 {score.f1:.3f}, PQ {score.panoptic_quality or 0:.3f}, {chosen}")

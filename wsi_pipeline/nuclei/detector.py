@@ -24,6 +24,13 @@ class Tile:
     needed: tuple[int, int, int, int] | None = None
     """Top, left, bottom and right in the tile. Only nuclei with a pixel in there will be used."""
 
+    def cropped(self, box: Box) -> "Tile":
+        """A part, given in the tile's own pixels."""
+        needed = self.needed and Box(*self.needed).relative_to(box)
+        rgb, depths = self.rgb[box.slices], self.depths[:, *box.slices]
+        origin = box.moved(*self.origin)[:2]
+        return Tile(np.ascontiguousarray(rgb), np.ascontiguousarray(depths), origin, needed)
+
 
 class FittedDetector(Protocol):
     """A detector fitted to one slide. It is immutable, can be pickled and serves many threads."""

@@ -76,15 +76,13 @@ def measure_confidence(
 def list_warnings(model: StainModel, corners: Floats, typical: Sequence[Vector]) -> tuple[str, ...]:
     """What a user should know of a fit, a sentence or two for each matter."""
     warnings, confidence, vectors = [], model.confidence, np.array(model.vectors)
-    nuclei_stained = any(model.present[stain] for stain in model.nuclear)
     for stain, name in enumerate(model.names):
         others = np.delete(vectors, stain, axis=0)
         mixture = np.linalg.pinv(others.T) @ vectors[stain] @ others
         unusual = angle_deg(corners[stain], typical[stain])
         if not model.present[stain]:
-            effect = "" if nuclei_stained or stain else ", so no nuclei can be found"
             warnings.append(
-                f"No {name} was found{effect}. If that is unexpected, check --stains, "
+                f"No {name} was found. If that is unexpected, check --stains, "
                 "or use --set stain.assume_present=true."
             )
         elif stain and len(vectors) == 2 and _taken_for_eosin(corners[stain], typical[stain]):

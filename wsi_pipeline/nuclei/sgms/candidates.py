@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ from wsi_pipeline.nuclei.sgms.outline_fit import (
 )
 from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
 from wsi_pipeline.nuclei.sgms.threshold import otsu
+from wsi_pipeline.nuclei.sgms.yardstick import Yardstick
 from wsi_pipeline.nuclei.watershed import Groups
 from wsi_pipeline.stain.model import StainModel
 
@@ -79,6 +81,8 @@ class Finder(Record):
     settings: DetectionSettings
     mpp: float
     glass: tuple[float, float, float]
+    yardstick: Yardstick | None
+    """None on RGB, where the paper's one threshold serves the whole slide."""
     channels: Channels
     guides: tuple[tuple[int, ...], ...]
     threshold: float = 0.0
@@ -106,6 +110,7 @@ class Finder(Record):
         return planes[0]
 
     def find(self, tile: Tile) -> Candidates:
+        """The candidates of a tile that is `evened`."""
         settings, planes = self.settings, self.channels.of(tile)
         raw = pack_corners(planes[0], UNIT)
         signal = self.shift(planes)
@@ -174,6 +179,8 @@ def fit_finder(
 ) -> Finder:
     """The slide's scale of colours, its guide colours and its threshold."""
     picked = [pick_pixels(tile, mpp=mpp) for tile in sample]
+    yardstick = None if settings.colour_space == "rgb" else Yardstick.of(stains, settings, mpp=mpp)
+    sample = [evened(tile, yardstick) for tile in sample]
     channels = fit_channels(sample, picked, stains, settings, mpp=mpp)
     planes = [channels.of(tile) for tile in sample]
     colours = np.hstack([one.reshape(3, -1)[:, at] for one, at in zip(planes, picked, strict=True)])
@@ -181,12 +188,17 @@ def fit_finder(
         settings=settings,
         mpp=mpp,
         glass=stains.background,
+        yardstick=yardstick,
         channels=channels,
         guides=find_guides(colours[:, :: colours.shape[1] // _GUIDE_PIXELS + 1]).tolist(),
     )
     filtered = np.concatenate(list(map(np.take, map(finder.shift, planes), picked)))
     threshold = otsu(filtered, classes=settings.otsu_classes).threshold
     return finder.model_copy(update={"threshold": threshold})
+
+
+def evened(tile: Tile, yardstick: Yardstick | None) -> Tile:
+    return tile if yardstick is None else replace(tile, depths=yardstick.even_out(tile))
 
 
 def _promise(edge: Floats, edge_squared: Floats, area_um2: Floats) -> Floats:

@@ -11,6 +11,7 @@ from wsi_pipeline.nuclei.detector import Tile
 from wsi_pipeline.nuclei.sgms.filters import blur
 from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
 from wsi_pipeline.nuclei.sgms.threshold import Split, otsu
+from wsi_pipeline.nuclei.sgms.yardstick import LEVEL
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.unmix import DEPTH_SCALE
 
@@ -19,6 +20,7 @@ UNIT = 1024
 LIMIT = 4 * UNIT
 
 _COUNTERSTAIN = -0.05
+_LEAST_CONTRAST = 0.35
 _NOISE_UM = 0.5
 _GLASS_OD, _GLASS_UM = 0.03, 4.0
 # An orthonormal basis, so that distances are those of RGB: darkness, then two colour differences.
@@ -87,16 +89,11 @@ def fit_channels(
         matrix, gain = _RGB_AXES * UNIT / 255, 1.0
         below = levels(matrix).below
     else:
-        floor = settings.min_contrast_od * DEPTH_SCALE
         matrix = np.eye(3, len(stains.names))
         matrix[0, 1:] = _COUNTERSTAIN
-        # Brown nuclei are often far darker than blue ones, so each stain gets its own scale.
-        if len(stains.nuclear) > 1:
-            alone = (np.roll(np.eye(3, matrix.shape[1]), -stain, 0) for stain in stains.nuclear)
-            depths = np.maximum([levels(one).above for one in alone], 2 * floor)
-            matrix[0, list(stains.nuclear)] = depths[0] / depths
+        matrix[0, list(stains.nuclear[1:])] = 0  # The yardstick has added them to the first.
         _, below, above = levels(matrix)
-        gain = UNIT / max(above - below, floor)
+        gain = UNIT / max(above - below, _LEAST_CONTRAST * LEVEL)
     return Channels(
         from_rgb=settings.colour_space == "rgb",
         matrix=(gain * matrix).round(4).tolist(),

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.nuclei.detector import Tile
-from wsi_pipeline.nuclei.sgms.candidates import Candidates, Finder, fit_finder
+from wsi_pipeline.nuclei.sgms.candidates import Candidates, Finder, evened, fit_finder
 from wsi_pipeline.nuclei.sgms.contest import paint_winners
 from wsi_pipeline.nuclei.sgms.evidence import Features, soft_log
 from wsi_pipeline.nuclei.sgms.naive_bayes import WEIGHTS, Judge
@@ -20,6 +21,12 @@ _DOUBT = (
     "Few objects look clearly like nuclei, so only the clearest were kept. If the tissue has "
     "nuclei, the count is too low: check the pixel size, the stains and the focus."
 )
+_DUST = (
+    "Most of the clearest objects are far smaller than nuclei. Nuclear dust may have been counted: "
+    "look for necrosis, and check the pixel size."
+)
+_DUST_AREA = 2.4
+"""About 9 µm², as the features give it."""
 _LARGE_AREA, _HEAD_START = 5.2, 0.8
 """From 90 µm² a nucleus has many parts, and one of them tends to outscore it by chance."""
 
@@ -29,17 +36,25 @@ class SgmsModel(Record):
 
     finder: Finder
     judge: Judge
-    has_nuclear_stain: bool = True
 
     @property
     def reach_px(self) -> int:
+        yardstick = self.finder.yardstick
+        return self._own_reach_px + (0 if yardstick is None else yardstick.reach_px)
+
+    @property
+    def _own_reach_px(self) -> int:
         """Across a nucleus, across a rival that overlaps it, and as far as the filters see."""
         return 4 * self.finder.radius_px + self.finder.reach_px
 
     def label(self, tile: Tile) -> NDArray[np.int32]:
-        if not self.has_nuclear_stain:
-            return np.zeros(tile.rgb.shape[:2], np.int32)
-        return self.refine(self.finder.find(tile))
+        """Only the yardstick works on all of the tile."""
+        whole = Box.of_shape(tile.rgb.shape)
+        box = Box(*(tile.needed or whole)).grown(self._own_reach_px).clipped(whole)
+        labels = np.zeros(whole.shape, np.int32)
+        part = evened(tile, self.finder.yardstick).cropped(box)
+        labels[box.slices] = self.refine(self.finder.find(part))
+        return labels
 
     def refine(self, candidates: Candidates) -> NDArray[np.int32]:
         """Judge the candidates, and paint those that fit best."""
@@ -65,10 +80,14 @@ class SgmsModel(Record):
         )
 
     def describe(self) -> dict[str, Any]:
+        doubts = {
+            _DOUBT: self.judge.is_doubtful,
+            _DUST: self.judge.population.means["area"] < _DUST_AREA,
+        }
         found = self.finder.model_dump(mode="json", include={"channels", "guides", "threshold"})
         return found | {
             "isolated_nuclei": self.judge.population.model_dump(mode="json"),
-            "warnings": [_DOUBT] if self.has_nuclear_stain and self.judge.is_doubtful else [],
+            "warnings": [text for text, applies in doubts.items() if applies],
         }
 
 
@@ -77,7 +96,9 @@ def fit_sgms(
 ) -> SgmsModel:
     """Fit the detector to patches of a slide's tissue."""
     finder = fit_finder(sample, stains, settings, mpp=mpp)
-    return fit_judge(finder, [finder.find(tile) for tile in sample], stains)
+    return fit_judge(
+        finder, [finder.find(evened(tile, finder.yardstick)) for tile in sample], stains
+    )
 
 
 def fit_judge(
@@ -91,6 +112,7 @@ def fit_judge(
         weights=dict(weights),
         significance=finder.settings.significance,
         has_one_colour=len(stains.nuclear) == 1,
+        has_nuclear_stain=any(stains.present[stain] for stain in stains.nuclear),
         greenness=round(max(0, *((r - g) / (r + g + b) for r, g, b in stains.vectors)), 4),
     )
     isolated = Features(*np.hstack([np.stack(one.features)[:, one.is_isolated] for one in sample]))
@@ -99,5 +121,4 @@ def fit_judge(
     else:
         is_basin = np.concatenate([one.is_basin[one.is_isolated] for one in sample])
         judge = judge.fit_weighted(isolated, is_basin.astype(np.float64))
-    is_stained = any(stains.present[stain] for stain in stains.nuclear)
-    return SgmsModel(finder=finder, judge=judge, has_nuclear_stain=is_stained)
+    return SgmsModel(finder=finder, judge=judge)

@@ -17,26 +17,26 @@ from wsi_pipeline.nuclei.sgms.population import (
 )
 
 WEIGHTS = {
-    "prior": -0.499,
-    "larger": 0.783,
-    "too_large": -0.285,
-    "too_small": -0.247,
-    "elongated": -0.945,
-    "odd_aspect": -0.0427,
-    "denser": -0.0341,
-    "too_pink": -0.0623,
-    "too_brown": -0.114,
-    "stronger_edge": 2.44,
-    "misaligned_edge": -1.06,
-    "weakest_stretch": -1.09,
-    "rougher": -32.6,
-    "deeper": -0.673,
-    "varied": 2.03,
-    "patchy": -3.06,
-    "cleft": -0.999,
-    "grainier": 0.628,
-    "too_grainy": -0.506,
-    "cluttered": -0.533,
+    "prior": -0.555,
+    "larger": 0.762,
+    "too_large": -0.31,
+    "too_small": -0.321,
+    "elongated": -0.967,
+    "odd_aspect": -0.0412,
+    "denser": 0.0171,
+    "too_pink": -0.0871,
+    "too_brown": -0.126,
+    "stronger_edge": 2.47,
+    "misaligned_edge": -1.07,
+    "weakest_stretch": -1.17,
+    "rougher": -35.5,
+    "deeper": -0.872,
+    "varied": 1.97,
+    "patchy": -3.0,
+    "cleft": -1.06,
+    "grainier": 0.519,
+    "too_grainy": -0.56,
+    "cluttered": -0.595,
 }
 """Log odds per unit of each term, fitted to annotations by scripts/training/sgms_weights.py."""
 
@@ -49,6 +49,8 @@ _BLOOD_AREAS, _BLOOD_REDNESS = (2.5, 3.1), (-0.02, 0.19)
 under 10 µm², as the refractile rims of red cells do."""
 _INK_MARGIN = 0.03
 """What is greener than every stain by more than this is ink."""
+_LEAST_DENSITY = -0.7
+"""The logarithm of half a unit of optical density, in the three channels together."""
 _FOREIGN = 150
 """Log odds lost per unit of colour beyond those limits."""
 
@@ -62,6 +64,8 @@ class Judge(Record):
     """False if two stains mark nuclei. Colour then says nothing."""
     greenness: float
     """The most by which any of the slide's stains absorbs more red than green, as a share."""
+    has_nuclear_stain: bool = True
+    """If the fit found none, only dense objects are taken for nuclei."""
     population: Population = TYPICAL
 
     @property
@@ -74,18 +78,34 @@ class Judge(Record):
         return self.population.clarity < _CLARITIES[1]
 
     def fit(self, isolated: Features) -> "Judge":
-        """Learn the slide's nuclei from its isolated objects, each weighted by its odds so far."""
+        """Learn the slide's nuclei from its isolated objects, each weighted by its odds so far.
+
+        The spreads go by the first odds. Later ones would narrow to the clearest kind of nucleus,
+        such as lymphocytes, and then count against every other kind on the slide.
+        """
         judge = self.model_copy(update={"population": TYPICAL})
+        first = judge._probabilities(isolated)
         for _ in range(_ROUNDS):
-            judge = judge.fit_weighted(isolated, np.square(judge._probabilities(isolated)))
+            weights = np.square(judge._probabilities(isolated))
+            judge = judge.fit_weighted(isolated, weights, first)
         chances = judge._probabilities(isolated)
         # The constant lets clarity fall to 0 where nothing convinces.
         clarity = (chances**3).sum() / (np.square(chances).sum() + 0.3)
         population = judge.population.model_copy(update={"clarity": round(float(clarity), 3)})
         return judge.model_copy(update={"population": population})
 
-    def fit_weighted(self, isolated: Features, weights: NDArray[np.float64]) -> "Judge":
-        population = describe_population(isolated, weights, has_one_colour=self.has_one_colour)
+    def fit_weighted(
+        self,
+        isolated: Features,
+        weights: NDArray[np.float64],
+        wider: NDArray[np.float64] | None = None,
+    ) -> "Judge":
+        population = describe_population(
+            isolated,
+            weights,
+            weights if wider is None else wider,
+            has_one_colour=self.has_one_colour,
+        )
         return self.model_copy(update={"population": population})
 
     def test(self, features: Features) -> tuple[NDArray[np.bool_], Floats]:
@@ -142,6 +162,8 @@ class Judge(Record):
         total = np.full_like(features.area, round(trust, 3))
         greenness = 2 * features.red + features.blue - 1
         total -= _FOREIGN * np.maximum(greenness - self.greenness - _INK_MARGIN, 0)
+        if not self.has_nuclear_stain:
+            total -= _FOREIGN * np.maximum(_LEAST_DENSITY - features.density, 0)
         if self.has_one_colour:
             limit = np.interp(self.population.means["area"], _BLOOD_AREAS, _BLOOD_REDNESS)
             redness = features.blue - features.red

@@ -52,9 +52,16 @@ TYPICAL = Population(
 
 
 def describe_population(
-    isolated: Features, weights: NDArray[np.float64], *, has_one_colour: bool
+    isolated: Features,
+    weights: NDArray[np.float64],
+    wider: NDArray[np.float64],
+    *,
+    has_one_colour: bool,
 ) -> Population:
-    """Weighted statistics. Where two stains mark nuclei, their colour is left unknown."""
+    """Weighted statistics. Where two stains mark nuclei, their colour is left unknown.
+
+    The spreads of all but colour go by ``wider``.
+    """
     total = weights.sum()
     means, spreads = {}, {}
     for name, typical_spread in TYPICAL.spreads.items():
@@ -66,7 +73,11 @@ def describe_population(
             mean = (weights * values).sum() / total
         else:
             continue
-        count = _TYPICAL_COUNT + _TYPICAL_SHARE * total
-        scatter = (weights * np.square(values - mean)).sum() + count * typical_spread**2
-        means[name], spreads[name] = round(mean, 4), round(np.sqrt(scatter / (total + count)), 5)
+        shares = weights if name in COLOURS else wider
+        count = _TYPICAL_COUNT + _TYPICAL_SHARE * shares.sum()
+        scatter = (shares * np.square(values - mean)).sum() + count * typical_spread**2
+        means[name], spreads[name] = (
+            round(mean, 4),
+            round(np.sqrt(scatter / (shares.sum() + count)), 5),
+        )
     return Population(means=means, spreads=spreads, clarity=TYPICAL.clarity)

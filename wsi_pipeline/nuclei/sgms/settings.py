@@ -12,14 +12,20 @@ class DetectionSettings(Record):
 
     colour_space: Literal["stains", "rgb"] = Field(
         default="stains",
-        description="Work on the separated stains, in units of the slide's contrast between nuclei "
+        description="Work on the separated stains, in units of the local contrast between nuclei "
         "and their surroundings, or on RGB, in units of 255.",
     )
     min_contrast_od: float = Field(
         default=0.13,
         ge=0.02,
         le=2,
-        description="The slide's contrast is never taken to be less than this.",
+        description="The contrast of nuclei is never taken to be much less than this.",
+    )
+    yardstick_um: float = Field(
+        default=96.0,
+        ge=16,
+        le=400,
+        description="Stains are measured against the nuclei in a square of this side around.",
     )
     iterations: int = Field(
         default=1, ge=0, le=100, description="Rounds of mean shift; 0 turns it off."

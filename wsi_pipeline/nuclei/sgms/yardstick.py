@@ -1,0 +1,186 @@
+"""Stain depths against a local yardstick: how deep the nuclei nearby are stained.
+
+A level is a mean over the squares around, of the darkest spot in each.
+"""
+
+import math
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.core.grid import Box
+from wsi_pipeline.core.records import Record
+from wsi_pipeline.nuclei.detector import Tile
+from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
+from wsi_pipeline.stain.colour import optical_density
+from wsi_pipeline.stain.model import StainModel
+from wsi_pipeline.stain.presets import DYES, Vector
+from wsi_pipeline.stain.unmix import DEPTH_SCALE, read_only_rows
+from wsi_pipeline.tissue.windows import over_window
+
+LEVEL = 800
+"""The depth, in thousandths, to which the local level is scaled."""
+
+_SQUARE_UM, _SPOT_PX = 8.0, 4
+_FLOOR, _BLUE_FLOOR, _BROWN_FLOOR = 2.3, 0.45, 3.0
+"""The least levels, in multiples of ``min_contrast_od``: of a lone nuclear stain, and of two."""
+_PIGMENT_SLOPE, _PIGMENT_WEIGHT = 0.75, 5
+"""Blue density beyond this share of the green is pigment, and takes so many times its depth off."""
+_BLUE_CEILING = 1500
+
+
+class Yardstick(Record):
+    """What evens out one slide's depths."""
+
+    square_px: int
+    radius: int
+    """In squares."""
+    floors: tuple[int, ...]
+    """For each nuclear stain, the least that a level is taken to be."""
+    nuclear: tuple[int, ...]
+    glass: Vector
+    removes_pigment: bool
+    """False where a nuclear stain may itself be brown or black."""
+
+    @classmethod
+    def of(cls, stains: StainModel, settings: DetectionSettings, *, mpp: float) -> Self:
+        square_px = _SPOT_PX * max(round(_SQUARE_UM / mpp / _SPOT_PX), 1)
+        floors = (_FLOOR,) if len(stains.nuclear) == 1 else (_BLUE_FLOOR, _BROWN_FLOOR)
+        dye = DYES.get(stains.names[0])
+        is_blue = dye is not None and dye.vector[2] < 0.6 * dye.vector[1]
+        return cls(
+            square_px=square_px,
+            radius=math.ceil(settings.yardstick_um / 2 / (square_px * mpp)),
+            floors=tuple(round(one * settings.min_contrast_od * DEPTH_SCALE) for one in floors),
+            nuclear=stains.nuclear[:2],
+            glass=stains.background,
+            removes_pigment=is_blue and len(stains.nuclear) == 1,
+        )
+
+    @property
+    def reach_px(self) -> int:
+        return (self.radius + 2) * self.square_px
+
+    def even_out(self, tile: Tile) -> NDArray[np.uint16]:
+        """The tile's depths, with all nuclear signal in the first plane."""
+        depths = tile.depths.copy()
+        if self.removes_pigment:
+            table = optical_density(np.arange(256)[:, None], self.glass).T * DEPTH_SCALE
+            slopes = _PIGMENT_WEIGHT * np.array([[_PIGMENT_SLOPE], [1]])
+            _remove_pigment(
+                read_only_rows(tile.rgb), np.rint(table[1:] * slopes).astype(np.int32), depths[0]
+            )
+        if len(self.nuclear) == 1:
+            gains = self._gains(depths[0], tile.origin, self.floors[0], power=2)
+            for plane in depths:
+                _scale(plane, gains, self._corner(tile.origin), self.square_px)
+            return depths
+        blue, brown = (depths[stain] for stain in self.nuclear)
+        _part_stains(blue.reshape(-1), brown.reshape(-1))
+        for plane, floor in zip((blue, brown), self.floors, strict=True):
+            gains = self._gains(plane, tile.origin, floor, power=0)
+            _scale(plane, gains, self._corner(tile.origin), self.square_px)
+        _join_stains(blue.reshape(-1), brown.reshape(-1))
+        return depths
+
+    def _corner(self, origin: tuple[int, int]) -> tuple[int, int]:
+        """Where a tile's first pixel lies in its square. Squares start at the slide's corner."""
+        return origin[0] % self.square_px, origin[1] % self.square_px
+
+    def _gains(
+        self, plane: NDArray[np.uint16], origin: tuple[int, int], floor: int, *, power: int
+    ) -> NDArray[np.float32]:
+        """For each square, with a border of one. Squares weigh as their depth to the ``power``."""
+        corner = self._corner(origin)
+        spots = np.zeros(
+            Box.of_shape(plane.shape)
+            .moved(*corner)
+            .aligned(self.square_px)
+            .coarser(_SPOT_PX)
+            .shape,
+            np.int32,
+        )
+        _sum_spots(plane, corner, spots)
+        per_square = self.square_px // _SPOT_PX
+        rows = np.maximum.reduce([spots[start::per_square] for start in range(per_square)])
+        darkest = np.maximum.reduce([rows[:, start::per_square] for start in range(per_square)])
+        darkest = darkest.astype(np.int64) // _SPOT_PX**2
+        weights = darkest**power
+        total, weight = over_window(
+            np.add, np.stack([weights * darkest, weights]), 2 * self.radius + 1
+        )
+        level = np.maximum(total // np.maximum(weight, 1), floor)
+        return np.pad(LEVEL / level, 1, mode="edge").astype(np.float32)
+
+
+@kernel
+def _remove_pigment(
+    pixels: NDArray[np.uint8], table: NDArray[np.int32], depths: NDArray[np.uint16]
+) -> None:
+    """Take off a multiple of the blue density that the green does not account for."""
+    for row in range(depths.shape[0]):
+        line, target = pixels[row], depths[row]
+        for x in range(len(target)):
+            excess = table[1, line[3 * x + 2]] - table[0, line[3 * x + 1]]
+            target[x] = max(np.int32(target[x]) - max(excess, 0), 0)
+
+
+@kernel
+def _part_stains(blue: NDArray[np.uint16], brown: NDArray[np.uint16]) -> None:
+    """Dense DAB is nearly black, and unmixes as much haematoxylin. That is taken for DAB again.
+
+    A square root then brings a faintly brown nucleus near to a black one.
+    """
+    for at in range(len(blue)):
+        shared = min(np.int32(blue[at]), np.int32(brown[at]) ** 2 // 70)
+        blue[at] -= shared
+        brown[at] = np.int32(np.sqrt(np.float32(600 * (brown[at] + shared) + 40_000))) - 200
+
+
+@kernel
+def _join_stains(blue: NDArray[np.uint16], brown: NDArray[np.uint16]) -> None:
+    """Blue levels off, so that a dark lymphocyte does not outshine a pale tumour nucleus."""
+    for at in range(len(blue)):
+        share = np.float32(blue[at]) * np.float32(1.15 / _BLUE_CEILING)
+        blue[at] = (
+            np.int32(_BLUE_CEILING * share / np.sqrt(np.float32(1) + share * share)) + brown[at]
+        )
+
+
+@kernel
+def _sum_spots(
+    plane: NDArray[np.uint16], corner: tuple[int, int], spots: NDArray[np.int32]
+) -> None:
+    columns = np.zeros(spots.shape[1] * _SPOT_PX, np.int32)
+    inside = columns[corner[1] :]
+    for row in range(plane.shape[0]):
+        for x in range(plane.shape[1]):
+            inside[x] += plane[row, x]
+        if (row + corner[0]) % _SPOT_PX == _SPOT_PX - 1 or row == plane.shape[0] - 1:
+            for spot in range(spots.shape[1]):
+                for x in range(_SPOT_PX):
+                    spots[(row + corner[0]) // _SPOT_PX, spot] += columns[_SPOT_PX * spot + x]
+            columns[:] = 0
+
+
+@kernel
+def _scale(
+    plane: NDArray[np.uint16], gains: NDArray[np.float32], corner: tuple[int, int], side: int
+) -> None:
+    """Multiply by the gains, interpolated between the centres of their squares."""
+    shares = (np.arange(side) / side).astype(np.float32)
+    wide = np.empty((2, (gains.shape[1] - 1) * side), np.float32)
+    above, below = wide[0, corner[1] + side // 2 :], wide[1, corner[1] + side // 2 :]
+    for row in range(plane.shape[0]):
+        band, part = divmod(row + corner[0] + side // 2, side)
+        for step in range(2 if part == 0 or row == 0 else 0):
+            for square in range(gains.shape[1] - 1):
+                left, right = gains[band + step, square], gains[band + step, square + 1]
+                for x in range(side):
+                    wide[step, square * side + x] = left + (right - left) * shares[x]
+        line, share = plane[row], shares[part]
+        for x in range(len(line)):
+            gain = above[x] + (below[x] - above[x]) * share
+            line[x] = np.int32(min(np.float32(line[x]) * gain, np.float32(30_000)))
