@@ -25,6 +25,7 @@ from typing import NamedTuple
 import openslide
 import psutil
 from dask.system import CPU_COUNT
+from llvmlite import binding
 from mosaic_slides import BLOCK_PX, Mosaic
 from shared_data import DATA
 
@@ -38,6 +39,7 @@ TISSUE_1_GPX_20X = Mosaic(240, (40960, 45056), mpp=0.5)
 SPARSE = Mosaic(48, (100_000, 200_000))
 TISSUE_300_MPX = Mosaic(72, (24576, 24576))
 TISSUE_3_GPX = Mosaic(720, (75_000, 134_000), sections=2)
+HAS_VNNI = any("vnni" in name and has for name, has in binding.get_host_cpu_features().items())
 
 
 class Timing(NamedTuple):
@@ -116,20 +118,38 @@ def the_read(path: Path, boxes: Sequence[Box]) -> tuple[float]:
         return (time.perf_counter() - start,)
 
 
-def against_read(bench: Bench, mosaic: Mosaic, most: float) -> None:
+def against_read(bench: Bench, mosaic: Mosaic, most: float, detector: str = "network") -> None:
     path = mosaic.build(bench.folder)
     (read,), (seconds, peak) = bench.medians(
-        partial(the_read, path, mosaic.tissue()), partial(bench.run, path)
+        partial(the_read, path, mosaic.tissue()), partial(bench.run, path, "--detector", detector)
     )
     nuclei = json.loads(next(bench.results.glob("*/summary.json")).read_text())["nuclei"]
     print(f"  {nuclei:,} nuclei in {seconds:.1f} s; the read takes {read:.1f} s")
     bench.check("run / read", seconds / read, most=most)
     bench.check("MB a worker", peak / CPU_COUNT, most=1000)
     command = [sys.executable, "-m", "wsi_pipeline", "inspect", path, "--json"]
+    command += ["--detector", detector]
     inspected = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)[0]
     disk = sum(file.stat().st_size for file in bench.results.rglob("*") if file.is_file())
     bench.check("error of the time forecast", abs(inspected["seconds"] / seconds - 1), most=0.3)
     bench.check("error of the disk forecast", abs(inspected["disk_bytes"] / disk - 1), most=0.3)
+
+
+def redo(bench: Bench) -> None:
+    """A new threshold and a new ring, on a finished slide."""
+    path, stains = TISSUE_400_MPX.build(bench.folder), ("--stains", "h-dab")
+
+    def again(change: str) -> Timing:
+        return bench.cli("run", path, "-o", bench.results, *stains, "--set", change)
+
+    changes = "stain.positive_threshold_od=0.3", "measure.ring_um=3"
+    whole, threshold, ring = bench.medians(
+        partial(bench.run, path, *stains), *(partial(again, change) for change in changes)
+    )
+    print(
+        f"  a run: {whole[0]:.1f} s; a new threshold: {threshold[0]:.1f}; a new ring: {ring[0]:.1f}"
+    )
+    bench.check("a new threshold / a run", threshold[0] / whole[0], most=0.3)
 
 
 def peer(bench: Bench) -> None:
@@ -152,16 +172,14 @@ def scaling(bench: Bench) -> None:
     def passes(cores: int) -> tuple[float, ...]:
         whole = bench.run(path, "--workers", cores, cores=cores).seconds
         spent = json.loads(next(bench.results.glob("*/summary.json")).read_text())["seconds"]
-        return whole, spent["global_pass"], spent["tile_pass"], spent["finish"]
+        return whole, spent["fit"], spent["detect"] + spent["measure"], spent["score"]
 
     one, two = bench.medians(partial(passes, 1), partial(passes, 2))
     for cores, row in enumerate((one, two), 1):
         print(
-            "  {} core: whole {:.1f} s, global {:.1f}, tiles {:.1f}, finish {:.1f}".format(
-                cores, *row
-            )
+            "  {} core: whole {:.1f} s, fit {:.1f}, shards {:.1f}, rest {:.1f}".format(cores, *row)
         )
-    bench.check("tile pass, two workers / one", one[2] / two[2], least=1.8)
+    bench.check("shards, two workers / one", one[2] / two[2], least=1.8)
     print(f"  the scheduler takes {_task_cost_ms():.1f} ms a task")
 
 
@@ -206,9 +224,11 @@ def start(bench: Bench) -> None:
 
 BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "start": start,
-    "400mpx": partial(against_read, mosaic=TISSUE_400_MPX, most=4),
-    "40x": partial(against_read, mosaic=TISSUE_1_GPX, most=2.5),
-    "20x": partial(against_read, mosaic=TISSUE_1_GPX_20X, most=6),
+    "400mpx": partial(against_read, mosaic=TISSUE_400_MPX, most=4 if HAS_VNNI else 6),
+    "40x": partial(against_read, mosaic=TISSUE_1_GPX, most=2.5 if HAS_VNNI else 4),
+    "40x-sgms": partial(against_read, mosaic=TISSUE_1_GPX, most=2.5, detector="sgms"),
+    "20x": partial(against_read, mosaic=TISSUE_1_GPX_20X, most=6 if HAS_VNNI else 11),
+    "redo": redo,
     "scaling": scaling,
     "growth": growth,
     "sparse": sparse,

@@ -44,7 +44,7 @@ def compute_maps(
 ) -> Maps:
     """The maps of an image, right at least where ``needed``: a map in squares of ``STRIDE_PX``.
 
-    ``table`` (3, 256) turns a colour into the network's input. No piece is much longer than
+    ``table`` (3, 256) turns a colour into the network's input. No piece is longer than
     ``piece_px``, which sets the memory and changes no result.
     """
     whole = Box.of_shape(needed.shape).finer(STRIDE_PX)
@@ -70,23 +70,16 @@ def compute_maps(
 
 
 def _plan_pieces(needed: NDArray[np.bool_], within: Box, side: int) -> list[Box]:
-    """Boxes that cover what is needed. One is halved if it is too long, or if that saves work."""
+    """Boxes that cover what is needed. One is cut if it is too long, or if that saves work."""
     box = within.around(needed[within.slices])
-    if not box.area:
-        return []
-    (rows, columns), (top, left, bottom, right) = box.shape, box
-    fits = max(rows, columns) <= 1.1 * side
-    if max(rows, columns) * STRIDE_PX < _SMALLEST_CUT_PX or (fits and needed[box.slices].all()):
-        return [box]
-    if rows > columns:
-        halves = box._replace(bottom=top + rows // 2), box._replace(top=top + rows // 2)
-    else:
-        halves = (
-            Box(top, left, bottom, left + columns // 2),
-            Box(top, left + columns // 2, bottom, right),
-        )
-    pieces = [piece for half in halves for piece in _plan_pieces(needed, half, side)]
-    return [box] if fits and _work([box]) <= _work(pieces) else pieces
+    length, axis = max(box.shape), int(np.argmax(box.shape))
+    if length <= side and (length * STRIDE_PX < _SMALLEST_CUT_PX or needed[box.slices].all()):
+        return [box] if box.area else []
+    parts = max(-(-length // side), 2)
+    cut = box[axis] + length * (parts // 2) // parts
+    ends = ("bottom", "top") if axis == 0 else ("right", "left")
+    pieces = [one for end in ends for one in _plan_pieces(needed, box._replace(**{end: cut}), side)]
+    return [box] if length <= side and _work([box]) <= _work(pieces) else pieces
 
 
 def _work(pieces: list[Box]) -> int:

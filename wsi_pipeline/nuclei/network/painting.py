@@ -67,27 +67,45 @@ def _paint_all(
         own = pixels[starts[index] : starts[index + 1]]
         top, left = own[0, 0] - 2, own[:, 1].min() - 2
         rows, columns = own[-1, 0] + 3 - top, own[:, 1].max() + 3 - left
-        canvas[: rows * columns] = _EMPTY
-        for at in range(len(own)):
-            canvas[(own[at, 0] - top) * columns + own[at, 1] - left] = _OWN
-        if _keep_largest_piece(canvas[: rows * columns], columns, stack) < least_px:
-            continue
-        _mark_outside(canvas, rows, columns, stack)
+        if not _draw(own, top, left, canvas[: rows * columns], columns):
+            if _keep_largest_piece(canvas[: rows * columns], columns, stack) < least_px:
+                continue
+            _mark_outside(canvas, rows, columns, stack)
         area = row_sum = column_sum = enclosed = 0
         for y in range(2, rows - 2):
-            for x in range(2, columns - 2):
-                state = canvas[y * columns + x]
-                if state != _OUTSIDE:
-                    area, row_sum, column_sum = area + 1, row_sum + y, column_sum + x
-                    enclosed += (
-                        state == _EMPTY and maps[top + y, left + x, FOREGROUND] >= least_foreground
-                    )
+            line, map_line = canvas[y * columns :], maps[top + y, left + 2 :]
+            for x in range(columns - 4):
+                is_inside = line[x + 2] != _OUTSIDE
+                area, row_sum = area + is_inside, row_sum + is_inside * y
+                column_sum += is_inside * (x + 2)
+                enclosed += (line[x + 2] == _EMPTY) & (map_line[x, FOREGROUND] >= least_foreground)
         down = row_sum + (top - peaks[index, 0]) * area
         across = column_sum + (left - peaks[index, 1]) * area
         # A ring around what may be another nucleus is dropped, so that no two labels overlap.
         if enclosed < least_px and max(abs(down), abs(across)) <= DRIFT_PX * area:
             _add_up(canvas, (top, left, rows, columns), maps, types, features, index + 1, painted)
             _look_beyond(canvas, (top, left, rows, columns), maps, index + 1, painted)
+
+
+@kernel
+def _draw(
+    own: NDArray[np.int32], top: int, left: int, canvas: NDArray[np.int16], columns: int
+) -> bool:
+    """Draw pixels that are in raster order. True if they are plainly one piece without holes.
+
+    That is so, and it nearly always is, if each row has one run, and that touches the row above.
+    """
+    for at in range(len(canvas)):
+        canvas[at] = _OUTSIDE
+    runs = joined_rows = 0
+    last_joined = -1
+    for index in range(len(own)):
+        at = (own[index, 0] - top) * columns + own[index, 1] - left
+        canvas[np.uintp(at)] = _OWN
+        runs += canvas[np.uintp(at - 1)] != _OWN
+        if canvas[np.uintp(at - columns)] == _OWN and last_joined != own[index, 0]:
+            joined_rows, last_joined = joined_rows + 1, own[index, 0]
+    return runs == joined_rows + 1 == own[-1, 0] + 1 - own[0, 0]
 
 
 @kernel
@@ -147,23 +165,31 @@ def _add_up(
 ) -> None:
     top, left, rows, columns = place
     labels, areas, foreground, deepest, _, _, type_sums, feature_sums = painted
-    for y in range(top + 2, top + rows - 2):
-        run, line = 0, canvas[(y - top) * columns :]
-        for x in range(left + 2, left + columns - 2):
-            if line[x - left] != _OUTSIDE:
-                labels[y, x] = label
-                foreground[label] += maps[y, x, FOREGROUND]
-                deepest[label] = max(deepest[label], maps[y, x, INNER])
-                run += 1
-            if run and (x % TYPE_PX == TYPE_PX - 1 or x == left + columns - 3):
-                for channel in range(types.shape[2]):
-                    type_sums[label, channel] += run * types[y // TYPE_PX, x // TYPE_PX, channel]
-                for channel in range(features.shape[2]):
-                    feature_sums[label, channel] += (
-                        run * features[y // TYPE_PX, x // TYPE_PX, channel]
-                    )
-                areas[label] += run
-                run = 0
+    own_types, own_features = type_sums[label], feature_sums[label]
+    total = greatest = 0
+    for band in range((top + 2) // TYPE_PX, (top + rows - 3) // TYPE_PX + 1):
+        for square in range((left + 2) // TYPE_PX, (left + columns - 3) // TYPE_PX + 1):
+            count = np.int32(0)
+            for y in range(max(band * TYPE_PX, top), min((band + 1) * TYPE_PX, top + rows)):
+                for x in range(
+                    max(square * TYPE_PX, left), min((square + 1) * TYPE_PX, left + columns)
+                ):
+                    if canvas[np.uintp((y - top) * columns + x - left)] != _OUTSIDE:
+                        row, column = np.uintp(y), np.uintp(x)
+                        labels[row, column] = label
+                        total += maps[row, column, FOREGROUND]
+                        greatest = max(greatest, maps[row, column, INNER])
+                        count += np.int32(1)
+            _add_times(own_types, types[band, square], count)
+            _add_times(own_features, features[band, square], count)
+            areas[label] += count
+    foreground[label], deepest[label] = total, greatest
+
+
+@kernel
+def _add_times(sums: NDArray[np.int32], values: NDArray[np.uint8], times: int) -> None:
+    for at in range(len(sums)):
+        sums[at] += times * values[at]
 
 
 @kernel
@@ -182,7 +208,7 @@ def _look_beyond(
             at, sides = y * columns + x, 0
             for step in (-columns, -1, 1, columns):
                 sides += canvas[np.uintp(at + step)] != _OUTSIDE
-            sides *= canvas[at] == _OUTSIDE
+            sides *= canvas[np.uintp(at)] == _OUTSIDE
             edges += sides
-            beyond += sides * line[min(max(left + x, 0), maps.shape[1] - 1), INNER]
+            beyond += sides * line[np.uintp(min(max(left + x, 0), maps.shape[1] - 1)), INNER]
     painted.edges[label], painted.beyond[label] = edges, beyond

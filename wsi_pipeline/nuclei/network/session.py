@@ -30,9 +30,8 @@ _EXTENSIONS = "com.microsoft"
 """ONNX Runtime's own operators, which work with channels last."""
 
 
-@lru_cache(maxsize=4)
 def open_session(weights_file: bytes, has_dab: bool) -> InferenceSession:
-    """A session that threads may share. Each call works in its caller's thread alone.
+    """A session that works in its caller's thread alone, and keeps its memory until it is dropped.
 
     It takes "input" and gives `OUTPUTS`, all of the shape (1, rows, columns, channels).
     """
@@ -40,12 +39,17 @@ def open_session(weights_file: bytes, has_dab: bool) -> InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    options.enable_mem_pattern = False
+    graph = _serialised_graph(weights_file, has_dab)
+    return InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+@lru_cache(maxsize=4)
+def _serialised_graph(weights_file: bytes, has_dab: bool) -> bytes:
     weights = dict(decode_weights(weights_file).layers)
     if has_dab:
         weights[LAYERS[0].name] = weights[FIRST_WITH_DAB.name]
-    graph = build_graph(weights).SerializeToString()
-    return InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    return build_graph(weights).SerializeToString()
 
 
 def build_graph(weights: Layers) -> ModelProto:

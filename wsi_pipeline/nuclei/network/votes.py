@@ -25,8 +25,6 @@ LEAST_FOREGROUND = OUTPUT_ZERO
 LEAST_PX = 20
 """5 µm². Smaller objects are nuclear dust, or slivers that few would count."""
 
-_FINE = 16
-"""Offsets are in sixteenths of a pixel."""
 _CLIMB_PX, _CLIMBS = 2, 3
 _SMOOTHING = np.array([1, 2, 1], np.int32)
 _SPREAD = len(_SMOOTHING) // 2
@@ -38,8 +36,8 @@ For two discs that touch, it is 64."""
 VOTE_REACH_PX = RADIUS_PX + 2 * _MERGE_PX + (_CLIMBS + 1) * _CLIMB_PX + _SPREAD
 """How far from a peak the maps decide which pixels it has."""
 
-_OFFSETS = np.rint(_FINE * decode_offset((np.arange(256) - OUTPUT_ZERO) * OUTPUT_STEP))
-_OFFSETS = _OFFSETS.clip(-_FINE * RADIUS_PX, _FINE * RADIUS_PX).astype(np.int32)
+_OFFSETS = np.rint(decode_offset((np.arange(256) - OUTPUT_ZERO) * OUTPUT_STEP))
+_OFFSETS = _OFFSETS.clip(-RADIUS_PX, RADIUS_PX).astype(np.int32)
 
 
 class Ballot(NamedTuple):
@@ -91,16 +89,14 @@ def _find_targets(
     targets: NDArray[np.int32],
 ) -> None:
     """Each pixel follows its offset, then that of the pixel it lands on, which knows better."""
-    rows, columns = maps.shape[:2]
+    flat, (rows, columns, size) = maps.reshape(-1), maps.shape
     for index in range(len(pixels)):
         y, x = row, column = pixels[index, 0], pixels[index, 1]
         for _ in range(2):
-            if maps[row, column, FOREGROUND] < least:
-                break
-            down = offsets[maps[row, column, ROW_OFFSET]]
-            across = offsets[maps[row, column, COLUMN_OFFSET]]
-            row += (down + _FINE // 2) // _FINE
-            column += (across + _FINE // 2) // _FINE
+            at = (row * columns + column) * size
+            is_inside = flat[np.uintp(at + FOREGROUND)] >= least
+            row += is_inside * offsets[flat[np.uintp(at + ROW_OFFSET)]]
+            column += is_inside * offsets[flat[np.uintp(at + COLUMN_OFFSET)]]
             row = min(max(row, y - RADIUS_PX, 0), y + RADIUS_PX, rows - 1)
             column = min(max(column, x - RADIUS_PX, 0), x + RADIUS_PX, columns - 1)
         targets[index] = (row + _BORDER) * stride + column + _BORDER
@@ -114,7 +110,7 @@ def _find_peaks(
     places, counts = np.empty(len(targets), np.int32), np.zeros(len(targets), np.int32)
     numbers, size = np.zeros(len(votes), np.int32), 0
     for index in range(len(targets)):
-        at = targets[index]
+        at = np.uintp(targets[index])
         if not numbers[at]:
             places[size] = at
             size += 1
@@ -125,7 +121,7 @@ def _find_peaks(
         for y in range(len(smoothing)):
             for x in range(len(smoothing)):
                 at = places[place] + (y - _SPREAD) * stride + x - _SPREAD
-                votes[at] += counts[place] * smoothing[y] * smoothing[x]
+                votes[np.uintp(at)] += counts[place] * smoothing[y] * smoothing[x]
 
     uphill = np.empty(size, np.int32)
     for place in range(size):
@@ -133,16 +129,15 @@ def _find_peaks(
         for y in range(-_CLIMB_PX, _CLIMB_PX + 1):
             for x in range(-_CLIMB_PX, _CLIMB_PX + 1):
                 at = places[place] + y * stride + x
-                height = votes[at] * (numbers[at] > 0)
+                height = votes[np.uintp(at)] * (numbers[np.uintp(at)] > 0)
                 best, highest = (at, height) if height > highest else (best, highest)
         uphill[place] = numbers[best] - 1
     is_peak = uphill == np.arange(size)
     peak_numbers = np.where(is_peak, np.cumsum(is_peak) - 1, -1)
+    for _ in range(_CLIMBS):
+        peak_numbers = peak_numbers[uphill]
     for index in range(len(targets)):
-        place = targets[index]
-        for _ in range(_CLIMBS):
-            place = uphill[place]
-        targets[index] = peak_numbers[place]
+        targets[index] = peak_numbers[np.uintp(targets[index])]
     return places[:size][is_peak].astype(np.int64)
 
 

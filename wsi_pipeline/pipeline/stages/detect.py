@@ -68,7 +68,7 @@ def detect_shard(shard: Box, job: Job, fit: Fit, search: Search) -> Detected:
     if isinstance(detector, Scanner):
         own = np.zeros_like(tissue)
         own[squares_of(searched.grown(ID_PX).clipped(window))] = True
-        find = detector.scan(pixels.rgb, window, tissue & own, piece_px=tile_px)
+        find = detector.scan(pixels.rgb, window, tissue & own, piece_px=tile_px * 3 // 4)
 
     depths, parts = np.zeros((len(model.stains.names), *shard.shape), np.uint8), []
     for piece in searched.tiles(tile_px):
