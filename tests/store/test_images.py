@@ -22,6 +22,8 @@ def test_zarr_reads_back_the_shards_that_we_encode(tmp_path, shape):
         for shard in grid.box.tiles(1024):
             writer.write_shard(layer, shard, pixels[..., *shard.slices])
         assert np.array_equal(images.open_level(folder, layer, 0)[...], pixels)
+    box = grid.box.grown(-1)
+    assert np.array_equal(writer.read_depths(box, 3), layers["depths"][:, *box.slices])
     for level in range(images.OWNED_LEVELS, writer.levels):
         for shard in writer.upper_shards(layers, level, grid.box.tiles(1024)):
             writer.write_upper_shard(shard)

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
+from wsi_pipeline.core.windows import cover, over_window, spread
 from wsi_pipeline.tissue.square_features import density, measure_squares
-from wsi_pipeline.tissue.windows import cover, over_window, spread
 
 sides = st.integers(1, 70)
 

@@ -24,13 +24,6 @@ class Tile:
     needed: tuple[int, int, int, int] | None = None
     """Top, left, bottom and right in the tile. Only nuclei with a pixel in there will be used."""
 
-    def cropped(self, box: Box) -> "Tile":
-        """A part, given in the tile's own pixels."""
-        needed = self.needed and Box(*self.needed).relative_to(box)
-        rgb, depths = self.rgb[box.slices], self.depths[:, *box.slices]
-        origin = box.moved(*self.origin)[:2]
-        return Tile(np.ascontiguousarray(rgb), np.ascontiguousarray(depths), origin, needed)
-
 
 class FittedDetector(Protocol):
     """A detector fitted to one slide. It is immutable, can be pickled and serves many threads."""
@@ -73,15 +66,22 @@ class Findings(NamedTuple):
 
 @runtime_checkable
 class Scanner(FittedDetector, Protocol):
-    """A fitted detector that does most of its work once for many tiles together."""
+    """A fitted detector that takes a window of many tiles, and does no more work than it must."""
 
     def scan(
-        self, rgb: NDArray[np.uint8], window: Box, wanted: NDArray[np.bool_], *, piece_px: int
+        self,
+        rgb: NDArray[np.uint8],
+        window: Box,
+        wanted: NDArray[np.bool_],
+        stains: StainModel,
+        *,
+        piece_px: int,
     ) -> Callable[[Box], Findings]:
         """Look at the pixels of a window, and give a function that finds a box's nuclei.
 
         ``wanted`` is a map of the window's squares. The nuclei that have their centroid both on a
-        wanted square and in the box are right; the rest may be anything.
+        wanted square and in the box are right; the rest may be anything. The window reaches
+        ``reach_px`` beyond the boxes, or to the slide's edge.
         """
 
 

@@ -6,6 +6,7 @@ more than once.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import imagecodecs
 import numpy as np
@@ -24,7 +25,7 @@ from wsi_pipeline.pipeline.stages.tissue_map import join_masks
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.batches import as_table, write_batch
 from wsi_pipeline.store.detections import DetectionStore, join
-from wsi_pipeline.store.images import ImageWriter, open_level
+from wsi_pipeline.store.images import ImageWriter
 from wsi_pipeline.store.workspace import Workspace
 from wsi_pipeline.tissue.classes import Square
 
@@ -58,13 +59,13 @@ def store_detections(shard: Box, job: Job, fit: Fit, work: ShardWork) -> None:
 def store_measurements(shard: Box, job: Job, work: ShardWork) -> int:
     """Measure a shard, and count its nuclei."""
     _check_open(work.workspace)
-    grid, depths = work.model.grid, open_level(work.depths.folder, "depths", 0)
+    grid = work.model.grid
     neighbours = neighbouring_shards(shard, work.shards, job.settings, grid)
     labels, rows = measure_shard(
         shard,
         work.detections.nuclei(shard),
         join([work.detections.rim(other) for other in neighbours]),
-        lambda box: np.asarray(depths[:, *box.slices]),
+        partial(work.depths.read_depths, stains=len(work.model.stains.names)),
         job,
         grid,
     )

@@ -6,7 +6,9 @@ task from the finished level below.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ from wsi_pipeline.core.grid import Box, Grid
 from wsi_pipeline.store.layout import DEPTH_STEP_OD
 from wsi_pipeline.store.ngff import image_attributes, label_attributes
 from wsi_pipeline.store.reduce import halve_by_mean
-from wsi_pipeline.store.shard_codec import ZSTD_LEVEL, encode_shard
+from wsi_pipeline.store.shard_codec import ZSTD_LEVEL, decode_chunks, encode_shard
 
 OWNED_LEVELS = 4
 CHUNK_PX = 512
@@ -103,6 +105,23 @@ class ImageWriter:
                 box, pixels = box.coarser(2), _halve(layer, pixels)
             self._write(layer, level, box, pixels)
 
+    def read_depths(self, box: Box, stains: int) -> NDArray[np.uint8]:
+        """Level 0 as (stains, rows, columns), from the shards that are written so far."""
+        depths = np.zeros((stains, *box.shape), np.uint8)
+        shard, chunk = self._division(0, (stains,))
+        side = chunk[-1]
+        for part in box.tiles(self.shard_px):
+            corner, pieces = part.aligned(self.shard_px), list(part.tiles(side))
+            wanted = list(product(range(stains), pieces))
+            places = [(stain, *one.relative_to(corner).coarser(side)[:2]) for stain, one in wanted]
+            with suppress(FileNotFoundError), self._file("depths", 0, corner, shard).open() as file:
+                blocks = decode_chunks(file, places, shard=shard, chunk=chunk)
+                for (stain, piece), block in zip(wanted, blocks, strict=True):
+                    if block is not None:
+                        own = piece.relative_to(piece.aligned(side))
+                        depths[stain, *piece.relative_to(box).slices] = block[0, *own.slices]
+        return depths
+
     def upper_shards(
         self, layers: Iterable[str], level: int, written: Iterable[Box]
     ) -> list[tuple[str, int, Box]]:
@@ -130,10 +149,12 @@ class ImageWriter:
 
     def _write(self, layer: str, level: int, box: Box, pixels: NDArray[Any]) -> None:
         shard, chunk = self._division(level, pixels.shape[:-2])
-        place = [0] * (pixels.ndim - 2) + [box.top // shard[-2], box.left // shard[-1]]
-        key = "/".join([_path(layer, level), "c", *map(str, place)])
-        with (self.folder / key).create() as file:
+        with self._file(layer, level, box, shard).create() as file:
             encode_shard(pixels, file, shard=shard, chunk=chunk)
+
+    def _file(self, layer: str, level: int, box: Box, shard: Sequence[int]) -> Folder:
+        place = [0] * (len(shard) - 2) + [box.top // shard[-2], box.left // shard[-1]]
+        return self.folder / "/".join([_path(layer, level), "c", *map(str, place)])
 
 
 def _path(layer: str, level: int) -> str:

@@ -6,10 +6,10 @@ then follows weaker evidence outwards for a few squares.
 
 import numpy as np
 
+from wsi_pipeline.core.windows import Mask, cover, grow, over_window, spread, window_mean
 from wsi_pipeline.tissue.lines import find_lines, line_reach
 from wsi_pipeline.tissue.norms import BLURRED, Norms, measure_sharpness
 from wsi_pipeline.tissue.square_features import Densities, SquareFeatures
-from wsi_pipeline.tissue.windows import Mask, cover, grow, over_window, spread, window_mean
 
 
 def artefact_reach(norms: Norms) -> int:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.core.windows import cover, over_window, spread
 from wsi_pipeline.slide.pixels import Colour
 from wsi_pipeline.tissue.square_features import DETAIL_PER_LEVEL, Densities, SquareFeatures
-from wsi_pipeline.tissue.windows import cover, over_window, spread
 
 FILLER_LEVEL = 254
 """Scanners fill what they skipped with pure white, which may lie beside darker glass."""

@@ -11,10 +11,10 @@ be nearly opaque.
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.core.windows import Mask, cover, grow, over_window, spread, window_mean
 from wsi_pipeline.tissue.lines import find_lines, line_reach
 from wsi_pipeline.tissue.norms import Norms
 from wsi_pipeline.tissue.square_features import Densities
-from wsi_pipeline.tissue.windows import Mask, cover, grow, over_window, spread, window_mean
 
 
 def ink_reach(norms: Norms) -> int:

@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.core.windows import Mask, spread
 from wsi_pipeline.tissue.norms import Norms
-from wsi_pipeline.tissue.windows import Mask, spread
 
 _LINE_UNITS = 5
 _LINE_DIRECTIONS = 24

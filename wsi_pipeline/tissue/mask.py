@@ -6,6 +6,7 @@ from scipy import ndimage
 
 from wsi_pipeline.core.grid import SQUARE_PX, Box, Grid
 from wsi_pipeline.core.records import Record
+from wsi_pipeline.core.windows import grow
 from wsi_pipeline.slide.pixels import Colour, Pixels
 from wsi_pipeline.tissue.artefacts import artefact_reach, find_blur, find_edges, find_folds
 from wsi_pipeline.tissue.classes import Square
@@ -14,7 +15,6 @@ from wsi_pipeline.tissue.ink import find_ink, ink_reach
 from wsi_pipeline.tissue.norms import Norms
 from wsi_pipeline.tissue.settings import TissueSettings
 from wsi_pipeline.tissue.square_features import Densities, SquareFeatures, measure_squares
-from wsi_pipeline.tissue.windows import grow
 
 _BLOCK_SQUARES = 512
 

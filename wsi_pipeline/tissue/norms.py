@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.grid import SQUARE_PX
 from wsi_pipeline.core.records import Record
+from wsi_pipeline.core.windows import grow, over_window
 from wsi_pipeline.slide.pixels import Colour
 from wsi_pipeline.stain.settings import StainPrior
 from wsi_pipeline.tissue.square_features import DETAIL_PER_LEVEL, Densities, SquareFeatures
-from wsi_pipeline.tissue.windows import grow, over_window
 
 BLURRED = 0.27
 """The sharpness of tissue under a Gaussian blur of about 1 µm."""

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.grid import SQUARE_PX, Box, Grid
+from wsi_pipeline.core.windows import grow
 from wsi_pipeline.slide.view import View
 from wsi_pipeline.stain.settings import StainPrior
 from wsi_pipeline.tissue.classes import Square
@@ -18,7 +19,6 @@ from wsi_pipeline.tissue.settings import TissueSettings
 from wsi_pipeline.tissue.shortlist import PATCH_COLOUR_FACTOR, PATCH_PX
 from wsi_pipeline.tissue.square_features import Densities, SquareFeatures, density, measure_squares
 from wsi_pipeline.tissue.survey import R2_STEPS, WHOLE_IMAGE_PX, Survey
-from wsi_pipeline.tissue.windows import grow
 
 _MAX_CANDIDATES = 8192
 

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.core.records import ByteMap, Record
+from wsi_pipeline.core.windows import over_window
 from wsi_pipeline.slide.pixels import Colour
 from wsi_pipeline.tissue.glass import SPECK_FACTOR
 from wsi_pipeline.tissue.square_features import density
-from wsi_pipeline.tissue.windows import over_window
 
 PATCH_PX = 256
 PATCH_COLOUR_FACTOR = 16

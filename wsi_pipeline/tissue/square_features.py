@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.core.grid import SQUARE_PX
+from wsi_pipeline.core.windows import over_window
 from wsi_pipeline.slide.pixels import Colour
-from wsi_pipeline.tissue.windows import over_window
 
 DETAIL_PER_LEVEL = 80
 """A square's ``detail`` where green differs by one grey level everywhere."""

@@ -13,6 +13,7 @@ from PIL import Image
 
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import SQUARE_PX, Box
+from wsi_pipeline.core.windows import grow
 from wsi_pipeline.slide.pixels import Colour
 from wsi_pipeline.slide.view import View
 from wsi_pipeline.tissue.glass import (
@@ -25,7 +26,6 @@ from wsi_pipeline.tissue.glass import (
 from wsi_pipeline.tissue.settings import TissueSettings
 from wsi_pipeline.tissue.shortlist import PATCH_PX, Shortlist, find_hints, list_patches
 from wsi_pipeline.tissue.square_features import Densities, SquareFeatures, measure_squares
-from wsi_pipeline.tissue.windows import grow
 
 WHOLE_IMAGE_PX = 1 << 22
 """Images of up to this many analysed pixels are read whole, and are their own sample."""

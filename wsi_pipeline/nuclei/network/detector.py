@@ -25,6 +25,7 @@ from wsi_pipeline.nuclei.network.settings import NetworkSettings
 from wsi_pipeline.nuclei.network.votes import RADIUS_PX, VOTE_REACH_PX
 from wsi_pipeline.nuclei.network.weights import decode_weights
 from wsi_pipeline.stain.colour import optical_density
+from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.presets import Vector
 
 _CENTROID_REACH_PX = DRIFT_PX + VOTE_REACH_PX + 2
@@ -57,7 +58,13 @@ class NetworkModel:
         return labels
 
     def scan(
-        self, rgb: NDArray[np.uint8], window: Box, wanted: NDArray[np.bool_], *, piece_px: int
+        self,
+        rgb: NDArray[np.uint8],
+        window: Box,
+        wanted: NDArray[np.bool_],
+        stains: StainModel | None = None,
+        *,
+        piece_px: int,
     ) -> Callable[[Box], Findings]:
         """See `Scanner`. The window's corner must be a multiple of the scale's alignment."""
         rgb = self.scale.to_network(rgb)

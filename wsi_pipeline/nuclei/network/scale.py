@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from scipy import ndimage
 
 from wsi_pipeline.core.grid import SQUARE_PX, Box
+from wsi_pipeline.core.windows import grow
 from wsi_pipeline.nuclei.network.layers import MPP, STRIDE_PX
 
 
@@ -57,7 +57,5 @@ class Scale(NamedTuple):
         """Which squares of ``STRIDE_PX``, in an image of this shape, are near a wanted square."""
         repeats = SQUARE_PX * self.enlarge // STRIDE_PX
         fine = wanted.repeat(repeats, axis=0).repeat(repeats, axis=1)
-        near = ndimage.maximum_filter(
-            fine, 2 * self.shrink * (-(-reach_px // STRIDE_PX) + (self.shrink > 1)) + 1
-        )
+        near = grow(fine, self.shrink * (-(-reach_px // STRIDE_PX) + (self.shrink > 1)))
         return near[:: self.shrink, :: self.shrink][Box.of_shape(shape).coarser(STRIDE_PX).slices]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.nuclei.detector import Tile
 from wsi_pipeline.nuclei.sgms.channels import UNIT, Channels, fit_channels, pick_pixels
@@ -198,7 +199,11 @@ def fit_finder(
 
 
 def evened(tile: Tile, yardstick: Yardstick | None) -> Tile:
-    return tile if yardstick is None else replace(tile, depths=yardstick.even_out(tile))
+    return (
+        tile
+        if yardstick is None
+        else replace(tile, depths=yardstick.even_out(tile, Box.of_shape(tile.rgb.shape)))
+    )
 
 
 def _promise(edge: Floats, edge_squared: Floats, area_um2: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """The detector of Zhou et al. (2013): mean shift, threshold, watershed and Bayes refinement."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.records import Record
-from wsi_pipeline.nuclei.detector import Tile
+from wsi_pipeline.nuclei.detector import Findings, Tile
 from wsi_pipeline.nuclei.sgms.candidates import Candidates, Finder, evened, fit_finder
 from wsi_pipeline.nuclei.sgms.contest import paint_winners
 from wsi_pipeline.nuclei.sgms.evidence import Features, soft_log
 from wsi_pipeline.nuclei.sgms.naive_bayes import WEIGHTS, Judge
 from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
 from wsi_pipeline.stain.model import StainModel
+from wsi_pipeline.stain.unmix import unmix_fixed
 
 _DOUBT = (
     "Few objects look clearly like nuclei, so only the clearest were kept. If the tissue has "
@@ -48,13 +49,31 @@ class SgmsModel(Record):
         return 4 * self.finder.radius_px + self.finder.reach_px
 
     def label(self, tile: Tile) -> NDArray[np.int32]:
-        """Only the yardstick works on all of the tile."""
-        whole = Box.of_shape(tile.rgb.shape)
-        box = Box(*(tile.needed or whole)).grown(self._own_reach_px).clipped(whole)
-        labels = np.zeros(whole.shape, np.int32)
-        part = evened(tile, self.finder.yardstick).cropped(box)
-        labels[box.slices] = self.refine(self.finder.find(part))
-        return labels
+        return self.refine(self.finder.find(evened(tile, self.finder.yardstick)))
+
+    def scan(
+        self,
+        rgb: NDArray[np.uint8],
+        window: Box,
+        wanted: NDArray[np.bool_],
+        stains: StainModel,
+        *,
+        piece_px: int,
+    ) -> Callable[[Box], Findings]:
+        """See `Scanner`. A nucleus's anchor is as near its centroid as it is to all its pixels."""
+
+        def find(core: Box) -> Findings:
+            outer, box = (
+                core.grown(reach).clipped(window) for reach in (self.reach_px, self._own_reach_px)
+            )
+            pixels = np.ascontiguousarray(rgb[outer.relative_to(window).slices])
+            depths, inner = unmix_fixed(pixels, stains), box.relative_to(outer)
+            if self.finder.yardstick is not None:
+                depths = self.finder.yardstick.even_out(Tile(pixels, depths, outer[:2]), inner)
+            tile = Tile(pixels[inner.slices].copy(), depths, box[:2], core.relative_to(box))
+            return Findings(box, self.refine(self.finder.find(tile)))
+
+        return find
 
     def refine(self, candidates: Candidates) -> NDArray[np.int32]:
         """Judge the candidates, and paint those that fit best."""

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.records import Record
+from wsi_pipeline.core.windows import over_window
 from wsi_pipeline.nuclei.detector import Tile
 from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
 from wsi_pipeline.stain.colour import optical_density
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.presets import DYES, Vector
 from wsi_pipeline.stain.unmix import DEPTH_SCALE, read_only_rows
-from wsi_pipeline.tissue.windows import over_window
 
 LEVEL = 800
 """The depth, in thousandths, to which the local level is scaled."""
@@ -63,37 +63,44 @@ class Yardstick(Record):
     def reach_px(self) -> int:
         return (self.radius + 2) * self.square_px
 
-    def even_out(self, tile: Tile) -> NDArray[np.uint16]:
-        """The tile's depths, with all nuclear signal in the first plane."""
-        depths = tile.depths.copy()
-        if self.removes_pigment:
-            table = optical_density(np.arange(256)[:, None], self.glass).T * DEPTH_SCALE
-            slopes = _PIGMENT_WEIGHT * np.array([[_PIGMENT_SLOPE], [1]])
-            _remove_pigment(
-                read_only_rows(tile.rgb), np.rint(table[1:] * slopes).astype(np.int32), depths[0]
-            )
-        if len(self.nuclear) == 1:
-            gains = self._gains(depths[0], tile.origin, self.floors[0], power=2)
-            for plane in depths:
-                _scale(plane, gains, self._corner(tile.origin), self.square_px)
-            return depths
-        blue, brown = (depths[stain] for stain in self.nuclear)
-        _part_stains(blue.reshape(-1), brown.reshape(-1))
-        for plane, floor in zip((blue, brown), self.floors, strict=True):
-            gains = self._gains(plane, tile.origin, floor, power=0)
-            _scale(plane, gains, self._corner(tile.origin), self.square_px)
-        _join_stains(blue.reshape(-1), brown.reshape(-1))
-        return depths
+    def even_out(self, tile: Tile, part: Box) -> NDArray[np.uint16]:
+        """The depths of a part of the tile, with all nuclear signal in the first plane."""
+        planes, corner = list(tile.depths), self._corner(tile.origin)
+        if len(self.nuclear) > 1:
+            blue, brown = self.nuclear
+            planes[blue], planes[brown] = planes[blue].copy(), planes[brown].copy()
+            _part_stains(planes[blue].reshape(-1), planes[brown].reshape(-1))
+            gains = [
+                self._gains(planes[stain], corner, floor, power=0)
+                for stain, floor in zip(self.nuclear, self.floors, strict=True)
+            ]
+        else:
+            if self.removes_pigment:
+                planes[0] = self._without_pigment(tile)
+            gains = [self._gains(planes[0], corner, self.floors[0], power=2)]
+        evened = np.empty((len(planes), *part.shape), np.uint16)
+        for stain, plane in enumerate(planes):
+            own = gains[self.nuclear.index(stain) if stain in self.nuclear else 0]
+            _scale(plane, tuple(part), own, corner, self.square_px, evened[stain])
+        for stain in self.nuclear[1:]:
+            _join_stains(evened[0].reshape(-1), evened[stain].reshape(-1))
+        return evened
+
+    def _without_pigment(self, tile: Tile) -> NDArray[np.uint16]:
+        table = optical_density(np.arange(256)[:, None], self.glass).T * DEPTH_SCALE
+        table = np.rint(table[1:] * _PIGMENT_WEIGHT * [[_PIGMENT_SLOPE], [1]]).astype(np.int32)
+        plane = np.empty_like(tile.depths[0])
+        _remove_pigment(read_only_rows(tile.rgb), table, tile.depths[0], plane)
+        return plane
 
     def _corner(self, origin: tuple[int, int]) -> tuple[int, int]:
         """Where a tile's first pixel lies in its square. Squares start at the slide's corner."""
         return origin[0] % self.square_px, origin[1] % self.square_px
 
     def _gains(
-        self, plane: NDArray[np.uint16], origin: tuple[int, int], floor: int, *, power: int
+        self, plane: NDArray[np.uint16], corner: tuple[int, int], floor: int, *, power: int
     ) -> NDArray[np.float32]:
         """For each square, with a border of one. Squares weigh as their depth to the ``power``."""
-        corner = self._corner(origin)
         spots = np.zeros(
             Box.of_shape(plane.shape)
             .moved(*corner)
@@ -117,14 +124,17 @@ class Yardstick(Record):
 
 @kernel
 def _remove_pigment(
-    pixels: NDArray[np.uint8], table: NDArray[np.int32], depths: NDArray[np.uint16]
+    pixels: NDArray[np.uint8],
+    table: NDArray[np.int32],
+    depths: NDArray[np.uint16],
+    out: NDArray[np.uint16],
 ) -> None:
     """Take off a multiple of the blue density that the green does not account for."""
     for row in range(depths.shape[0]):
-        line, target = pixels[row], depths[row]
+        line, source, target = pixels[row], depths[row], out[row]
         for x in range(len(target)):
-            excess = table[1, line[3 * x + 2]] - table[0, line[3 * x + 1]]
-            target[x] = max(np.int32(target[x]) - max(excess, 0), 0)
+            excess = table[1, line[np.uintp(3 * x + 2)]] - table[0, line[np.uintp(3 * x + 1)]]
+            target[x] = max(np.int32(source[x]) - max(excess, 0), 0)
 
 
 @kernel
@@ -167,20 +177,27 @@ def _sum_spots(
 
 @kernel
 def _scale(
-    plane: NDArray[np.uint16], gains: NDArray[np.float32], corner: tuple[int, int], side: int
+    plane: NDArray[np.uint16],
+    part: tuple[int, ...],
+    gains: NDArray[np.float32],
+    corner: tuple[int, int],
+    side: int,
+    out: NDArray[np.uint16],
 ) -> None:
-    """Multiply by the gains, interpolated between the centres of their squares."""
+    """Multiply a part by the gains, interpolated between the centres of their squares."""
+    top, left, bottom, _ = part
     shares = (np.arange(side) / side).astype(np.float32)
     wide = np.empty((2, (gains.shape[1] - 1) * side), np.float32)
-    above, below = wide[0, corner[1] + side // 2 :], wide[1, corner[1] + side // 2 :]
-    for row in range(plane.shape[0]):
-        band, part = divmod(row + corner[0] + side // 2, side)
-        for step in range(2 if part == 0 or row == 0 else 0):
+    first = left + corner[1] + side // 2
+    above, below = wide[0, first:], wide[1, first:]
+    for row in range(top, bottom):
+        band, place = divmod(row + corner[0] + side // 2, side)
+        for step in range(2 if place == 0 or row == top else 0):
             for square in range(gains.shape[1] - 1):
-                left, right = gains[band + step, square], gains[band + step, square + 1]
+                start, end = gains[band + step, square], gains[band + step, square + 1]
                 for x in range(side):
-                    wide[step, square * side + x] = left + (right - left) * shares[x]
-        line, share = plane[row], shares[part]
-        for x in range(len(line)):
+                    wide[step, square * side + x] = start + (end - start) * shares[x]
+        line, target, share = plane[row, left:], out[row - top], shares[place]
+        for x in range(len(target)):
             gain = above[x] + (below[x] - above[x]) * share
-            line[x] = np.int32(min(np.float32(line[x]) * gain, np.float32(30_000)))
+            target[x] = np.int32(min(np.float32(line[x]) * gain, np.float32(30_000)))

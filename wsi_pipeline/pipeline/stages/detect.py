@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import SQUARE_PX, Box
+from wsi_pipeline.core.windows import grow
 from wsi_pipeline.nuclei.detector import Findings, FittedDetector, Scanner, Tile
+from wsi_pipeline.nuclei.network.scale import Scale
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.search import Search, max_radius_px
 from wsi_pipeline.pipeline.stages.fit import Fit
@@ -21,10 +23,6 @@ from wsi_pipeline.stain.unmix import DEPTH_SCALE, STORED_SCALE, unmix_fixed
 from wsi_pipeline.store.detections import Detections, join
 from wsi_pipeline.tissue.classes import Square
 from wsi_pipeline.tissue.mask import classify_squares
-from wsi_pipeline.tissue.windows import grow
-
-ALIGNMENT_PX = 64
-"""Windows start at multiples of this, which the network's stride divides at any pixel size."""
 
 _DEPTHS_PER_STEP = DEPTH_SCALE // STORED_SCALE
 
@@ -41,8 +39,8 @@ class Detected(NamedTuple):
 
 def halo_px(job: Job, fit: Fit) -> int:
     """How far beyond a tile its pixels matter: to the whole of a nucleus centred on its edge."""
-    reach = 0 if fit.detector is None else fit.detector.reach_px
-    return max_radius_px(job.settings, fit.model.grid) + ID_PX + reach
+    radius = 0 if isinstance(fit.detector, Scanner) else max_radius_px(job.settings, fit.model.grid)
+    return radius + ID_PX + (0 if fit.detector is None else fit.detector.reach_px)
 
 
 def detect_shard(shard: Box, job: Job, fit: Fit, search: Search) -> Detected:
@@ -53,7 +51,11 @@ def detect_shard(shard: Box, job: Job, fit: Fit, search: Search) -> Detected:
     radius_squares = -(-radius // SQUARE_PX)
     searched = _bounds(search.squares(shard, model), shard)
     margin = max(halo, radius_squares * SQUARE_PX + model.tissue.reach_px)
-    window = searched.grown(margin).aligned(ALIGNMENT_PX).clipped(model.grid.box)
+    window = (
+        searched.grown(margin)
+        .aligned(Scale.of(model.grid.mpp).alignment_px)
+        .clipped(model.grid.box)
+    )
     wanted = model.shortlist.wanted(window.coarser(SQUARE_PX))
     pixels = job.view.read(window, wanted=wanted, fill=model.tissue.glass)
     in_search = search.squares(window, model)
@@ -68,7 +70,9 @@ def detect_shard(shard: Box, job: Job, fit: Fit, search: Search) -> Detected:
     if isinstance(detector, Scanner):
         own = np.zeros_like(tissue)
         own[squares_of(searched.grown(ID_PX).clipped(window))] = True
-        find = detector.scan(pixels.rgb, window, tissue & own, piece_px=tile_px * 3 // 4)
+        find = detector.scan(
+            pixels.rgb, window, tissue & own, model.stains, piece_px=tile_px * 3 // 4
+        )
 
     depths, parts = np.zeros((len(model.stains.names), *shard.shape), np.uint8), []
     for piece in searched.tiles(tile_px):
