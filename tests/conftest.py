@@ -1,4 +1,5 @@
 import os
+import platform
 import shutil
 from pathlib import Path
 
@@ -25,6 +26,13 @@ def shared_data():
     if not folder.is_dir():
         lacks("the real slides and annotations in ../shared/data")
     return folder
+
+
+@pytest.fixture
+def qemu():
+    if platform.machine() != "x86_64":
+        pytest.skip("emulates older x86-64 processors, for which this Python was not built")
+    return shutil.which("qemu-x86_64") or lacks("qemu-x86_64 on PATH, from Debian's qemu-user")
 
 
 @pytest.fixture(scope="module")

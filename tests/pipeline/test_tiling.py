@@ -1,6 +1,8 @@
 """A slide's result depends on the slide and the settings alone."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -11,49 +13,112 @@ from tests.runs import assert_same_result, command
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
 from wsi_pipeline.pipeline.in_memory import analyse_image
-from wsi_pipeline.synthetic.render import write_slide
+from wsi_pipeline.synthetic.marks import PENS, stroke, with_dye, with_fold
+from wsi_pipeline.synthetic.render import render_image, write_slide
 from wsi_pipeline.synthetic.specimen import Specimen
 
 
-@pytest.fixture(scope="module")
-def mosaic(shared_data, tmp_path_factory):
-    """Real tissue beside glass, too large to be its own sample, and its result as one tile."""
+def real_tissue(shared_data):
     rgb = np.full((1700, 2563, 3), 242, np.uint8)
     fields = sorted((shared_data / "nuclei/monuseg_train").glob("*1.png"))[::2]
     for index, field in enumerate(fields[:12]):
         top, left = 20 + 500 * (index // 4), 563 + 500 * (index % 4)
         rgb[top : top + 500, left : left + 500] = Image.open(field).convert("RGB").reduce(2)
+    return rgb
+
+
+def marked_section():
+    specimen = Specimen(shape=(1700, 2563), tissue_share=0.6, density_per_mm2=6000, noise=4)
+    rgb = render_image(specimen).rgb
+    rgb = with_dye(
+        rgb,
+        stroke(rgb.shape, through=(1020, 1030), angle_deg=70, width_px=90, soft_px=4),
+        PENS["green"],
+    )
+    return with_fold(
+        rgb, stroke(rgb.shape, through=(500, 1540), angle_deg=10, width_px=70, soft_px=4)
+    )
+
+
+@pytest.fixture(scope="module", params=["real, network", "real, sgms", "rendered, network"])
+def mosaic(request, tmp_path_factory):
+    """Tissue beside glass, too large to be its own sample, and its result as one tile."""
+    kind, detector = request.param.split(", ")
+    rgb = (
+        real_tissue(request.getfixturevalue("shared_data")) if kind == "real" else marked_section()
+    )
     root = tmp_path_factory.mktemp("mosaic")
     blocks = [(Box.of_shape(rgb.shape), rgb)]
     write_pyramid(root / "mosaic.tiff", blocks, shape=rgb.shape[:2], pixel_um=(0.5, 0.5))
-    wsi_pipeline.run(root / "mosaic.tiff", root / "whole", tile_size=100_000, workers=1)
-    return root / "mosaic.tiff", root / "whole/mosaic"
+    wsi_pipeline.run(
+        root / "mosaic.tiff", root / "whole", tile_size=100_000, workers=1, detector=detector
+    )
+    areas = wsi_pipeline.open_results(root / "whole/mosaic").summary.areas_mm2
+    assert kind == "real" or min(areas["ink"], areas["fold"]) > 0
+    return root / "mosaic.tiff", root / "whole/mosaic", detector
 
 
 @pytest.mark.parametrize(
     ("tile_size", "shard_px", "workers"), [(512, 4096, 1), (1024, 1024, 2), (1000, 512, 2)]
 )
-def test_real_tissue_is_the_same_however_it_is_cut(mosaic, tmp_path, tile_size, shard_px, workers):
-    slide, whole = mosaic
+def test_tissue_is_the_same_however_it_is_cut(mosaic, tmp_path, tile_size, shard_px, workers):
+    slide, whole, detector = mosaic
     settings = {"execution.shard_px": shard_px}
-    wsi_pipeline.run(slide, tmp_path, tile_size=tile_size, workers=workers, settings=settings)
+    wsi_pipeline.run(
+        slide, tmp_path, tile_size=tile_size, workers=workers, settings=settings, detector=detector
+    )
     assert_same_result(tmp_path / "mosaic", whole)
 
 
-def test_real_tissue_is_the_same_on_a_generic_processor(mosaic, tmp_path):
-    slide, whole = mosaic
+def test_tissue_is_the_same_on_a_generic_processor(mosaic, tmp_path):
+    slide, whole, detector = mosaic
     generic = {"NUMBA_CPU_NAME": "generic", "OPENBLAS_CORETYPE": "Nehalem"}
     generic["NPY_DISABLE_CPU_FEATURES"] = " ".join(
         np.show_config("dicts")["SIMD Extensions"]["found"]
     )
-    done = command("run", slide, "-o", tmp_path, "--tile-size", 1024, env=os.environ | generic)
+    done = command(
+        "run",
+        slide,
+        "-o",
+        tmp_path,
+        "--tile-size",
+        1024,
+        "--detector",
+        detector,
+        env=os.environ | generic,
+    )
     assert done.returncode == 0, done.stderr
     assert_same_result(tmp_path / "mosaic", whole)
 
 
+IN_MEMORY = """
+import hashlib, sys
+import numpy as np
+import wsi_pipeline
+
+for preset in ("h-e", "h-dab"):
+    settings = wsi_pipeline.load_settings(stains=preset)
+    labels, nuclei, _, _ = wsi_pipeline.analyse_image(np.load(sys.argv[1]), settings, mpp=0.5)
+    rows = repr(nuclei.to_pylist()).encode()
+    print(len(nuclei), hashlib.sha256(labels.tobytes() + rows).hexdigest())
+print(np._core._multiarray_umath.__cpu_features__["AVX512F"])
+"""
+
+
+def test_the_network_gives_the_same_nuclei_on_an_emulated_processor(qemu, tmp_path):
+    """Both runs share generic kernels, which would take minutes to compile under emulation."""
+    np.save(tmp_path / "rgb.npy", render_image(Specimen(shape=(250, 300), noise=8)).rgb)
+    words = [sys.executable, "-c", IN_MEMORY, tmp_path / "rgb.npy"]
+    options = {"text": True, "env": os.environ | {"NUMBA_CPU_NAME": "generic"}}
+    native = subprocess.check_output(words, **options).split()
+    emulated = subprocess.check_output([qemu, "-cpu", "Haswell", *words], **options).split()
+    assert emulated == [*native[:-1], "False"]
+    assert int(native[0]) > 30
+
+
 def test_analysing_in_memory_is_the_same_as_a_run(mosaic):
-    slide, whole = mosaic
-    analysis, result = analyse_image(slide), wsi_pipeline.open_results(whole)
+    slide, whole, detector = mosaic
+    analysis, result = analyse_image(slide, detector=detector), wsi_pipeline.open_results(whole)
     assert np.array_equal(analysis.labels, result.labels().compute())
     assert analysis.nuclei.to_pandas().equals(result.nuclei())
 

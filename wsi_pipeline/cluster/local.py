@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ import psutil
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Security
 from distributed.system import MEMORY_LIMIT
+from distributed.utils import silence_logging_cmgr
 
 from wsi_pipeline.cluster import allocator
 from wsi_pipeline.core.errors import UsageError
@@ -59,6 +61,8 @@ def local_client(workers: int | None, *, mode: str) -> Iterator[Client]:
     in_threads = mode == "threads" or (mode == "auto" and workers <= MOST_THREADS)
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(DASK_CONFIG))
+        # A cluster would lift its own silence while its last messages are still under way.
+        stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="wsi-pipeline-")))
         security = temporary_security(scratch)
         cluster = LocalCluster(
@@ -73,7 +77,7 @@ def local_client(workers: int | None, *, mode: str) -> Iterator[Client]:
             scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0", "dashboard": False},
             memory_limit=0,  # Dask would count the caller's own arrays, and pause for ever.
             local_directory=str(scratch),
-            silence_logs=logging.CRITICAL,
+            silence_logs=False,
         )
         stack.enter_context(cluster)
         client = stack.enter_context(Client(cluster, set_as_default=False))
@@ -131,6 +135,10 @@ def _worker_processes(
                     process.kill()
         with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
             nanny.wait(5)
+        # The scheduler must know that they are gone, or it writes its farewell to dead sockets.
+        deadline = time.monotonic() + 5
+        while client.nthreads() and time.monotonic() < deadline:
+            time.sleep(0.02)
 
 
 def _has_worker(client: Client) -> bool:

@@ -10,6 +10,8 @@ import pytest
 from scipy import ndimage, stats
 
 import wsi_pipeline
+from tests.nuclei import crops
+from tests.nuclei.crops import assert_crops_agree
 from wsi_pipeline import DetectionSettings, Tile, UsageError, detect_nuclei, fit_stains
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.evaluation import nucleus_cases as cases
@@ -31,27 +33,7 @@ score_field = partial(cases.score_field, detector="sgms")
 
 
 def fit(rgb, detector=None, mpp=0.5):
-    stains = fit_stains(rgb)
-    tile = Tile(rgb, unmix_fixed(rgb, stains))
-    return (detector or Sgms()).fit([tile], stains, mpp=mpp), tile
-
-
-def assert_crops_agree(model, tile, cores):
-    """Every nucleus with a pixel in the core is the same, whole, on the core grown by the reach."""
-    whole, seen = model.label(tile), 0
-    for core in cores:
-        box = core.grown(model.reach_px).clipped(Box.of_shape(whole.shape))
-        assert box.area < whole.size
-        pixels = tile.rgb[box.slices].copy(), tile.depths[:, *box.slices].copy()
-        crop = Tile(*pixels, box[:2], core.relative_to(box))
-        part = np.zeros_like(whole)
-        part[box.slices] = model.label(crop)
-        own, other = (np.isin(x, x[core.slices]) & (x > 0) for x in (whole, part))
-        assert np.array_equal(own, other)
-        pairs = np.unique([whole[own], part[own]], axis=1)
-        assert pairs.shape[1] == len(set(pairs[0])) == len(set(pairs[1]))
-        seen += pairs.shape[1]
-    assert seen > 20
+    return crops.fit(rgb, detector or Sgms(), mpp)
 
 
 @pytest.mark.parametrize(
@@ -76,6 +58,7 @@ def test_crops_agree_along_a_chain_longer_than_the_reach(detector):
 @pytest.mark.parametrize(("mpp", "length_um"), [(0.5, 36), (0.55, 10), (0.3, 12), (1.1, 36)])
 def test_crops_agree_on_crowded_real_tissue(shared_data, mpp, length_um):
     rgb = cases.annotated_fields(shared_data / "nuclei" / "crchisto_points", every=7)[1].rgb
+    rgb = np.pad(rgb, ((0, 200), (0, 200), (0, 0)), "symmetric")
     model, tile = fit(rgb, Sgms(DetectionSettings(max_length_um=length_um)), mpp)
     assert_crops_agree(
         model, tile, [Box(at, at + 5, at + 77, at + 90) for at in (0, 101, 212, 399)]
@@ -217,3 +200,30 @@ def test_counts_hold_still_on_real_tissue(shared_data):
         after = areas(map(cases.CHANGES[name], fields))
         assert len(after) == pytest.approx(len(before), rel=0.03), name
         assert np.median(after) == pytest.approx(np.median(before), rel=0.05), name
+
+
+@pytest.mark.parametrize("gain", [0.4, 1.6])
+def test_a_section_has_its_own_nuclei_beside_one_stained_otherwise(shared_data, gain):
+    field = cases.annotated_fields(shared_data / "nuclei" / "crchisto_points", every=7)[1]
+    other = np.rint(250 * (np.minimum(field.rgb, 250) / 250) ** gain).astype(np.uint8)
+    alone = len(find_nuclei(field._replace(rgb=other)))
+    both = find_nuclei(field._replace(rgb=np.hstack([field.rgb, other])))
+    assert (both["x_px"].to_numpy() > len(other)).sum() == pytest.approx(alone, rel=0.1)
+
+
+@pytest.mark.parametrize("colour", [(0.58, 0.58, 0.58), (0.42, 0.58, 0.70)], ids=["black", "brown"])
+def test_pigment_is_no_nucleus_and_hides_none(colour):
+    rendering = render_image(Specimen(density_per_mm2=1500))
+    clumps = render_image(Specimen(density_per_mm2=400, seed=9)).labels
+    clumps[np.isin(clumps, clumps[ndimage.binary_dilation(rendering.labels, iterations=3)])] = 0
+    rgb = (rendering.rgb * 10 ** (-2.0 * (clumps > 0)[..., None] * colour)).astype(np.uint8)
+    found = detect_nuclei(rgb, mpp=0.5, stains=fit_stains(rendering.rgb), detector="sgms")
+    assert len(np.unique(clumps)) > 8
+    assert np.mean(found[clumps > 0] > 0) < 0.02
+    assert score_labels(found, rendering.labels).f1 > 0.95
+
+
+def test_pale_blue_nuclei_are_found_beside_black_ones(shared_data):
+    fields = cases.annotated_fields(shared_data / "nuclei" / "bcdata", every=3)
+    found = [find_nuclei(field._replace(stains="h-dab"))["positive"].to_numpy() for field in fields]
+    assert 0.35 < np.concatenate(found).mean() < 0.7

@@ -26,7 +26,7 @@ LEVEL = 800
 _SQUARE_UM, _SPOT_PX = 8.0, 4
 _FLOOR, _BLUE_FLOOR, _BROWN_FLOOR = 2.3, 0.45, 3.0
 """The least levels, in multiples of ``min_contrast_od``: of a lone nuclear stain, and of two."""
-_PIGMENT_SLOPE, _PIGMENT_WEIGHT = 0.75, 5
+_PIGMENT_SLOPE, _PIGMENT_WEIGHT = 0.76, 12
 """Blue density beyond this share of the green is pigment, and takes so many times its depth off."""
 _BLUE_CEILING = 1500
 

@@ -1,0 +1,102 @@
+"""Training, and the way from its model to integers and back."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from scipy import ndimage
+
+import wsi_pipeline
+from wsi_pipeline import Specimen, UsageError
+from wsi_pipeline.cli.main import main
+from wsi_pipeline.nuclei.network import layers
+from wsi_pipeline.nuclei.network.session import open_session
+from wsi_pipeline.nuclei.network.weights import decode_weights, encode_weights, shipped_file
+from wsi_pipeline.synthetic.render import render_image
+from wsi_pipeline.training.batches import draw_batch
+from wsi_pipeline.training.fields import Field
+from wsi_pipeline.training.fit import fit_weights
+from wsi_pipeline.training.model import fold
+from wsi_pipeline.training.quantise import dequantise
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="module")
+def field():
+    rendering = render_image(Specimen(shape=(256, 256), density_per_mm2=5000))
+    return Field.of(rendering.rgb, rendering.labels, mpp=0.5)
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    """A lab that draws its outlines two pixels outside the nucleus."""
+    (tmp_path / "fields").mkdir()
+    for seed in range(5):
+        rendering = render_image(Specimen(shape=(200, 200), touching_share=0, seed=seed))
+        labels = ndimage.grey_dilation(rendering.labels, 5)
+        Image.fromarray(rendering.rgb).save(tmp_path / f"fields/{seed}.png")
+        Image.fromarray(labels.astype(np.uint16)).save(tmp_path / f"fields/{seed}.labels.png")
+    return tmp_path / "fields"
+
+
+def test_the_integers_compute_what_the_model_does(field):
+    model = dequantise(decode_weights(shipped_file()).layers)
+    batch = draw_batch([field], [1.0], np.random.default_rng(1))
+    assert 0 < batch.has_dab.sum() < len(batch.has_dab)
+    with torch.no_grad():
+        expected = model(batch)["maps"].permute(0, 2, 3, 1).numpy().clip(-8, 8)
+    inputs = fold(torch.from_numpy(batch.inputs)).permute(0, 2, 3, 1).contiguous().numpy()
+    for crop, has_dab, maps in zip(inputs, batch.has_dab, expected, strict=True):
+        (levels,) = open_session(shipped_file(), bool(has_dab)).run(["maps"], {"input": crop[None]})
+        found = (levels[0].astype(int) - layers.OUTPUT_ZERO) * layers.OUTPUT_STEP
+        assert np.abs(found - maps).mean() < 0.04 * maps.std()
+
+
+def test_the_true_offsets_lead_to_centres(field):
+    batch = draw_batch([field], [1.0], np.random.default_rng(0))
+    crops, rows, columns = np.nonzero(batch.weights)
+    down, across = np.rint(layers.decode_offset(batch.maps[crops, rows, columns, 2:])).astype(int).T
+    inner = batch.maps[..., layers.INNER]
+    assert np.median(inner[crops, rows + down, columns + across]) > 0.85
+    assert np.median(inner[crops, rows, columns]) < 0.5
+
+
+def test_training_from_nothing_is_repeatable(field):
+    one, other = (encode_weights(fit_weights([field], [1.0], steps=3)) for _ in range(2))
+    assert one == other != shipped_file()
+    assert decode_weights(one).layers.keys() == decode_weights(shipped_file()).layers.keys()
+
+
+def test_train_learns_a_labs_own_outlines_and_scores_them_on_a_field_left_out(dataset, tmp_path):
+    training = wsi_pipeline.train(dataset, tmp_path / "mine.npz", mpp=0.5, steps=120)
+    assert (training.trained_on, list(training.after.images)) == (("0", "1", "3", "4"), ["2"])
+    assert training.after.pooled.panoptic_quality > training.before.pooled.panoptic_quality + 0.1
+    scores = wsi_pipeline.evaluate(dataset, mpp=0.5, detector=training.file)
+    assert scores.images["2"] == training.after.pooled
+
+
+def test_the_command_prints_both_scores_and_replaces_nothing(dataset, tmp_path, capsys):
+    words = ["train", str(dataset), "-o", str(tmp_path / "mine"), "--mpp", "0.5", "--steps", "2"]
+    assert main(words) == 0
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[2:4]] == [
+        "before",
+        "after",
+    ]
+    assert main(words) == 2
+    with pytest.raises(UsageError, match="own files"):
+        wsi_pipeline.train(dataset, dataset / "0.png", mpp=0.5, overwrite=True)
+
+
+def test_centres_alone_and_a_single_field_are_refused(dataset, tmp_path):
+    (dataset / "0.labels.png").unlink()
+    (dataset / "0.points.csv").write_text("x,y\n5,5\n")
+    with pytest.raises(UsageError, match=r"0\.points\.csv marks only centres"):
+        wsi_pipeline.train(dataset, tmp_path / "mine.npz", mpp=0.5)
+    for path in dataset.glob("[0-3].*"):
+        path.unlink()
+    with pytest.raises(UsageError, match="at least two"):
+        wsi_pipeline.train(dataset, tmp_path / "mine.npz", mpp=0.5)
