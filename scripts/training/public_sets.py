@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from skimage.measure import regionprops
 
 from wsi_pipeline.nuclei.network.layers import CELL_TYPES
 from wsi_pipeline.training.fields import Field
@@ -40,7 +41,8 @@ ORGAN_TYPES = {
 }
 """Model-labelled types for NuInsSeg, which has none: the commonest type of each organ."""
 ORGAN_WEIGHT, ORGAN_DOUBT = 0.25, 0.1
-TYPE_WEIGHTS = {"epithelial": 0.8, "inflammatory": 1.4, "stromal": 1.1}
+SHAPE_WEIGHT = 0.7
+TYPE_WEIGHTS = {"epithelial": 0.8, "inflammatory": 1.6, "stromal": 1.1}
 """They even out how much of CoNSeP each type covers."""
 
 
@@ -63,6 +65,15 @@ def training_fields(data: Path) -> Iterator[tuple[Field, float]]:
             yield _field(data / set_name, row), share * weight
 
 
+def _type_by_shape(area_um2: float, elongation: float) -> str | None:
+    """Model-labelled types for the plainest of TNBC's nuclei, which are the only ones of breast."""
+    if elongation > 2.4:
+        return "stromal"
+    if area_um2 > 42 and elongation < 1.7:
+        return "epithelial"
+    return "inflammatory" if 10 < area_um2 < 24 and elongation < 1.35 else None
+
+
 def _field(folder: Path, row: dict[str, str]) -> Field:
     name = row["name"]
     rgb = np.asarray(Image.open(next(folder.glob(f"{name}.???"))).convert("RGB"))
@@ -74,4 +85,10 @@ def _field(folder: Path, row: dict[str, str]) -> Field:
                 types[int(one["label"]), CELL_TYPES.index(one["type"])] = TYPE_WEIGHTS[one["type"]]
     elif usual := ORGAN_TYPES.get(row.get("organ", "")):
         types[1:] = ORGAN_WEIGHT * np.where(np.equal(CELL_TYPES, usual), 1, ORGAN_DOUBT)
+    elif folder.name == "tnbc":
+        for nucleus in regionprops(labels, spacing=float(row["mpp"])):
+            if kind := _type_by_shape(
+                nucleus.area, nucleus.axis_major_length / max(nucleus.axis_minor_length, 0.1)
+            ):
+                types[nucleus.label, CELL_TYPES.index(kind)] = SHAPE_WEIGHT
     return Field.of(rgb, labels, mpp=float(row["mpp"]), types=types)

@@ -17,6 +17,12 @@ from wsi_pipeline.synthetic.marks import PENS, stroke, with_dye, with_fold
 from wsi_pipeline.synthetic.render import render_image, write_slide
 from wsi_pipeline.synthetic.specimen import Specimen
 
+GENERIC = {
+    "NUMBA_CPU_NAME": "generic",
+    "OPENBLAS_CORETYPE": "Nehalem",
+    "NPY_DISABLE_CPU_FEATURES": " ".join(np.show_config("dicts")["SIMD Extensions"]["found"]),
+}
+
 
 def real_tissue(shared_data):
     rgb = np.full((1700, 2563, 3), 242, np.uint8)
@@ -72,10 +78,6 @@ def test_tissue_is_the_same_however_it_is_cut(mosaic, tmp_path, tile_size, shard
 
 def test_tissue_is_the_same_on_a_generic_processor(mosaic, tmp_path):
     slide, whole, detector = mosaic
-    generic = {"NUMBA_CPU_NAME": "generic", "OPENBLAS_CORETYPE": "Nehalem"}
-    generic["NPY_DISABLE_CPU_FEATURES"] = " ".join(
-        np.show_config("dicts")["SIMD Extensions"]["found"]
-    )
     done = command(
         "run",
         slide,
@@ -85,7 +87,7 @@ def test_tissue_is_the_same_on_a_generic_processor(mosaic, tmp_path):
         1024,
         "--detector",
         detector,
-        env=os.environ | generic,
+        env=os.environ | GENERIC,
     )
     assert done.returncode == 0, done.stderr
     assert_same_result(tmp_path / "mosaic", whole)
@@ -106,10 +108,13 @@ print(np._core._multiarray_umath.__cpu_features__["AVX512F"])
 
 
 def test_the_network_gives_the_same_nuclei_on_an_emulated_processor(qemu, tmp_path):
-    """Both runs share generic kernels, which would take minutes to compile under emulation."""
+    """ONNX Runtime goes by the processor itself, and cannot be told to be generic.
+
+    Kernels would take minutes to compile under emulation, and qemu 7 crashes in NumPy's AVX2 sort.
+    """
     np.save(tmp_path / "rgb.npy", render_image(Specimen(shape=(250, 300), noise=8)).rgb)
     words = [sys.executable, "-c", IN_MEMORY, tmp_path / "rgb.npy"]
-    options = {"text": True, "env": os.environ | {"NUMBA_CPU_NAME": "generic"}}
+    options = {"text": True, "env": os.environ | GENERIC}
     native = subprocess.check_output(words, **options).split()
     emulated = subprocess.check_output([qemu, "-cpu", "Haswell", *words], **options).split()
     assert emulated == [*native[:-1], "False"]

@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--overlays", metavar="FOLDER", help="draw each image's errors in this folder"
     )
     parser.add_argument("--overwrite", action="store_true", help="replace overlays that exist")
+    parser.add_argument("--classifier", metavar="FILE", help="score these cell types")
     add_detector_option(parser)
     add_settings_options(parser)
 
@@ -44,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     from wsi_pipeline.commands.evaluate import evaluate
 
-    scores = evaluate(
+    evaluation = evaluate(
         arguments.dataset,
         mpp=arguments.mpp,
         config=arguments.config,
@@ -53,7 +54,9 @@ def execute(arguments: argparse.Namespace) -> int:
         detector=arguments.detector,
         overlays=arguments.overlays,
         overwrite=arguments.overwrite,
-    ).to_json()
+        classifier=arguments.classifier,
+    )
+    scores = evaluation.to_json()
     if arguments.json:
         print(json.dumps(scores, indent=1))
         return 0
@@ -67,4 +70,6 @@ def execute(arguments: argparse.Namespace) -> int:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for name, *numbers in rows:
         print(name.ljust(first), *map(str.rjust, numbers, widths), sep="  ")
+    if evaluation.types.counts:
+        print(f"\nCell types of the nuclei that were found:\n{evaluation.types}")
     return 0

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from wsi_pipeline import __version__
 from wsi_pipeline.cli import (
+    classify,
     demo,
     evaluate,
     export,
@@ -28,6 +29,7 @@ COMMANDS = (
     inspect,
     stains,
     normalize,
+    classify,
     summarize,
     export,
     evaluate,

@@ -17,7 +17,9 @@ LOG_EVERY_SECONDS = 30
 class ConsoleProgress(Progress):
     """Reports on standard error."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, quiet: bool = False) -> None:
+        """If ``quiet``, only errors are printed of single slides."""
+        self._quiet = quiet
         self._outcomes: list[Outcome] = []
         self._shares: dict[str, float] = {}
         self._bar: rich.progress.Progress | None = None
@@ -70,7 +72,7 @@ class ConsoleProgress(Progress):
             self.advance(summary.slide_id, 1)
         if outcome.error is not None:
             print(f"error: {outcome.error}", file=sys.stderr)
-        elif not outcome.skipped:
+        elif not outcome.skipped and not self._quiet:
             if outcome.redone is not None:
                 print(f"{summary.slide_id}: {outcome.redone}", file=sys.stderr)
             if summary.run_status == "no_tissue":

@@ -11,6 +11,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", required=True, metavar="RESULTS", help="a folder or a URL (s3://...)")
     add("--mpp", type=float, metavar="UM", help="pixel size of slides that lack a plausible one")
     add("--regions", metavar="FILE|FOLDER", help="search drawn regions only; a folder goes by id")
+    add("--classifier", metavar="FILE", help="cell types from `classify`, or none")
+    add("--compartment", metavar="NAME", help="score DAB in the nucleus, cytoplasm or membrane")
     add("--tile-size", type=int, metavar="PX", help="sets a worker's memory, never the result")
     add("--only", action="append", metavar="ID", help="run just this slide; may be repeated")
     add("--part", metavar="K/N", help="run every Nth slide from the Kth, for job arrays")
@@ -36,6 +38,8 @@ def execute(arguments: argparse.Namespace) -> int:
             stains=arguments.stains,
             detector=arguments.detector,
             regions=arguments.regions,
+            classifier=arguments.classifier,
+            compartment=arguments.compartment,
             tile_size=arguments.tile_size,
             workers=arguments.workers,
             scheduler=arguments.scheduler,

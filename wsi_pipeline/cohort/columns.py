@@ -3,17 +3,31 @@
 import re
 from typing import Any, NamedTuple
 
+from wsi_pipeline.classify.cell_types import TISSUES
 from wsi_pipeline.measure.columns import counted, distributions, list_columns
 from wsi_pipeline.measure.tally import STATISTICS
 
-TABLES = ("slides", "regions", "patients", "patient_classes")
+TYPE_TABLES = {
+    "slides": "slide_types",
+    "regions": "region_types",
+    "patients": "patient_types",
+    "patient_classes": "patient_class_types",
+}
+"""For each table, the one that splits its rows by cell type."""
+TABLES = (*TYPE_TABLES, *TYPE_TABLES.values())
 REPORT = "report.html"
 COHORT_FILES = (*(f"{name}.csv" for name in TABLES), REPORT)
 
 OUTCOME = ("run_status", "reason", "warnings")
 COUNTS = ("nuclei", "analysed_mm2", "nuclei_per_mm2")
 """In every table, and in no manifest: they tell our tables from a user's files."""
-THRESHOLD = "positive_threshold_od"
+TYPE = ("cell_type", "share_of_nuclei")
+SCORES = ("h_score", "allred_score")
+SCORING = ("positive_threshold_od", "compartment")
+HOTSPOT = tuple(f"hotspot_{part}" for part in ("positive_fraction", "x_px", "y_px", "radius_um"))
+TISSUE_TYPES = tuple(
+    name for one in TISSUES for name in (f"{one}_mm2", f"inflammatory_per_mm2_{one}")
+)
 AREA_KINDS = ("tissue", "ink", "fold", "blur", "edge", "damaged")
 AREAS = (*(f"{kind}_mm2" for kind in AREA_KINDS), "artefact_share")
 FIT = ("stain_spread_deg", "stain_residual", "stain_separation_deg")
@@ -29,7 +43,22 @@ def flag_columns(flag: str) -> list[str]:
 
 
 FLAGGED = [name for flag in counted(list_columns()) for name in flag_columns(flag.name)]
-_FIXED = {*OUTCOME, *COUNTS, *FLAGGED, THRESHOLD, *AREAS, *FIT, *ANALYSIS, *FILE, *REGION, *POOL}
+_FIXED = {
+    *OUTCOME,
+    *COUNTS,
+    *FLAGGED,
+    *TYPE,
+    *SCORES,
+    *SCORING,
+    *HOTSPOT,
+    *TISSUE_TYPES,
+    *AREAS,
+    *FIT,
+    *ANALYSIS,
+    *FILE,
+    *REGION,
+    *POOL,
+}
 # Stains can have any name, so their columns are known by their endings.
 _MEASURES = "|".join(column.name for column in distributions(list_columns([".+"])))
 _MEASURED = re.compile(rf"({_MEASURES})_({'|'.join(STATISTICS)})|.+_vector_[rgb]")

@@ -38,6 +38,7 @@ class SlideEntry(NamedTuple):
     """The manifest gave ``mpp``, so it holds whatever the slide's file says."""
     problem: str | None = None
     """Why this slide must fail, where that is known before it is opened."""
+    compartment: str | None = None
 
 
 def collect_slides(
@@ -173,6 +174,7 @@ def _entry(
         metadata=row.metadata,
         mpp_forced=row.mpp is not None,
         problem=problem,
+        compartment=row.compartment,
     )
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from wsi_pipeline.classify.settings import COMPARTMENTS
 from wsi_pipeline.cohort.columns import is_own_column
 from wsi_pipeline.cohort.spreadsheet import NUMBER, WORKBOOK_SUFFIXES, Row, Sheet, read_sheet
 from wsi_pipeline.core.errors import UsageError
@@ -14,7 +15,7 @@ from wsi_pipeline.core.errors import UsageError
 logger = logging.getLogger(__name__)
 
 SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
-COLUMNS = ("path", "slide_id", "patient_id", "mpp", "stains", "regions")
+COLUMNS = ("path", "slide_id", "patient_id", "mpp", "stains", "regions", "compartment")
 NOT_AVAILABLE = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "none", "null"})
 """Ways to write an empty entry, in lower case."""
 
@@ -36,6 +37,7 @@ class ManifestRow(NamedTuple):
     stains: str | None
     regions: Path | None
     metadata: dict[str, str]
+    compartment: str | None = None
 
 
 def read_manifest(path: Path) -> tuple[list[ManifestRow], list[str]]:
@@ -132,6 +134,11 @@ def _pixel_size(text: str | None) -> float | None:
     return float(number) if NUMBER.fullmatch(number) and 0 < float(number) < 1e6 else None
 
 
+def _compartment(text: str | None) -> str | None:
+    """Pathologists also write "nuclear", "cytoplasmic" and "membranous"."""
+    return next((one for one in COMPARTMENTS if (text or "").lower().startswith(one[:5])), None)
+
+
 def _row_problems(row: Row, record: dict[str, str], names: list[str]) -> list[str]:
     problems = []
     # pandas and R write row numbers in a first column that has no name.
@@ -146,6 +153,11 @@ def _row_problems(row: Row, record: dict[str, str], names: list[str]) -> list[st
         problems.append("'path' is empty. Give the slide's file, or remove the row.")
     if (mpp := _optional(record, "mpp")) and _pixel_size(mpp) is None:
         problems.append(f"mpp is {mpp!r}. Give µm per pixel, such as 0.25, or leave it empty.")
+    if (place := _optional(record, "compartment")) and _compartment(place) is None:
+        problems.append(
+            f"compartment is {place!r}. Give {', '.join(COMPARTMENTS)} or nothing, or rename the "
+            "column if it does not say where DAB is scored."
+        )
     for name in ("path", "slide_id", "patient_id"):
         value = record.get(name, "")
         if _FORMULA_ERROR.fullmatch(value):
@@ -182,6 +194,7 @@ def _parse(place: str, record: dict[str, str], folder: Path) -> ManifestRow:
         mpp=_pixel_size(_optional(record, "mpp")),
         stains=stains,
         regions=_resolved(regions, folder) if regions else None,
+        compartment=_compartment(_optional(record, "compartment")),
         metadata={
             name: value
             for name, value in record.items()

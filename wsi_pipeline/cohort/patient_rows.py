@@ -1,22 +1,24 @@
 """The rows of patients.csv and patient_classes.csv: slides pooled nucleus by nucleus."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from wsi_pipeline.cohort.columns import Row
+from wsi_pipeline.cohort.columns import SCORING, TYPE_TABLES, Row
 from wsi_pipeline.cohort.slide_rows import (
     analysis_entries,
     area_entries,
     nuclear_entries,
     rounded,
+    spatial_entries,
+    type_entries,
     vector_columns,
 )
 from wsi_pipeline.measure.tally import Described, StoredTally, Tally
-from wsi_pipeline.store.statistics import Statistics
+from wsi_pipeline.store.statistics import Nuclei, Statistics
 from wsi_pipeline.store.summary import Summary
 
 SPLIT = "This patient's slides were analysed in different ways, and each way has its own row."
@@ -40,15 +42,15 @@ class Member(NamedTuple):
         return self.row["run_status"] == "ok"
 
 
-def patient_rows(slides: Sequence[Member]) -> tuple[list[Row], list[Row]]:
-    """A row for each patient and way of analysis, and one for each of its classes of region."""
+def patient_rows(slides: Sequence[Member]) -> dict[str, list[Row]]:
+    """By table: a row for each patient and way of analysis, and for its classes and cell types."""
     patients = defaultdict(list)
     for slide in slides:
         if patient := slide.summary.metadata.get("patient_id"):
             patients[patient].append(slide)
     of_slides = _columns_of_slides(list(patients.values()))
 
-    rows, class_rows = [], []
+    tables: dict[str, list[Row]] = defaultdict(list)
     for _, members in sorted(patients.items()):
         known = {
             name: values.pop() if len(values) == 1 else None
@@ -59,12 +61,11 @@ def patient_rows(slides: Sequence[Member]) -> tuple[list[Row], list[Row]]:
         outcome = _outcome(members, split=len(pools) > 1)
         for pool in pools:
             shared = known | outcome | analysis_entries(pool[0].summary)
-            rows.append(shared | _whole_slide_entries(pool))
-            if shared["analysed_within"] == "regions":
-                class_rows += [shared | entries for entries in _class_entries(pool)]
+            for table, entries in _pooled_rows(pool):
+                tables[table].append(shared | entries)
         if not pools:
-            rows.append(known | outcome | {"slides_pooled": 0})
-    return rows, class_rows
+            tables["patients"].append(known | outcome | {"slides_pooled": 0})
+    return tables
 
 
 def _metadata_values(members: Sequence[Member]) -> dict[str, set[str]]:
@@ -92,7 +93,7 @@ def _pools(members: Sequence[Member]) -> list[list[Member]]:
     pools = defaultdict(list)
     for member in members:
         if member.has_numbers:
-            measures = member.statistics["measures"]
+            measures = [*member.statistics["measures"], *member.statistics["flags"]]
             pools[*analysis_entries(member.summary).values(), *measures].append(member)
     return list(pools.values())
 
@@ -121,20 +122,56 @@ def _about(slide: Row, text: str) -> str:
     return prefix + text.removeprefix(prefix)
 
 
-def _pooled(stored: Sequence[StoredTally], area_mm2: float, first: Member) -> Row:
-    described: Described = stored[0]
-    if len(stored) > 1:
-        described = reduce(Tally.plus, map(Tally.from_json, stored)).describe()
-    return nuclear_entries(described, area_mm2, first.statistics) | {
-        "slides_pooled": len(stored),
-        "positive_threshold_od": first.row.get("positive_threshold_od"),
-    }
+def _pooled_rows(pool: Sequence[Member]) -> Iterator[tuple[str, Row]]:
+    """Each row that some slides make together, with its table's name."""
+    area = sum(member.summary.analysed_mm2 or 0.0 for member in pool)
+    yield from _pooled(
+        "patients", pool, lambda nuclei: nuclei["slide"], area, _whole_slide_entries(pool)
+    )
+    classes = {name for member in pool for name in member.statistics["classes"]}
+    for name in sorted(classes) if pool[0].summary.analysed_within == "regions" else ():
+        having = [member for member in pool if name in member.statistics["classes"]]
+        areas = (member.summary.region_areas_mm2 for member in having)
+        area = sum(each["classes"][name] for each in areas if each)
+        yield from _pooled(
+            "patient_classes", having, partial(_of_class, name), area, {"region_class": name}
+        )
+
+
+def _of_class(name: str, nuclei: Nuclei) -> StoredTally:
+    return nuclei["classes"][name]
+
+
+def _pooled(
+    table: str,
+    pool: Sequence[Member],
+    part: Callable[[Nuclei], StoredTally],
+    area_mm2: float,
+    own: Row,
+) -> Iterator[tuple[str, Row]]:
+    """A row of the table, then one for each cell type."""
+    first, every = pool[0].statistics, _added([part(member.statistics) for member in pool])
+    entries = nuclear_entries(every, area_mm2, first)
+    shared = own | {"slides_pooled": len(pool)} | {name: pool[0].row.get(name) for name in SCORING}
+    shared |= {} if "nuclei" in entries else {"run_status": "no_tissue"}
+    yield table, shared | entries
+    for name in first["types"]:
+        described = _added([part(member.statistics["types"][name]) for member in pool])
+        yield TYPE_TABLES[table], shared | type_entries(name, described, every, area_mm2, first)
+
+
+def _added(stored: Sequence[StoredTally]) -> Described:
+    return (
+        reduce(Tally.plus, map(Tally.from_json, stored)).describe()
+        if len(stored) > 1
+        else stored[0]
+    )
 
 
 def _whole_slide_entries(pool: Sequence[Member]) -> Row:
-    area = sum(member.summary.analysed_mm2 or 0.0 for member in pool)
-    row = _pooled([member.statistics["slide"] for member in pool], area, pool[0])
-    row |= area_entries([member.summary for member in pool])
+    row = area_entries([member.summary for member in pool]) | spatial_entries(
+        [member.statistics for member in pool]
+    )
     worst = {"stain_spread_deg": max, "stain_residual": max, "stain_separation_deg": min}
     for name, pick in worst.items():
         values = [member.row[name] for member in pool if member.row.get(name) is not None]
@@ -147,13 +184,3 @@ def _whole_slide_entries(pool: Sequence[Member]) -> Row:
         if total.any():
             row.update(zip(names, map(rounded, total / np.linalg.norm(total)), strict=True))
     return row
-
-
-def _class_entries(pool: Sequence[Member]) -> Iterator[Row]:
-    for name in sorted({name for member in pool for name in member.statistics["classes"]}):
-        having = [member for member in pool if name in member.statistics["classes"]]
-        areas = (member.summary.region_areas_mm2 for member in having)
-        area = sum(each["classes"][name] for each in areas if each)
-        stored = [member.statistics["classes"][name] for member in having]
-        entries = {"region_class": name} | _pooled(stored, area, pool[0])
-        yield entries if "nuclei" in entries else entries | {"run_status": "no_tissue"}

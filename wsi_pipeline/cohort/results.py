@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from wsi_pipeline.cohort.columns import FLAGGED, POOL, REPORT
+from wsi_pipeline.cohort.columns import FLAGGED, POOL, REPORT, TYPE_TABLES
 from wsi_pipeline.cohort.listing import Listing, list_slides
 from wsi_pipeline.cohort.slide_result import SlideResult
 from wsi_pipeline.cohort.tables import Cohort, build_tables
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-_WHOLE_NUMBERS = ("nuclei", *FLAGGED[::2], "format_version", *POOL)
+_WHOLE_NUMBERS = ("nuclei", *FLAGGED[::2], "allred_score", "format_version", *POOL)
 
 
 class Results(Mapping[str, SlideResult]):
@@ -116,6 +116,12 @@ class Results(Mapping[str, SlideResult]):
     def patient_classes(self) -> pd.DataFrame:
         """patient_classes.csv; no rows without both patients and regions."""
         return self._frame("patient_classes")
+
+    def by_type(self, table: str = "slides") -> pd.DataFrame:
+        """One of the four tables with a row for each cell type, such as slide_types.csv."""
+        if table not in TYPE_TABLES:
+            raise UsageError(f"There is no table {table!r}. Choose from {', '.join(TYPE_TABLES)}.")
+        return self._frame(TYPE_TABLES[table])
 
     def _frame(self, name: str) -> pd.DataFrame:
         import pandas as pd

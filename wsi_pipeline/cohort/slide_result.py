@@ -20,12 +20,17 @@ class SlideResult(StoredSlide):
     """
 
     def map(
-        self, column: str | None = None, *, square_um: float = 100.0, smooth_um: float = 0.0
+        self,
+        column: str | None = None,
+        *,
+        cell_type: str | None = None,
+        square_um: float = 100.0,
+        smooth_um: float = 0.0,
     ) -> SlideMap:
         """Nuclei per analysed mm², or the mean of a ``column``, on a lazy grid of squares."""
         from wsi_pipeline.store.maps import SlideMap
 
-        return SlideMap(self, column, square_um=square_um, smooth_um=smooth_um)
+        return SlideMap(self, column, cell_type=cell_type, square_um=square_um, smooth_um=smooth_um)
 
     def plot(self, column: str | None = None, *, box: Sequence[float] | None = None) -> Figure:
         """The tissue, that map, and the outlines in ``box`` or in a typical field."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain
 
+from wsi_pipeline.classify.grades import allred_score, h_score
 from wsi_pipeline.cohort.columns import AREA_KINDS, Row, flag_columns
 from wsi_pipeline.measure.tally import STATISTICS, Described
 from wsi_pipeline.store.statistics import Statistics
@@ -11,6 +12,8 @@ from wsi_pipeline.store.summary import Summary
 
 UNFINISHED = "The run is in progress or was interrupted. Run the same command again to finish it."
 INCOMPLETE = "Its statistics.json is missing or damaged. Run the same command again to restore it."
+
+_GRADED = [flag_columns(f"dab_grade_{grade}")[0] for grade in (1, 2, 3)]
 
 
 @cache
@@ -42,8 +45,39 @@ def nuclear_entries(described: Described, area_mm2: float, statistics: Statistic
     for flag, flagged in zip(statistics["flags"], described["flagged"], strict=True):
         number, fraction = flag_columns(flag)
         row[number], row[fraction] = flagged, rounded(flagged / count) if count else None
+    if count and (graded := [row[name] for name in _GRADED if name in row]):
+        row |= {
+            "h_score": rounded(h_score(graded, count)),
+            "allred_score": allred_score(graded, count),
+        }
     values = chain.from_iterable(described["values"])
     row.update(zip(measure_columns(statistics), values, strict=True))
+    return row
+
+
+def type_entries(
+    name: str, own: Described, every: Described, area_mm2: float, statistics: Statistics
+) -> Row:
+    """The same for one cell type among some nuclei."""
+    share = rounded(own["nuclei"] / every["nuclei"]) if every["nuclei"] else None
+    return {"cell_type": name, "share_of_nuclei": share} | nuclear_entries(
+        own, area_mm2, statistics
+    )
+
+
+def spatial_entries(slides: Sequence[Statistics]) -> Row:
+    """The hottest spot of some slides, and their epithelium and stroma together."""
+    row: Row = {}
+    if spots := [one["hotspot"] for one in slides if one["hotspot"] is not None]:
+        hottest = max(spots, key=lambda spot: spot["positive_fraction"])
+        row |= {f"hotspot_{name}": value for name, value in hottest.items()}
+        row["hotspot_positive_fraction"] = rounded(hottest["positive_fraction"])
+    for name in slides[0]["tissues"]:
+        parts = [one["tissues"][name] for one in slides]
+        area, counts = sum(one["mm2"] for one in parts), [one["inflammatory"] for one in parts]
+        row[f"{name}_mm2"] = rounded(area)
+        if area and None not in counts:
+            row[f"inflammatory_per_mm2_{name}"] = rounded(sum(filter(None, counts)) / area)
     return row
 
 
@@ -75,9 +109,11 @@ def _stain_entries(summary: Summary) -> Row:
     model = summary.stain_model
     if model is None:
         return {}
+    compartment = summary.settings.get("score", {}).get("compartment", "nucleus")
     fixed = summary.settings.get("stain", {}).get("vectors")
     row: Row = {
         "positive_threshold_od": model.positive_threshold_od,
+        "compartment": compartment if model.positive_threshold_od else None,
         "stain_spread_deg": None if fixed else model.confidence.spread_deg,
         "stain_residual": model.confidence.residual,
         "stain_separation_deg": model.confidence.separation_deg if sum(model.present) > 1 else None,
@@ -107,7 +143,7 @@ def slide_row(slide_id: str, summary: Summary, statistics: Statistics | None) ->
     if summary.run_status == "ok":
         if not statistics:
             return row | {"run_status": "unfinished", "reason": INCOMPLETE}
-        row |= _stain_entries(summary)
+        row |= _stain_entries(summary) | spatial_entries([statistics])
         row |= nuclear_entries(statistics["slide"], summary.analysed_mm2 or 0.0, statistics)
     return row | {"nuclei": summary.nuclei, "analysed_mm2": summary.analysed_mm2}
 
@@ -116,17 +152,30 @@ def unfinished_row(slide_id: str) -> Row:
     return {"slide_id": slide_id, "run_status": "unfinished", "reason": UNFINISHED}
 
 
-def region_rows(slide_id: str, summary: Summary, statistics: Statistics | None) -> Iterator[Row]:
+def slide_type_rows(slide_id: str, summary: Summary, statistics: Statistics) -> Iterator[Row]:
+    shared = {**summary.metadata, "slide_id": slide_id, **analysis_entries(summary)}
+    for name, own in statistics["types"].items():
+        yield shared | type_entries(
+            name, own["slide"], statistics["slide"], summary.analysed_mm2 or 0.0, statistics
+        )
+
+
+def region_rows(
+    slide_id: str, summary: Summary, statistics: Statistics | None, *, by_type: bool = False
+) -> Iterator[Row]:
     if statistics is None or summary.region_areas_mm2 is None:
         return
-    areas = summary.region_areas_mm2["regions"]
     shared = {**summary.metadata, "slide_id": slide_id, **analysis_entries(summary)}
     for name, described in statistics["regions"].items():
-        entries = nuclear_entries(described, areas[name], statistics)
+        area = summary.region_areas_mm2["regions"][name]
+        entries = nuclear_entries(described, area, statistics)
         status = "ok" if "nuclei" in entries else "no_tissue"
-        names = {
+        row = shared | {
             "region": name,
             "region_class": statistics["region_classes"][name],
             "run_status": status,
         }
-        yield shared | names | entries
+        if not by_type:
+            yield row | entries
+        for kind, own in statistics["types"].items() if by_type else ():
+            yield row | type_entries(kind, own["regions"][name], described, area, statistics)

@@ -14,8 +14,9 @@ def settings_by_slide(
     """The settings of each entry."""
 
     @cache
-    def settings_for(stains: str | None, mpp_forced: bool) -> Settings:
+    def settings_for(stains: str | None, mpp_forced: bool, compartment: str | None) -> Settings:
+        own = {"slide.force_mpp": mpp_forced, "score.compartment": compartment}
         settings = load_settings(config, overrides, stains=stains)
-        return load_settings(settings, {"slide.force_mpp": True}) if mpp_forced else settings
+        return load_settings(settings, {key: value for key, value in own.items() if value})
 
-    return [settings_for(entry.stains, entry.mpp_forced) for entry in entries]
+    return [settings_for(one.stains, one.mpp_forced, one.compartment) for one in entries]

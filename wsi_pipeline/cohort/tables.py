@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from wsi_pipeline.cohort import columns as names
-from wsi_pipeline.cohort.columns import Row, Table
+from wsi_pipeline.cohort.columns import Table
 from wsi_pipeline.cohort.listing import Listing, read_each
 from wsi_pipeline.cohort.patient_rows import Member, patient_rows
 from wsi_pipeline.cohort.slide_rows import (
     measure_columns,
     region_rows,
     slide_row,
+    slide_type_rows,
     unfinished_row,
     vector_columns,
 )
@@ -21,7 +22,7 @@ from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.statistics import Statistics
 
 _TEXT = (
-    *("slide_id", "slide_format", "pipeline_version"),
+    *("slide_id", "slide_format", "pipeline_version", "cell_type", "compartment"),
     *(*names.OUTCOME, *names.ANALYSIS, *names.REGION),
 )
 
@@ -43,12 +44,16 @@ def build_tables(folder: Folder, listing: Listing) -> Cohort:
     ]
     slides = [member.row for member in members] + list(map(unfinished_row, listing.unfinished))
     slides.sort(key=lambda row: row["slide_id"])
-    regions = [
-        row
-        for member in members
-        for row in region_rows(member.row["slide_id"], member.summary, member.stored)
-    ]
-    patients, classes = patient_rows(members)
+    rows = {"slides": slides, **patient_rows(members)}
+    for member in members:
+        of_slide = member.row["slide_id"], member.summary
+        rows.setdefault("regions", []).extend(region_rows(*of_slide, member.stored))
+        rows.setdefault("region_types", []).extend(
+            region_rows(*of_slide, member.stored, by_type=True)
+        )
+        if member.has_numbers:
+            rows.setdefault("slide_types", []).extend(slide_type_rows(*of_slide, member.statistics))
+    patients = rows.get("patients", [])
 
     metadata = _in_order(member.summary.metadata for member in members)
     metadata.sort(key=lambda name: name != "patient_id")
@@ -57,29 +62,53 @@ def build_tables(folder: Folder, listing: Listing) -> Cohort:
     flagged = _in_order(names.flag_columns(flag) for each in readable for flag in each["flags"])
     measures = _in_order(map(measure_columns, readable))
     stains = _in_order([stain.name for stain in member.summary.stains] for member in members)
-    whole = [*names.AREAS, *_in_order(map(vector_columns, stains)), *names.FIT]
-    outcome = [*names.OUTCOME, *names.COUNTS, *flagged, *[names.THRESHOLD] * bool(flagged)]
-    text = frozenset([*_TEXT, *metadata])
-
-    def table(rows: list[Row], *parts: Sequence[str]) -> Table:
-        return Table(_in_order(parts), rows, text)
-
-    of_region = ["run_status", *names.COUNTS, *flagged]
-    tables = {
-        "slides": table(
-            slides, ["slide_id"], metadata, outcome, measures, whole, names.ANALYSIS, names.FILE
+    scores = [*flagged, *names.SCORES * any("h_score" in row for row in slides)]
+    scoring = [*scores, *names.SCORING * bool(flagged)]
+    hotspot, tissues = (
+        names.HOTSPOT * bool(flagged),
+        names.TISSUE_TYPES * any(each["tissues"] for each in readable),
+    )
+    whole = [*names.AREAS, *tissues, *_in_order(map(vector_columns, stains)), *names.FIT]
+    outcome = [*names.OUTCOME, *names.COUNTS, *scoring]
+    # For each table: what names a row, what the manifest says of it, and what was measured.
+    layouts = {
+        "slides": (
+            ["slide_id"],
+            metadata,
+            [*outcome, *hotspot, *measures, *whole, *names.ANALYSIS, *names.FILE],
         ),
-        "regions": table(
-            regions, ["slide_id"], names.REGION, metadata, of_region, measures, names.ANALYSIS
+        "regions": (
+            ["slide_id", *names.REGION],
+            metadata,
+            ["run_status", *names.COUNTS, *scores, *measures, *names.ANALYSIS],
         ),
-        "patients": table(
-            patients, ["patient_id"], kept, names.POOL, outcome, measures, whole, names.ANALYSIS
+        "patients": (
+            ["patient_id"],
+            [*kept, *names.POOL],
+            [*outcome, *hotspot[:1], *measures, *whole, *names.ANALYSIS],
         ),
-        "patient_classes": table(
-            classes,
-            *(["patient_id", "region_class"], kept, names.POOL, outcome, measures, names.ANALYSIS),
+        "patient_classes": (
+            ["patient_id", "region_class"],
+            [*kept, *names.POOL],
+            [*outcome, *measures, *names.ANALYSIS],
         ),
     }
+    text, tables = frozenset([*_TEXT, *metadata]), {}
+    for name, (identity, known, numbers) in layouts.items():
+        tables[name] = Table(_in_order([identity, known, numbers]), rows.get(name, []), text)
+        parts = [
+            identity,
+            names.TYPE[:1],
+            known,
+            names.COUNTS,
+            names.TYPE[1:],
+            scores,
+            measures,
+            names.ANALYSIS,
+        ]
+        tables[names.TYPE_TABLES[name]] = Table(
+            _in_order(parts), rows.get(names.TYPE_TABLES[name], []), text
+        )
     return Cohort(tables, metadata, _warnings(members, listing, has_patients=bool(patients)))
 
 

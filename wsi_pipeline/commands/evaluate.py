@@ -1,15 +1,19 @@
 """Score detection against annotations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from wsi_pipeline.classify.confusion import Confusion
 from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.new_file import check_free, new_file
 from wsi_pipeline.evaluation.dataset import compare, find_examples
 from wsi_pipeline.evaluation.overlay import draw_errors
 from wsi_pipeline.evaluation.scoring import Score
+from wsi_pipeline.evaluation.types import compare_types, read_types
+from wsi_pipeline.nuclei.network.layers import CELL_TYPES
 from wsi_pipeline.pipeline.choices import DetectorChoice, choose_detector
+from wsi_pipeline.pipeline.classifiers import ClassifierChoice, read_classifier
 from wsi_pipeline.pipeline.settings import Overrides, Settings, load_settings
 
 
@@ -18,6 +22,8 @@ class Evaluation:
     """The scores of a folder of images."""
 
     images: dict[str, Score]
+    types: Confusion = field(default_factory=Confusion)
+    """Of the detected nuclei whose type is annotated."""
 
     @property
     def pooled(self) -> Score:
@@ -25,9 +31,11 @@ class Evaluation:
         return sum(self.images.values(), Score())
 
     def to_json(self) -> dict[str, Any]:
-        """Counts and measures, under ``pooled`` and, by name, under ``images``."""
+        """Counts and measures, under ``pooled``, by name under ``images``, and ``types``."""
         images = {name: score.model_dump() | score.rates() for name, score in self.images.items()}
-        return {"pooled": self.pooled.model_dump() | self.pooled.rates(), "images": images}
+        scores = {"pooled": self.pooled.model_dump() | self.pooled.rates(), "images": images}
+        types = {"balanced_accuracy": self.types.balanced_accuracy, "confusion": self.types.table}
+        return scores | {"types": types} if self.types.counts else scores
 
     def __repr__(self) -> str:
         rates = self.pooled.rates()
@@ -44,6 +52,7 @@ def evaluate(
     settings: Overrides | None = None,
     stains: PathLike | None = None,
     detector: DetectorChoice = None,
+    classifier: ClassifierChoice = None,
     overlays: PathLike | None = None,
     overwrite: bool = False,
 ) -> Evaluation:
@@ -53,7 +62,7 @@ def evaluate(
 
     Args:
         mpp: Pixel size, in µm, of images that have none and are not in the folder's index.csv.
-        config, settings, stains, detector: As for ``run``.
+        config, settings, stains, detector, classifier: As for ``run``.
         overlays: A folder in which to draw each image's errors, as ``NAME.errors.png``.
         overwrite: Replace overlays that exist.
     """
@@ -63,11 +72,16 @@ def evaluate(
     pictures = {one.name: Path(overlays, f"{one.name}.errors.png") for one in examples if overlays}
     for path in pictures.values():
         check_free(path, overwrite=overwrite)
-    scores = {}
+    scores, types, own = {}, Confusion(), read_classifier(classifier)
     for example in examples:
-        comparison = compare(example, chosen, mpp=mpp, detector=detector)
+        comparison = compare(example, chosen, mpp=mpp, detector=detector, classifier=own)
         scores[example.name] = comparison.truth.score(comparison.found)
+        if comparison.called:
+            marked = read_types(example.name, example.annotations)
+            types += compare_types(
+                marked, comparison.found, comparison.called, own.names if own else CELL_TYPES
+            )
         if pictures:
             with new_file(pictures[example.name], overwrite=overwrite) as file:
                 draw_errors(comparison).save(file, compress_level=1)
-    return Evaluation(scores)
+    return Evaluation(scores, types)

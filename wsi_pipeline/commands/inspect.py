@@ -103,6 +103,7 @@ def _manifest(entries: Sequence[SlideEntry], found: Sequence[Inspection], folder
             "mpp": entry.mpp if entry.mpp_forced or slide.mpp_source == "given" else None,
             "stains": entry.stains and preset_or_file(entry.stains),
             "regions": entry.regions and relative(entry.regions),
+            **({"compartment": entry.compartment} if entry.compartment else {}),
             **entry.metadata,
         }
         for entry, slide in zip(entries, found, strict=True)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
 from pathlib import Path
 
+from wsi_pipeline.classify.classifier import Classifier
 from wsi_pipeline.cluster.connect import Where
 from wsi_pipeline.cohort.inputs import SlideEntry, collect_slides, select_slides
 from wsi_pipeline.cohort.publish import check_results_folder
@@ -18,6 +18,12 @@ from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.nuclei.detector import Detector
 from wsi_pipeline.pipeline.choices import DetectorChoice, choose_detector, read_choices, remember
+from wsi_pipeline.pipeline.classifiers import (
+    ClassifierChoice,
+    check_classifier,
+    classifier_for,
+    read_classifier,
+)
 from wsi_pipeline.pipeline.progress import Progress
 from wsi_pipeline.pipeline.request import Request
 from wsi_pipeline.pipeline.runner import complete_run, prepare_run
@@ -46,6 +52,8 @@ def run(
     summarize: bool = True,
     allow_failed: bool = False,
     detector: DetectorChoice = None,
+    classifier: ClassifierChoice = None,
+    compartment: str | None = None,
     progress: Progress | None = None,
 ) -> Results:
     """Find the stains and nuclei of slides, and write them to the folder or URL ``output``.
@@ -70,19 +78,25 @@ def run(
         summarize: Rebuild the cohort's tables and report at the end.
         allow_failed: Return normally even if slides failed.
         detector: "network", "sgms", a file from ``train``, or a detector of your own.
+        classifier: A file from ``classify``, or "none" for the built-in cell types.
+        compartment: Where DAB is scored: "nucleus", "cytoplasm" or "membrane".
         progress: Is told how the run goes.
 
     Raises:
         UsageError: before any work, if the call is wrong or other results are in the way.
         SlideError: after all other slides are done, if one failed.
     """
-    tiling = {} if tile_size is None else {"execution.tile_px": tile_size}
-    config = load_settings(config, tiling)
+    options = {
+        "execution.tile_px": tile_size,
+        "score.compartment": compartment and compartment.lower(),
+    }
+    config = load_settings(config, {key: one for key, one in options.items() if one is not None})
     given, where = (
         load_settings(config, settings, stains=stains),
         Where(workers, scheduler, cluster),
     )
     choose_detector(detector, given)  # A wrong one is refused before the folder is made.
+    own_types = read_classifier(classifier)
     entries = collect_slides(inputs, mpp=mpp, stains=stains, regions=regions)
     entries = select_slides(entries, only=only, part=part)
     slide_settings = settings_by_slide(entries, config, settings)
@@ -92,17 +106,20 @@ def run(
         check_results_folder(results)
     choices = read_choices(results)
 
-    @cache
-    def method(own: Settings) -> tuple[Settings, Detector]:
-        chosen = choose_detector(detector, own, results=results, remembered=choices.detector)
-        return choices.under(own), chosen
+    own_types = choices.classifier if classifier is None else own_types
 
+    def method(own: Settings) -> tuple[Settings, Detector, Classifier | None]:
+        chosen = choose_detector(detector, own, results=results, remembered=choices.detector)
+        return choices.under(own), chosen, classifier_for(own_types, chosen, own)
+
+    # Slides that are analysed alike share one object of settings.
+    methods = {key: method(own) for key, own in {id(one): one for one in slide_settings}.items()}
     requests = [
         Request(
             entry.slide_id,
             entry.path,
             results / entry.slide_id,
-            *method(own_settings),
+            *methods[id(own_settings)],
             entry.mpp,
             entry.regions,
             entry.metadata,
@@ -110,8 +127,10 @@ def run(
         )
         for entry, own_settings in zip(entries, slide_settings, strict=True)
     ]
+    if classifier is not None and own_types is not None:
+        check_classifier(classifier, own_types, [(one.detector, one.settings) for one in requests])
     prepared = prepare_run(requests, results, overwrite=overwrite)
-    remember(results, choices, detector, given)
+    remember(results, choices, detector, given, own_types)
     mode = given.execution.mode
     if mode == "auto" and sum(_sizes(entries)) < SMALL_JOB_BYTES:
         mode = "threads"

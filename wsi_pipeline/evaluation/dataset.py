@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from wsi_pipeline.core.grid import Box
 from wsi_pipeline.evaluation.raster import paint_polygons
 from wsi_pipeline.evaluation.truth import TRUTH_SUFFIXES, Truth, read_truth
 from wsi_pipeline.nuclei.detector import Detector
+from wsi_pipeline.pipeline.classifiers import ClassifierChoice
 from wsi_pipeline.pipeline.in_memory import analyse_image
 from wsi_pipeline.pipeline.settings import Settings, load_settings
 from wsi_pipeline.slide.discover import is_slide_name, slide_id_of
@@ -45,6 +47,8 @@ class Comparison(NamedTuple):
     rgb: NDArray[np.uint8]
     found: NDArray[np.int32]
     truth: Truth
+    called: Sequence[str] = ()
+    """The cell type of label 1, 2, ..., if there are types."""
 
 
 def find_examples(folder: Path) -> list[Example]:
@@ -94,13 +98,17 @@ def compare(
     *,
     mpp: float | None = None,
     detector: Detector | None = None,
+    classifier: ClassifierChoice = None,
 ) -> Comparison:
     """Analyse an image as ``run`` would, and paint the outlines on its own pixels."""
     rgb, truth, _ = read_example(example, settings, mpp=mpp)
     settings, mpp = _with_own_size(example, settings, mpp)
-    nuclei = analyse_image(example.image, settings, mpp=mpp, detector=detector).nuclei
+    nuclei = analyse_image(
+        example.image, settings, mpp=mpp, detector=detector, classifier=classifier
+    ).nuclei
     outlines = shapely.from_wkb(nuclei["geometry"].to_pylist())
-    return Comparison(rgb, paint_polygons(outlines, rgb.shape[:2]), truth)
+    called = nuclei["cell_type"].to_pylist() if "cell_type" in nuclei.column_names else []
+    return Comparison(rgb, paint_polygons(outlines, rgb.shape[:2]), truth, called)
 
 
 def _with_own_size(

@@ -22,7 +22,7 @@ def draw_errors(comparison: Comparison) -> Image.Image:
 
     Missed nuclei are outlined too, if the truth has outlines.
     """
-    rgb, found, truth = comparison
+    rgb, found, truth, _ = comparison
     under = labels_at(found, truth.centres)
     centres_held = np.bincount(under, minlength=found.max() + 1)
     by_count = np.array([COLOURS[name] for name in ("spurious", "correct", "merged")], np.uint8)

@@ -4,6 +4,7 @@ The text is put together by Arrow, a column at a time, so no nucleus becomes a P
 """
 
 import json
+from collections.abc import Sequence
 from typing import IO
 
 import numpy as np
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 import shapely
 from numpy.typing import NDArray
 
+from wsi_pipeline.classify.cell_types import type_colours
 from wsi_pipeline.exports.selection import Selection, measurement_columns
 
 # QuPath refuses a class that has a name but no colour.
@@ -28,13 +30,15 @@ def write_geojson(selection: Selection, file: IO[bytes]) -> None:
         origin = (left, top)
     file.write(b'{"type":"FeatureCollection","features":[')
     for index, batch in enumerate(selection.batches()):
-        features = _features(batch, origin)
+        features = _features(batch, origin, summary.cell_types)
         file.write(b",\n" if index else b"\n")
         file.write(_join_lists([0, len(features)], features, ",\n")[0].as_buffer())
     file.write(b"\n]}\n")
 
 
-def _features(batch: pa.RecordBatch, origin: tuple[int, int]) -> pa.StringArray:
+def _features(
+    batch: pa.RecordBatch, origin: tuple[int, int], types: Sequence[str]
+) -> pa.StringArray:
     ids = batch["nucleus_id"].cast(pa.string())
     # The id is also the name: QuPath drops properties of ours and rounds measurements to float32.
     parts = [
@@ -42,7 +46,9 @@ def _features(batch: pa.RecordBatch, origin: tuple[int, int]) -> pa.StringArray:
         _rings(batch["geometry"], origin),
         ']]},"properties":{"objectType":"detection","name":"', ids, '","nucleus_id":', ids,
     ]  # fmt: skip
-    if "positive" in batch.schema.names:
+    if "cell_type" in batch.schema.names:
+        parts += [',"classification":', _type_classes(batch, types)]
+    elif "positive" in batch.schema.names:
         parts += [',"classification":', pc.if_else(batch["positive"], _POSITIVE, _NEGATIVE)]
     if "region" in batch.schema.names:
         parts += [',"metadata":{"region":', _quoted(batch["region"])]
@@ -54,6 +60,27 @@ def _features(batch: pa.RecordBatch, origin: tuple[int, int]) -> pa.StringArray:
         for name in measurement_columns(batch.schema)
     ]
     return _concatenate(*parts, "}}}")
+
+
+def _type_classes(batch: pa.RecordBatch, types: Sequence[str]) -> pa.StringArray:
+    """With DAB, QuPath's derived classes, such as "Tumour: Positive"."""
+    kinds = pc.index_in(batch["cell_type"], pa.array(types))
+    colours = type_colours(types)
+    plain = [json.dumps({"name": name, "color": colours[name]}) for name in types]
+    if "positive" not in batch.schema.names:
+        return pa.array(plain).take(kinds)
+    derived = (
+        pa.array(
+            [
+                json.dumps(
+                    {"names": [name, word], "color": [int(shade * part) for part in colours[name]]}
+                )
+                for name in types
+            ]
+        )
+        for word, shade in (("Positive", 0.6), ("Negative", 1))
+    )
+    return pc.if_else(batch["positive"], *(texts.take(kinds) for texts in derived))
 
 
 def _rings(wkb: pa.BinaryArray, origin: tuple[int, int]) -> pa.StringArray:

@@ -34,6 +34,8 @@ def write_h5ad(selection: Selection, path: Path) -> None:
     measures = measurement_columns(schema)
     plain = [name for name in ("nucleus_id", "touches_edge", "positive") if name in schema.names]
     categories = {"slide_id": [slide_id]}
+    if result.summary.cell_types:
+        categories["cell_type"] = list(result.summary.cell_types)
     if result.regions is not None:
         categories["region"] = [one.name for one in result.regions.regions]
         categories["region_class"] = sorted({one.class_name for one in result.regions.regions})

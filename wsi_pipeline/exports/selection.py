@@ -19,9 +19,13 @@ BATCH_ROWS = 8192
 
 
 def measurement_columns(schema: pa.Schema) -> list[str]:
-    """The columns of size, shape and stain: all real numbers but positions."""
-    real = (field.name for field in schema if pa.types.is_floating(field.type))
-    return [name for name in real if not name.endswith("_px")]
+    """The columns of size, shape and stain: all numbers but ids and positions."""
+    numbers = (
+        one.name
+        for one in schema
+        if pa.types.is_floating(one.type) or pa.types.is_integer(one.type)
+    )
+    return [name for name in numbers if not name.endswith(("_px", "_id"))]
 
 
 def analysed_box(grid: Grid, box: Sequence[float]) -> Box:

@@ -8,6 +8,8 @@ from collections.abc import Collection, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from wsi_pipeline.nuclei.network.layers import CELL_TYPES
+
 STAIN = "STAIN"
 """Stands for each stain's name."""
 
@@ -22,6 +24,10 @@ class Pooling(Enum):
     """The same, without the nuclei that the slide's edge cuts."""
     COUNT = auto()
     """The number and the fraction of the nuclei for which it is true."""
+    GRADES = auto()
+    """The same for each of its values from 1 to 3."""
+    GROUPS = auto()
+    """Everything else, once more for each of its values."""
 
 
 class Needs(Enum):
@@ -30,6 +36,9 @@ class Needs(Enum):
     NETWORK = auto()
     REGIONS = auto()
     SECOND_NUCLEAR_STAIN = auto()
+    BODIES = auto()
+    BUILT_IN_TYPES = auto()
+    TYPES = auto()
 
 
 class Column(NamedTuple):
@@ -115,6 +124,13 @@ SHAPE = (
     Column(
         "circularity", "", "4π × area / perimeter², at most 1.", Pooling.SHAPE, title="Circularity"
     ),
+    Column(
+        "irregularity",
+        "",
+        "The share of its pixels outside the ellipse with the same second moments.",
+        Pooling.SHAPE,
+        title="Irregularity",
+    ),
 )
 STAINS = (
     Column(
@@ -139,6 +155,14 @@ STAINS = (
 )
 CONTEXT = (
     Column(
+        "chromatin_texture",
+        "",
+        "The nuclear stain's standard deviation over its mean, in blocks of 3 × 3 pixels inside "
+        "the nucleus. Null in the very smallest.",
+        Pooling.DISTRIBUTION,
+        title="Chromatin texture",
+    ),
+    Column(
         "touches_edge",
         "",
         "True if the nucleus reaches the edge of the image, which may cut it.",
@@ -157,11 +181,64 @@ CONTEXT = (
         Pooling.DISTRIBUTION,
         title="Nearest neighbour",
     ),
+    *(
+        Column(
+            f"{kind}_neighbours",
+            "",
+            "With the network on H&E: the other nuclei within 25 µm whose built-in type is "
+            f"{kind}.",
+            Pooling.DISTRIBUTION,
+            "uint16",
+            Needs.BUILT_IN_TYPES,
+        )
+        for kind in CELL_TYPES
+    ),
+    Column(
+        "cell_type",
+        "",
+        "With the network on H&E, or a classifier: the likeliest type.",
+        Pooling.GROUPS,
+        "string",
+        Needs.TYPES,
+    ),
+    Column("cell_type_probability", "", "How likely that type is.", needs=Needs.TYPES),
+    Column(
+        "cytoplasm_od",
+        "OD",
+        "With `--compartment cytoplasm` or `membrane`: mean DAB in the cell's body, without its "
+        "nucleus.",
+        Pooling.DISTRIBUTION,
+        needs=Needs.BODIES,
+        title="DAB in cytoplasm",
+    ),
+    Column(
+        "membrane_od",
+        "OD",
+        "With those too: DAB's peak in each of 16 directions from the nucleus, averaged.",
+        Pooling.DISTRIBUTION,
+        needs=Needs.BODIES,
+        title="DAB on membrane",
+    ),
+    Column(
+        "membrane_completeness",
+        "",
+        "The share of those directions that are stained.",
+        Pooling.DISTRIBUTION,
+        needs=Needs.BODIES,
+        title="Membrane completeness",
+    ),
+    Column(
+        "dab_grade",
+        "",
+        "With a second nuclear stain, as in H-DAB: 0 to 3, by its depth in the compartment.",
+        Pooling.GRADES,
+        "uint8",
+        Needs.SECOND_NUCLEAR_STAIN,
+    ),
     Column(
         "positive",
         "",
-        "With a second nuclear stain, as in H-DAB: true if that stain's mean is at least "
-        "`stain.positive_threshold_od`.",
+        "With those too: true from grade 1, whose threshold is `stain.positive_threshold_od`.",
         Pooling.COUNT,
         "bool",
         Needs.SECOND_NUCLEAR_STAIN,
@@ -190,8 +267,18 @@ def distributions(columns: Sequence[Column]) -> list[Column]:
     return [one for one in columns if one.pooling in (Pooling.DISTRIBUTION, Pooling.SHAPE)]
 
 
-def counted(columns: Sequence[Column]) -> list[Column]:
-    return [one for one in columns if one.pooling is Pooling.COUNT]
+class Flag(NamedTuple):
+    """Nuclei that are counted: those with this value in a column."""
+
+    name: str
+    column: str
+    value: int
+
+
+def counted(columns: Sequence[Column]) -> list[Flag]:
+    flags = [Flag(one.name, one.name, 1) for one in columns if one.pooling is Pooling.COUNT]
+    graded = (one.name for one in columns if one.pooling is Pooling.GRADES)
+    return flags + [Flag(f"{name}_{grade}", name, grade) for name in graded for grade in (1, 2, 3)]
 
 
 def stain_title(stain: str) -> str:

@@ -1,8 +1,9 @@
-"""The distance from each nucleus to its nearest neighbour."""
+"""Each nucleus's neighbours: the distance to the nearest, and sums over those within a radius."""
 
-from collections.abc import Iterable
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.measure.settings import NEIGHBOUR_REACH_UM
@@ -10,67 +11,92 @@ from wsi_pipeline.measure.settings import NEIGHBOUR_REACH_UM
 UNITS_PER_UM = 100
 """Positions are integers, so that distances do not depend on how nuclei are batched."""
 
-REACH = NEIGHBOUR_REACH_UM * UNITS_PER_UM
 
+class Neighbours(NamedTuple):
+    """Positions sorted into square buckets, row by row, so that neighbours lie in few runs."""
 
-def nearest_neighbours_um(own_um: np.ndarray, others_um: Iterable[np.ndarray]) -> np.ndarray:
-    """For each of some positions (2, n), the distance to the nearest other among all of them."""
-    own = np.rint(own_um * UNITS_PER_UM).astype(np.int64)
-    low, high = own.min(axis=1, keepdims=True) - REACH, own.max(axis=1, keepdims=True) + REACH
-    near = [np.empty((2, 0), np.int64)]
-    for others in others_um:
-        points = np.rint(others * UNITS_PER_UM).astype(np.int64)
-        near.append(points.compress(((points >= low) & (points <= high)).all(axis=0), axis=1))
-    return nearest_distances_um(own, np.concatenate(near, axis=1))
+    x: NDArray[np.int64]
+    y: NDArray[np.int64]
+    starts: NDArray[np.int64]
+    side: int
+    rows: int
+    columns: int
+    order: NDArray[np.intp]
+    """Which of the given positions each sorted one is."""
 
+    @classmethod
+    def of(cls, positions_um: NDArray[np.float64]) -> Self:
+        """Of one or more positions (2, n): x and y."""
+        points = np.rint(positions_um * UNITS_PER_UM).astype(np.int64)
+        points -= points.min(axis=1, keepdims=True)
+        total, extent = points.shape[1], points.max(axis=1) + 1
+        side = int(max(np.sqrt(extent.prod() / total), extent.max() / total)) + 1
+        columns, rows = (int(length) // side + 1 for length in extent)
+        bucket = points[1] // side * columns + points[0] // side
+        order = np.argsort(bucket)
+        starts = np.concatenate([[0], np.bincount(bucket, minlength=rows * columns).cumsum()])
+        return cls(points[0, order], points[1, order], starts, side, rows, columns, order)
 
-def nearest_distances_um(points: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """For each of ``points``, the distance to the nearest other of ``points`` and ``others``.
+    def nearest_um(self) -> NDArray[np.float64]:
+        """For each position, the distance to the nearest other, up to ``NEIGHBOUR_REACH_UM``."""
+        squared = np.empty(len(self.x), np.int64)
+        _find_nearest(*self, NEIGHBOUR_REACH_UM * UNITS_PER_UM, squared)
+        return np.sqrt(squared) / UNITS_PER_UM
 
-    Both are integer arrays of shape (2, n), in `UNITS_PER_UM`.
-    """
-    both = np.concatenate([points, others], axis=1, dtype=np.int64)
-    both -= both.min(axis=1, keepdims=True)
-    total = both.shape[1]
-    extent = both.max(axis=1) + 1
-    side = int(max(np.sqrt(extent.prod() / total), extent.max() / total)) + 1
-    columns, rows = (int(length) // side + 1 for length in extent)
-    bucket = both[1] // side * columns + both[0] // side
-    order = np.argsort(bucket)
-    starts = np.concatenate([[0], np.bincount(bucket, minlength=rows * columns).cumsum()])
-    squared = np.empty(total, np.int64)
-    _search(both[0, order], both[1, order], starts, side, rows, columns, squared)
-    distances = np.empty(total)
-    distances[order] = np.sqrt(squared) / UNITS_PER_UM
-    return distances[: points.shape[1]]
+    def sums(self, values: NDArray[np.uint8], radius_um: float) -> NDArray[np.int32]:
+        """For each position, the sums of ``values`` (n, k) over the others within a radius."""
+        sums = np.zeros(values.shape, np.int32)
+        _add_within(*self, round(radius_um * UNITS_PER_UM), values[self.order], sums)
+        return sums
 
 
 @kernel
-def _search(
-    x: np.ndarray,
-    y: np.ndarray,
-    starts: np.ndarray,
+def _find_nearest(
+    x: NDArray[np.int64],
+    y: NDArray[np.int64],
+    starts: NDArray[np.int64],
     side: int,
     rows: int,
     columns: int,
-    squared: np.ndarray,
+    order: NDArray[np.intp],
+    reach: int,
+    squared: NDArray[np.int64],
 ) -> None:
-    """Widen a square of grid buckets round each point until it must hold the nearest neighbour.
-
-    The points are sorted by bucket, so a run of buckets in one row is a run of points.
-    """
+    """Widen a square of buckets round each point until it must hold the nearest neighbour."""
     for point in range(len(x)):
-        row, column = y[point] // side, x[point] // side
-        best = REACH * REACH
-        radius = 1
-        while True:
-            left, right = max(column - radius, 0), min(column + radius + 1, columns)
-            for line in range(max(row - radius, 0), min(row + radius + 1, rows)):
-                for other in range(starts[line * columns + left], starts[line * columns + right]):
-                    across, down = x[other] - x[point], y[other] - y[point]
+        row, column, best, rings = y[point] // side, x[point] // side, reach * reach, 0
+        while rings == 0 or ((rings * side) ** 2 < best and rings < max(rows, columns)):
+            rings += 1
+            first, last = max(column - rings, 0), min(column + rings + 1, columns)
+            for line in range(max(row - rings, 0), min(row + rings + 1, rows)):
+                for other in range(starts[line * columns + first], starts[line * columns + last]):
                     if other != point:
-                        best = min(best, across * across + down * down)
-            if best <= radius * side * radius * side:
-                break
-            radius *= 2
-        squared[point] = best
+                        best = min(best, (x[other] - x[point]) ** 2 + (y[other] - y[point]) ** 2)
+        squared[order[point]] = best
+
+
+@kernel
+def _add_within(
+    x: NDArray[np.int64],
+    y: NDArray[np.int64],
+    starts: NDArray[np.int64],
+    side: int,
+    rows: int,
+    columns: int,
+    order: NDArray[np.intp],
+    radius: int,
+    values: NDArray[np.uint8],
+    sums: NDArray[np.int32],
+) -> None:
+    for point in range(len(x)):
+        total = sums[order[point]]
+        first = max((x[point] - radius) // side, 0)
+        last = min((x[point] + radius) // side + 1, columns)
+        for line in range(
+            max((y[point] - radius) // side, 0), min((y[point] + radius) // side + 1, rows)
+        ):
+            for other in range(starts[line * columns + first], starts[line * columns + last]):
+                distance = (x[other] - x[point]) ** 2 + (y[other] - y[point]) ** 2
+                if distance <= radius * radius and other != point:
+                    for at in range(len(total)):
+                        total[at] += values[other, at]

@@ -12,23 +12,21 @@ from wsi_pipeline.measure.masks import Masks
 from wsi_pipeline.measure.outlines import trace_outlines
 from wsi_pipeline.measure.shape import measure_shapes
 from wsi_pipeline.measure.stains import measure_stains
+from wsi_pipeline.measure.texture import chromatin_texture
 
 Columns = dict[str, NDArray | pa.Array | pa.ChunkedArray]
 
 
-def ring_reach_px(ring_um: float, grid: Grid) -> int:
-    return math.ceil(ring_um / min(grid.pixel_um))
-
-
-def ring_window(box: NDArray[np.int64], ring_um: float, grid: Grid) -> Box:
-    """The pixels that decide the measurements of one or more nuclei with these boxes."""
-    span = Box(*box[:, :2].min(axis=0).tolist(), *box[:, 2:].max(axis=0).tolist())
-    return span.grown(ring_reach_px(ring_um, grid)).clipped(grid.box)
+def window_around(masks: Masks, reach_um: float, grid: Grid) -> Box:
+    """The pixels within reach of one or more nuclei."""
+    span = Box(*masks.box[:, :2].min(axis=0).tolist(), *masks.box[:, 2:].max(axis=0).tolist())
+    return span.grown(math.ceil(reach_um / min(grid.pixel_um))).clipped(grid.box)
 
 
 def measure_nuclei(
     masks: Masks,
     neighbours: Masks,
+    window: Box,
     depths: NDArray[np.uint8],
     *,
     grid: Grid,
@@ -38,9 +36,8 @@ def measure_nuclei(
     """Outlines, shapes and stains. A nucleus's row is the same, whatever is measured with it.
 
     Masks lie on the grid, and ``neighbours`` are the other nuclei that must stay out of rings.
-    ``depths`` (stains, rows, columns) are those of `ring_window`, as stored.
+    ``depths`` (stains, rows, columns) are as stored, in a ``window`` that holds all the rings.
     """
-    window = ring_window(masks.box, ring_um, grid)
     if depths.dtype != np.uint8 or depths.shape != (len(stain_names), *window.shape):
         raise ValueError(
             f"depths must be uint8 of shape {(len(stain_names), *window.shape)}, "
@@ -62,6 +59,7 @@ def measure_nuclei(
         "xmax_px": right * across,
         "ymax_px": bottom * down,
         "touches_edge": (top == 0) | (left == 0) | (bottom == rows) | (right == columns),
+        "chromatin_texture": chromatin_texture(masks.within(window), depths[0]),
         **measure_shapes(masks, grid.pixel_um),
     }
     for index, stain in enumerate(stain_names):

@@ -5,6 +5,8 @@ from pydantic import Field
 from wsi_pipeline.core.records import Record
 
 MAX_RING_UM = 20
+NEIGHBOURHOOD_UM = 25
+"""The radius within which neighbours are counted."""
 NEIGHBOUR_REACH_UM = 200
 """A nucleus with no neighbour this near is given this distance."""
 
@@ -17,6 +19,12 @@ class MeasureSettings(Record):
         gt=0,
         le=MAX_RING_UM,
         description="Width of the ring around a nucleus that samples cytoplasm.",
+    )
+    body_um: float = Field(
+        default=5.0,
+        ge=1,
+        le=MAX_RING_UM / 2,
+        description="How far a cell's body reaches from its nucleus, for cytoplasm and membranes.",
     )
     max_radius_um: float = Field(
         default=20.0,

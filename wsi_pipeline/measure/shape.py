@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.measure.masks import Masks
+from wsi_pipeline.measure.texture import irregularity
 
 
 def measure_shapes(masks: Masks, pixel_um: tuple[float, float]) -> dict[str, NDArray[np.float64]]:
@@ -24,9 +25,10 @@ def measure_shapes(masks: Masks, pixel_um: tuple[float, float]) -> dict[str, NDA
     perimeter = runs[0] * (slope * height) + runs[1] * ((math.pi / 2 - slope) * width)
     perimeter += (runs[2] + runs[3]) * (math.pi / 4 * diagonal_um)
 
-    var_y = (yy - y * (y / count)) / count * (height * height)
-    var_x = (xx - x * (x / count)) / count * (width * width)
-    covariance = (xy - x * (y / count)) / count * (height * width)
+    ellipses = (
+        np.stack([y, x, yy - y * (y / count), xx - x * (x / count), xy - x * (y / count)]) / count
+    )
+    var_y, var_x, covariance = ellipses[2:] * np.array([[height**2], [width**2], [height * width]])
     gap = np.sqrt(np.square(var_x - var_y) + 4 * np.square(covariance))
     major, minor = (var_x + var_y + gap) / 2, np.maximum(var_x + var_y - gap, 0) / 2
     # Rounded, because the last bit of an arctangent differs between processors.
@@ -43,6 +45,7 @@ def measure_shapes(masks: Masks, pixel_um: tuple[float, float]) -> dict[str, NDA
         "orientation_deg": orientation,
         "eccentricity": np.sqrt((major - minor) / np.where(major > 0, major, 1)),
         "solidity": count / hull,
+        "irregularity": irregularity(masks, ellipses),
         "circularity": np.minimum(4 * math.pi * area / np.square(perimeter), 1),
     }
 

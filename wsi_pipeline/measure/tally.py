@@ -91,6 +91,8 @@ class Tally(NamedTuple):
 
     def plus(self, other: "Tally") -> "Tally":
         """The tally of both sets of nuclei, which have the same measures."""
+        if not self.nuclei:
+            return other
         keys = np.concatenate([self.keys, other.keys])
         dense = np.bincount(keys, np.concatenate([self.counts, other.counts]))
         keys = np.flatnonzero(dense > 0)

@@ -1,10 +1,12 @@
 """The detectors that come with the package. Their code is imported only when one is fitted."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from wsi_pipeline.nuclei.detector import FittedDetector, Tile
+from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.nuclei.detector import Detector, FittedDetector, Tile
 from wsi_pipeline.nuclei.network.settings import NetworkSettings
 from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
 from wsi_pipeline.stain.model import StainModel
@@ -33,6 +35,24 @@ class Network:
         weights = self.weights_file or shipped_file()
         has_dab = "dab" in stains.names
         return NetworkModel(weights, self.settings, stains.background, has_dab, Scale.of(mpp))
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """Stands for the detector of a stored result, in stages that detect nothing."""
+
+    name: str
+
+    def fit(self, sample: Sequence[Tile], stains: StainModel, *, mpp: float) -> FittedDetector:
+        raise UsageError("A stored result lacks some of its files. Run its slide again first.")
+
+
+def is_network(detector: Detector | None) -> bool:
+    """Whether its nuclei come with the network's traits."""
+    was = isinstance(detector, Earlier) and re.fullmatch(
+        f"{NETWORK}(-[0-9a-f]{{12}})?", detector.name
+    )
+    return isinstance(detector, Network) or bool(was)
 
 
 @dataclass(frozen=True)

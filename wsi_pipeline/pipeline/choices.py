@@ -4,6 +4,7 @@ import os
 
 from pydantic import JsonValue, ValidationError
 
+from wsi_pipeline.classify.classifier import Classifier
 from wsi_pipeline.core.config import PathLike, dotted
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
@@ -12,7 +13,7 @@ from wsi_pipeline.nuclei.built_in import NETWORK, SGMS, Network, Sgms
 from wsi_pipeline.nuclei.detector import Detector
 from wsi_pipeline.nuclei.network.weights import MAX_FILE_BYTES, decode_weights
 from wsi_pipeline.pipeline.settings import Settings, load_settings
-from wsi_pipeline.store.stages import Stage, stage_of
+from wsi_pipeline.store.stages import is_scoring
 from wsi_pipeline.store.summary import read_summary
 
 CHOICES = ".choices.json"
@@ -31,8 +32,9 @@ class Choices(Record):
 
     detector: str | None = None
     """None leaves it to each slide's stains."""
+    classifier: Classifier | None = None
     scoring: dict[str, JsonValue] = {}
-    """Settings of the score stage, by dotted key."""
+    """Settings of how DAB is scored, by dotted key."""
 
     def under(self, settings: Settings) -> Settings:
         """The settings, with the remembered scoring where they are silent."""
@@ -50,12 +52,23 @@ def read_choices(results: Folder) -> Choices:
         summary = read_summary(results / name)
         if summary is not None and summary.run_status != "failed":
             is_sgms = summary.format_version == 1 or summary.detector.get("name") == SGMS
-            scoring = {k: v for k, v in dotted(summary.settings) if stage_of(k) is Stage.SCORE}
+            defaults = dict(dotted(Settings().model_dump()))
+            scoring = {
+                k: v
+                for k, v in dotted(summary.settings)
+                if is_scoring(k) and v != defaults.get(k, v)
+            }
             return Choices(detector=SGMS if is_sgms else None, scoring=scoring)
     return Choices()
 
 
-def remember(results: Folder, earlier: Choices, named: DetectorChoice, settings: Settings) -> None:
+def remember(
+    results: Folder,
+    earlier: Choices,
+    named: DetectorChoice,
+    settings: Settings,
+    classifier: Classifier | None,
+) -> None:
     """Record what a run named. A detector that is a Python object cannot be recorded."""
     name = earlier.detector
     if named is not None or _implied(settings):
@@ -63,7 +76,9 @@ def remember(results: Folder, earlier: Choices, named: DetectorChoice, settings:
         name = detector.name if isinstance(detector, Network | Sgms) else name
         if isinstance(detector, Network) and detector.weights_file is not None:
             (results / WEIGHTS / f"{name}.npz").write_bytes(detector.weights_file)
-    choices = Choices(detector=name, scoring=earlier.scoring | _scoring(settings))
+    choices = Choices(
+        detector=name, classifier=classifier, scoring=earlier.scoring | _scoring(settings)
+    )
     if choices != earlier or not (results / CHOICES).exists():
         (results / CHOICES).write_bytes(choices.model_dump_json(indent=1).encode())
 
@@ -108,7 +123,7 @@ def _default(settings: Settings) -> str:
 
 def _scoring(settings: Settings) -> dict[str, JsonValue]:
     given = dotted(settings.model_dump(mode="json", exclude_unset=True))
-    return {key: value for key, value in given if stage_of(key) is Stage.SCORE}
+    return {key: value for key, value in given if is_scoring(key)}
 
 
 def _read_weights(file: Folder) -> bytes:

@@ -19,12 +19,16 @@ def release() -> str:
 
 
 def stamp_stages(
-    settings: Settings, detector_name: str, kept: Mapping[Stage, StageStamp] | None = None
+    settings: Settings,
+    detector_name: str,
+    classifier: str | None = None,
+    kept: Mapping[Stage, StageStamp] | None = None,
 ) -> Stamps:
     """Each stage's stamp, which follows from the one before. ``kept`` stages are not done again."""
     values, stamps, before = analysis_settings(settings.model_dump(mode="json")), {}, detector_name
     for stage, version in VERSIONS.items():
         own = {key: value for key, value in values.items() if stage_of(key) is stage}
+        own |= {"classifier": classifier} if stage is Stage.SCORE else {}
         fresh = StageStamp(version=version, digest=digest_of(before, version, own))
         stamps[stage] = (kept or {}).get(stage, fresh)
         before = stamps[stage].digest

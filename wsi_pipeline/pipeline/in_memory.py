@@ -14,6 +14,7 @@ from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Grid
 from wsi_pipeline.pipeline.choices import DetectorChoice, choose_detector
+from wsi_pipeline.pipeline.classifiers import ClassifierChoice, check_classifier, read_classifier
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.pipeline.stages.fit import Fit, start_fit
@@ -57,10 +58,14 @@ def analyse_image(
     *,
     mpp: float | None = None,
     detector: DetectorChoice = None,
+    classifier: ClassifierChoice = None,
 ) -> Analysis:
     """The nuclei that ``run`` would find in a file, or in an RGB array (rows, columns, 3)."""
     settings = settings or Settings()
-    job = Job(_source(source), settings, mpp, detector=choose_detector(detector, settings))
+    chosen, own = choose_detector(detector, settings), read_classifier(classifier)
+    if own is not None:
+        check_classifier(classifier, own, [(chosen, settings)])
+    job = Job(_source(source), settings, mpp, detector=chosen, classifier=own)
     with job.view.slide as slide:
         if job.view.grid.box.area > MAX_IMAGE_PX:
             raise SlideError(f"{slide.name}: too large to analyse in memory. Use `run`.")
@@ -78,30 +83,30 @@ def analyse_fitted(job: Job, fit: Fit) -> tuple[Analysis, NDArray[np.uint8]]:
 
     from wsi_pipeline.pipeline.search import Search
     from wsi_pipeline.pipeline.stages.detect import detect_shard
-    from wsi_pipeline.pipeline.stages.measure import measure_shard, neighbouring_shards
+    from wsi_pipeline.pipeline.stages.found import Found
+    from wsi_pipeline.pipeline.stages.measure import measure_shard
     from wsi_pipeline.pipeline.stages.score import score_nuclei
     from wsi_pipeline.store.batches import Batches, as_table
-    from wsi_pipeline.store.detections import join
     from wsi_pipeline.store.table import table_schema
 
     grid, search = fit.model.grid, Search.of(fit.model, job.regions, job.settings)
-    shards, found = sorted(search.shards(fit.model)), {}
+    shards, detected = sorted(search.shards(fit.model)), {}
     depths = np.zeros((len(fit.model.stains.names), *grid.shape), np.uint8)
     for shard in shards:
-        _, depths[:, *shard.slices], found[shard] = detect_shard(shard, job, fit, search)
+        _, depths[:, *shard.slices], detected[shard] = detect_shard(shard, job, fit, search)
 
     labels, measured = np.zeros(grid.shape, np.uint32), []
+    found = Found(detected, shards, job.settings, grid)
     for shard in shards:
-        around = join(
-            [found[one] for one in neighbouring_shards(shard, shards, job.settings, grid)]
-        )
         labels[shard.slices], rows = measure_shard(
-            shard, found[shard], around, lambda box: depths[:, *box.slices], job, grid
+            shard, found, lambda box: depths[:, *box.slices], job
         )
         measured += [as_table(rows, job.columns)] if rows else []
 
     batches, schema = Batches(measured), table_schema(job.columns)
-    scores = [as_table(score_nuclei(batches, at, job), job.columns) for at in range(len(batches))]
+    scores = [
+        as_table(score_nuclei(batches, at, found, job), job.columns) for at in range(len(batches))
+    ]
     scored = batches.with_additions(scores)
     tables = [scored.read(index, schema.names) for index in range(len(scored))]
     nuclei = pa.concat_tables(tables or [schema.empty_table()])

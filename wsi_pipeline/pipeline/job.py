@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.measure.columns import Column, Needs, list_columns
-from wsi_pipeline.nuclei.built_in import Network
+from wsi_pipeline.nuclei.built_in import is_network
+from wsi_pipeline.nuclei.network.layers import CELL_TYPES
 from wsi_pipeline.pipeline.digests import release
 from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.slide.discover import fingerprint
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from wsi_pipeline.classify.classifier import Classifier
     from wsi_pipeline.nuclei.detector import Detector
     from wsi_pipeline.regions.regions import Regions
     from wsi_pipeline.slide.view import View
@@ -33,21 +35,48 @@ class Job:
     regions: Regions | None = None
     detector: Detector | None = None
     """None if no nuclei are wanted."""
+    classifier: Classifier | None = None
     need_mpp: bool = True
     fingerprint: str | None = None
     """If given, the file must still have it when a worker opens it."""
     release: str = field(default_factory=release)
 
     @cached_property
+    def stain_names(self) -> tuple[str, ...]:
+        return tuple(stain.name for stain in self.settings.stain.priors)
+
+    @cached_property
+    def scored_stain(self) -> str | None:
+        """The second nuclear stain, such as DAB, if there is one."""
+        nuclear = [stain.name for stain in self.settings.stain.priors if stain.nuclear]
+        return nuclear[1] if len(nuclear) > 1 else None
+
+    @property
+    def has_built_in_types(self) -> bool:
+        return is_network(self.detector) and self.stain_names == ("hematoxylin", "eosin")
+
+    @property
+    def has_bodies(self) -> bool:
+        return self.scored_stain is not None and self.settings.score.compartment != "nucleus"
+
+    @property
+    def cell_types(self) -> tuple[str, ...]:
+        if self.classifier is not None:
+            return self.classifier.names
+        return CELL_TYPES if self.has_built_in_types else ()
+
+    @cached_property
     def columns(self) -> list[Column]:
         """Of the slide's table."""
-        stains = self.settings.stain.priors
         has = {
-            Needs.NETWORK: isinstance(self.detector, Network),
+            Needs.NETWORK: is_network(self.detector),
             Needs.REGIONS: self.regions is not None,
-            Needs.SECOND_NUCLEAR_STAIN: sum(stain.nuclear for stain in stains) > 1,
+            Needs.SECOND_NUCLEAR_STAIN: self.scored_stain is not None,
+            Needs.BODIES: self.has_bodies,
+            Needs.BUILT_IN_TYPES: self.has_built_in_types,
+            Needs.TYPES: bool(self.cell_types),
         }
-        return list_columns([stain.name for stain in stains], [need for need in has if has[need]])
+        return list_columns(self.stain_names, [need for need in has if has[need]])
 
     @cached_property
     def view(self) -> View:

@@ -1,10 +1,16 @@
 """Which stages a slide still needs, given what its folder holds."""
 
+from functools import cache
 from typing import NamedTuple
 
+from pydantic import JsonValue
+
+from wsi_pipeline.classify.grades import DAB_OUTSIDE
 from wsi_pipeline.core.errors import UsageError
-from wsi_pipeline.pipeline.digests import VERSIONS, Stamps, stamp_stages
+from wsi_pipeline.nuclei.built_in import is_network
+from wsi_pipeline.pipeline.digests import VERSIONS, Stamps
 from wsi_pipeline.pipeline.request import Request
+from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.stages import Stage, analysis_settings, stage_of
 from wsi_pipeline.store.summary import Summary, read_summary
@@ -53,6 +59,9 @@ def plan_slide(request: Request, *, overwrite: bool) -> Plan:
         return Plan(None, stored.stages, stored)
 
     first, reason = min(changes + losses, key=lambda change: list(Stage).index(change.stage))
+    needs_detections = request.classifier is not None or is_network(request.detector)
+    if first is Stage.SCORE and needs_detections and layout.DETECTIONS not in names:
+        first = Stage.DETECT
     if first is not Stage.SCORE:
         is_searched = _was_searched(request)
         if is_searched is False:
@@ -65,7 +74,13 @@ def plan_slide(request: Request, *, overwrite: bool) -> Plan:
         raise _in_the_way(request, f"results of an earlier version, with {reason}")
     is_mending = first is Stage.SCORE and not changes
     kept = {one: stored.stages[one] for one in Stage if one.is_before(first) or is_mending}
-    return Plan(first, stamp_stages(request.settings, request.detector.name, kept), stored, reason)
+    return Plan(first, request.stamps_after(kept), stored, reason)
+
+
+@cache
+def _default_settings() -> dict[str, JsonValue]:
+    """What a result counts as having had, of settings that it does not list."""
+    return analysis_settings(Settings().model_dump(mode="json"))
 
 
 def _in_the_way(request: Request, what: str) -> UsageError:
@@ -82,9 +97,9 @@ def _changes(request: Request, stored: Summary) -> list[_Change]:
     changes = []
     if (name := stored.detector.get("name", request.detector.name)) != request.detector.name:
         changes.append(_Change(Stage.FIT, f"another detector ({name})"))
-    before = analysis_settings(stored.settings)
+    before = _default_settings() | analysis_settings(stored.settings)
     for key, value in analysis_settings(request.settings.model_dump(mode="json")).items():
-        if before.get(key, value) != value:
+        if before[key] != value:
             what = f"other settings ({key} was {before[key]!r}, and is now {value!r})"
             changes.append(_Change(stage_of(key), what))
     if (old.mpp, old.mpp_forced) != (new.mpp, new.mpp_forced):
@@ -93,6 +108,10 @@ def _changes(request: Request, stored: Summary) -> list[_Change]:
         with open_slide(request.path, mpp=request.mpp, settings=request.settings.slide) as slide:
             if list(slide.pixel_um or ()) != (pixel_um := stored.slide["pixel_um"]):
                 changes.append(_Change(Stage.FIT, f"another pixel size ({pixel_um[1]:g} µm)"))
+    if stored.classifier != request.classifier_digest:
+        changes.append(_Change(Stage.SCORE, "other cell types"))
+    if DAB_OUTSIDE in stored.warnings and "compartment" in request.settings.score.model_fields_set:
+        changes.append(_Change(Stage.SCORE, "no compartment named"))
     if old.regions_digest != new.regions_digest:
         changes.append(_Change(Stage.MEASURE, "other regions"))
     return changes

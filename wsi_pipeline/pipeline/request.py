@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING
 
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.folder import Folder
-from wsi_pipeline.nuclei.built_in import SGMS
+from wsi_pipeline.nuclei.built_in import SGMS, Earlier
 from wsi_pipeline.pipeline.digests import Stamps, stamp_stages
-from wsi_pipeline.pipeline.settings import Settings
+from wsi_pipeline.pipeline.settings import Settings, load_settings
 from wsi_pipeline.slide.discover import fingerprint
+from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.stages import Stage
 from wsi_pipeline.store.summary import Origin, RunStatus, Summary
 
 if TYPE_CHECKING:
+    from wsi_pipeline.classify.classifier import Classifier
     from wsi_pipeline.nuclei.detector import Detector
     from wsi_pipeline.regions.regions import Regions
     from wsi_pipeline.slide.info import SlideInfo
@@ -32,6 +34,7 @@ class Request:
     folder: Folder
     settings: Settings
     detector: Detector
+    classifier: Classifier | None = None
     mpp: float | None = None
     regions: Path | None = None
     metadata: dict[str, str] = field(default_factory=dict)
@@ -41,7 +44,14 @@ class Request:
     @cached_property
     def stamps(self) -> Stamps:
         """Those of a run from the start."""
-        return stamp_stages(self.settings, self.detector.name)
+        return self.stamps_after({})
+
+    def stamps_after(self, kept: Stamps) -> Stamps:
+        return stamp_stages(self.settings, self.detector.name, self.classifier_digest, kept)
+
+    @cached_property
+    def classifier_digest(self) -> str | None:
+        return None if self.classifier is None else self.classifier.digest
 
     @cached_property
     def origin(self) -> Origin:
@@ -70,6 +80,7 @@ class Request:
             run_status=run_status,
             metadata=self.metadata,
             settings=self.settings.model_dump(mode="json", exclude={unused}),
+            classifier=self.classifier_digest,
             stages=stamps,
             settings_digest=stamps[Stage.SCORE].digest,
         )
@@ -80,3 +91,23 @@ class Request:
         from wsi_pipeline.regions.files import read_regions
 
         return read_regions(self.regions, slide, self.settings.slide)
+
+
+class StoredRequest(Request):
+    """A finished slide, to be scored again as it was analysed. Its file is not needed."""
+
+    @classmethod
+    def of(cls, result: StoredSlide) -> StoredRequest:
+        summary = result.summary
+        detector = Earlier(summary.detector.get("name", SGMS))
+        settings = load_settings(overrides=summary.settings)
+        return cls(result.folder.name, Path(summary.slide_id), result.folder, settings, detector)
+
+    @cached_property
+    def origin(self) -> Origin:
+        origin = StoredSlide(self.folder).summary.origin
+        assert origin is not None
+        return origin
+
+    def read_regions(self, slide: SlideInfo) -> Regions | None:
+        return StoredSlide(self.folder).regions

@@ -1,17 +1,16 @@
 """The part of a slide that is searched for nuclei, and the shards that it is cut into."""
 
-import math
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.folder import Folder
-from wsi_pipeline.core.grid import SQUARE_PX, Box, Grid
+from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.core.records import Record
-from wsi_pipeline.measure.settings import MAX_RING_UM, NEIGHBOUR_REACH_UM
 from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.pipeline.slide_model import SlideModel
+from wsi_pipeline.pipeline.stages.found import max_radius_px, rim_px
 from wsi_pipeline.store import layout
 from wsi_pipeline.tissue.shortlist import Shortlist
 
@@ -22,17 +21,6 @@ BLOCK_PX = 256
 """With drawn regions, blocks of this side are searched or skipped whole."""
 
 _FILE = "search.json"
-
-
-def max_radius_px(settings: Settings, grid: Grid) -> int:
-    """How far, in rows or columns, a kept nucleus reaches from the pixel of its centroid."""
-    return math.ceil(settings.measure.max_radius_um / min(grid.pixel_um))
-
-
-def rim_px(settings: Settings, grid: Grid) -> int:
-    """How far from a nucleus's centroid others matter to it: in its ring, or as neighbours."""
-    reach_um = max(settings.measure.max_radius_um + MAX_RING_UM, NEIGHBOUR_REACH_UM)
-    return math.ceil(reach_um / min(grid.pixel_um)) + 2
 
 
 class Search(Record):

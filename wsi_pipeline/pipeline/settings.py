@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from wsi_pipeline.classify.settings import ScoreSettings
 from wsi_pipeline.core.config import PathLike, dotted, read_toml, unknown_setting, validate
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.records import Record
@@ -61,6 +62,7 @@ class Settings(Record):
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     detection: DetectionSettings = Field(default_factory=DetectionSettings)
     measure: MeasureSettings = Field(default_factory=MeasureSettings)
+    score: ScoreSettings = Field(default_factory=ScoreSettings)
     output: OutputSettings = Field(default_factory=OutputSettings)
     execution: ExecutionSettings = Field(default_factory=ExecutionSettings)
 

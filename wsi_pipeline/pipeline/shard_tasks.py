@@ -16,15 +16,16 @@ from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.search import Search, rim_px
+from wsi_pipeline.pipeline.search import Search
 from wsi_pipeline.pipeline.slide_model import SlideModel
 from wsi_pipeline.pipeline.stages.detect import detect_shard
 from wsi_pipeline.pipeline.stages.fit import Fit
-from wsi_pipeline.pipeline.stages.measure import measure_shard, neighbouring_shards
+from wsi_pipeline.pipeline.stages.found import Found, rim_px
+from wsi_pipeline.pipeline.stages.measure import measure_shard
 from wsi_pipeline.pipeline.stages.tissue_map import join_masks
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.batches import as_table, write_batch
-from wsi_pipeline.store.detections import DetectionStore, join
+from wsi_pipeline.store.detections import DetectionStore
 from wsi_pipeline.store.images import ImageWriter
 from wsi_pipeline.store.workspace import Workspace
 from wsi_pipeline.tissue.classes import Square
@@ -59,16 +60,9 @@ def store_detections(shard: Box, job: Job, fit: Fit, work: ShardWork) -> None:
 def store_measurements(shard: Box, job: Job, work: ShardWork) -> int:
     """Measure a shard, and count its nuclei."""
     _check_open(work.workspace)
-    grid = work.model.grid
-    neighbours = neighbouring_shards(shard, work.shards, job.settings, grid)
-    labels, rows = measure_shard(
-        shard,
-        work.detections.nuclei(shard),
-        join([work.detections.rim(other) for other in neighbours]),
-        partial(work.depths.read_depths, stains=len(work.model.stains.names)),
-        job,
-        grid,
-    )
+    found = Found(work.detections, work.shards, job.settings, work.model.grid)
+    read_depths = partial(work.depths.read_depths, stains=len(job.stain_names))
+    labels, rows = measure_shard(shard, found, read_depths, job)
     if work.labels is not None:
         work.labels.write_shard("nuclei", shard, labels)
     table = as_table(rows, job.columns)

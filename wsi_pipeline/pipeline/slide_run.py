@@ -13,11 +13,13 @@ from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.plan import Plan
 from wsi_pipeline.pipeline.progress import Clock
 from wsi_pipeline.pipeline.request import Request
+from wsi_pipeline.pipeline.stages.found import Found
 from wsi_pipeline.pipeline.stages.score import score_nuclei
 from wsi_pipeline.pipeline.stages.tabulate import start_tabulating
 from wsi_pipeline.slide.info import SlideInfo
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.batches import Batches, as_table, write_batch
+from wsi_pipeline.store.detections import DetectionStore
 from wsi_pipeline.store.fields import read_fields
 from wsi_pipeline.store.stages import Stage
 from wsi_pipeline.store.summary import Summary
@@ -78,7 +80,11 @@ def _open_job(request: Request, plan: Plan) -> tuple[Job, Grid]:
             info, grid = slide.info, job.view.grid
     regions = request.read_regions(info)
     return replace(
-        job, source=request.path.absolute(), regions=regions, detector=request.detector
+        job,
+        source=request.path.absolute(),
+        regions=regions,
+        detector=request.detector,
+        classifier=request.classifier,
     ), grid
 
 
@@ -105,13 +111,16 @@ def _stage(
         summary, rows = passes.run()
         finish_images = passes.finish_images
 
-    summary = _under_request(summary, request, plan)
-    scored = tasks.start(_store_scores, held_job, rows, summary.grid, workspace.parts)
+    summary = _under_request(summary, request, plan).model_copy(
+        update={"cell_types": job.cell_types}
+    )
+    detected = request.folder if plan.first in (Stage.MEASURE, Stage.SCORE) else workspace.staged
+    scored = tasks.start(_store_scores, held_job, rows, summary.grid, detected, workspace.parts)
     fields = read_fields(request.folder) if plan.stored else {}
     report = start_tabulating(held_job, scored, summary, fields, workspace.staged, tasks)
     if finish_images is not None:
         finish_images()
-    tasks.get(report)
+    summary = tasks.get(report)
     clock.note(Stage.SCORE)
     return summary.model_copy(update={"seconds": clock.seconds})
 
@@ -119,7 +128,15 @@ def _stage(
 def _under_request(summary: Summary, request: Request, plan: Plan) -> Summary:
     """What was measured, with all that a summary says of this run and its settings."""
     own = request.summary(summary.run_status, plan.stamps)
-    names = ("format_version", "version", "slide_id", "settings", "stages", "settings_digest")
+    names = (
+        "format_version",
+        "version",
+        "slide_id",
+        "settings",
+        "stages",
+        "settings_digest",
+        "classifier",
+    )
     threshold = request.settings.stain.positive_threshold_od
     update = {name: getattr(own, name) for name in names} | {
         # A run of the bare file, such as one job of an array, must not wipe a manifest's columns.
@@ -131,10 +148,12 @@ def _under_request(summary: Summary, request: Request, plan: Plan) -> Summary:
     return summary.model_copy(update=update)
 
 
-def _store_scores(job: Job, rows: Batches, grid: Grid, parts: Folder) -> Batches:
+def _store_scores(job: Job, rows: Batches, grid: Grid, result: Folder, parts: Folder) -> Batches:
+    store = DetectionStore(result / layout.DETECTIONS)
+    found = Found(store, store.shards(), job.settings, grid)
     files = [parts / f"scores-{index}.arrow" for index in range(len(rows))]
     for index, file in enumerate(files):
-        scores = score_nuclei(rows, index, job)
+        scores = score_nuclei(rows, index, found, job)
         if not rows.has("nearest_neighbour_um"):
             from wsi_pipeline.store.migrate_table import find_neighbours
 

@@ -42,7 +42,7 @@ class Shape(NamedTuple):
     negative: bool = False
     layer: int = 0
     points: Ring | None = None
-    """Those of a GeoJSON Point or MultiPoint."""
+    """Those of a GeoJSON Point or MultiPoint, or of ASAP's dots."""
     nucleus: list[list[Ring]] | None = None
     """The polygons of a QuPath cell's nucleus."""
 
@@ -251,10 +251,15 @@ def _asap_shapes(root: Element, outlines: dict[Element, Ring]) -> Iterator[Shape
     for annotation in root.iter("Annotation"):
         group = annotation.get("PartOfGroup")
         rings = [outlines[one] for one in annotation if one in outlines]
+        points = (
+            np.vstack(rings) if rings and annotation.get("Type") in ("Dot", "PointSet") else None
+        )
         if annotation.get("Type") in ("Dot", "PointSet", "Measurement"):
             rings = []
         class_name = "" if group == "None" else _text(group)
-        yield Shape(_text(annotation.get("Name")), class_name, [[ring] for ring in rings])
+        yield Shape(
+            _text(annotation.get("Name")), class_name, [[ring] for ring in rings], points=points
+        )
 
 
 def _imagescope_shapes(root: Element, outlines: dict[Element, Ring]) -> Iterator[Shape]:

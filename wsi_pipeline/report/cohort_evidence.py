@@ -29,6 +29,8 @@ _NUCLEAR_FEATURES = {
     "circularity_median": "Median circularity",
     "nearest_neighbour_um_median": "Median distance to neighbour (µm)",
     "positive_fraction": "Positive fraction",
+    "h_score": "H-score",
+    "inflammatory_per_mm2_stroma": "Inflammatory cells per mm² of stroma",
 }
 
 

@@ -9,6 +9,7 @@ from urllib.parse import quote
 import numpy as np
 from PIL import Image
 
+from wsi_pipeline.classify.cell_types import CAVEAT
 from wsi_pipeline.report import cohort_evidence as evidence
 from wsi_pipeline.report.cohort_evidence import Factor, Feature, Row
 from wsi_pipeline.report.cohort_plots import plot_feature
@@ -177,6 +178,11 @@ def _methods(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
                 "threshold_od": first.stain_model and first.stain_model.positive_threshold_od,
                 "fixed_vectors": bool(settings[digest].get("stain.vectors")),
                 "detector": first.detector.get("name", "sgms"),
+                "cell_types": first.cell_types,
+                "types_caveat": CAVEAT
+                if first.classifier is None
+                else "They are from your own classifier.",
+                "compartment": settings[digest].get("score.compartment", "nucleus"),
                 "settings": settings[digest],
                 "differing": [
                     key

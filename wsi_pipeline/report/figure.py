@@ -82,9 +82,10 @@ def _draw_field(panel: Axes, result: StoredSlide, field: Box) -> None:
     if model is not None and (result.folder / layout.IMAGES).exists():
         rgb = render(result.read_depths(field), model.vectors, model.background)
         panel.imshow(rgb, extent=_extent(frame))
-    outlines, positive = pictures.outlines_in(result, frame)
-    for chosen, colour in ((~positive, "#00c853"), (positive, "#ff2d2d")):
-        points, rings = shapely.get_coordinates(outlines[chosen], return_index=True)
+    for colour, outlines in pictures.outlines_in(
+        result, pictures.nuclei_in(result, [frame]), frame
+    ):
+        points, rings = shapely.get_coordinates(outlines, return_index=True)
         broken = np.insert(points, np.flatnonzero(np.diff(rings)) + 1, np.nan, axis=0)
         panel.plot(*broken.T, color=colour, linewidth=0.8)
     _frame_panel(panel, frame, "Outlines")

@@ -2,14 +2,20 @@
 
 import io
 import math
-from typing import NamedTuple
+from collections.abc import Iterable
+from functools import reduce
+from operator import or_
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import shapely
 from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
+from wsi_pipeline.classify.cell_types import type_colours
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.report.page import hex_colour
 from wsi_pipeline.report.plots import round_step
@@ -31,6 +37,8 @@ DENSITY_RAMP = np.array(
     [(68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37)], np.uint8
 )
 """Five stops of the viridis colour map."""
+
+OUTLINE_COLOUR, POSITIVE_COLOUR = "#00ff6a", "#ff2d2d"
 
 FIELD_PX = 256
 _FIELD_QUANTILES = (0.98, 0.8, 0.6, 0.4, 0.2, 0.05)
@@ -92,9 +100,14 @@ def paint_density(density: SlideMap) -> tuple[NDArray[np.uint8], float]:
     values = np.nan_to_num(density.values)
     high = max(float(np.percentile(values[density.nuclei > 0], 98)), 10)
     top = np.ceil(high / round_step(high / 10)) * round_step(high / 10)
+    return paint_values(density.values, top), top
+
+
+def paint_values(values: NDArray[np.float64], top: float) -> NDArray[np.uint8]:
+    """An RGBA picture of values from 0 to ``top``, clear where they are NaN."""
     stops = np.linspace(0, top, len(DENSITY_RAMP))
-    channels = [np.interp(values, stops, ramp) for ramp in DENSITY_RAMP.T]
-    return np.dstack([*channels, 255 * np.isfinite(density.values)]).astype(np.uint8), top
+    channels = [np.interp(np.nan_to_num(values), stops, ramp) for ramp in DENSITY_RAMP.T]
+    return np.dstack([*channels, 255 * np.isfinite(values)]).astype(np.uint8)
 
 
 def density_gradient() -> str:
@@ -126,18 +139,52 @@ def choose_fields(result: StoredSlide, density: SlideMap) -> list[Box]:
     return fields
 
 
-def outlines_in(result: StoredSlide, frame: Frame) -> tuple[NDArray[np.object_], NDArray[np.bool_]]:
-    """The outlines that may reach into a frame, and which of them are positive."""
-    margin = result.summary.settings["measure"]["max_radius_um"] * max(
-        np.divide(result.grid.step, result.grid.pixel_um)
-    )
-    x, y, width, height = frame
-    near = centroid_filter((x - margin, y - margin, x + width + margin, y + height + margin))
+def nuclei_in(result: StoredSlide, frames: Iterable[Frame]) -> pa.Table:
+    """The nuclei that may reach into any of the frames, with what pictures show of them."""
     dataset = result.dataset()
-    columns = [name for name in ("geometry", "positive") if name in dataset.schema.names]
-    rows = dataset.to_table(columns=columns, filter=near, use_threads=False).to_pydict()
-    outlines = shapely.from_wkb(rows["geometry"])
-    return outlines, np.array(rows.get("positive", np.zeros(len(outlines))), bool)
+    shown = (
+        "nucleus_id",
+        "x_px",
+        "y_px",
+        "geometry",
+        "positive",
+        "cell_type",
+        "cell_type_probability",
+    )
+    near = reduce(or_, (_reaching(result, frame) for frame in frames), pc.scalar(False))
+    columns = [name for name in shown if name in dataset.schema.names]
+    return dataset.to_table(columns=columns, filter=near, use_threads=False)
+
+
+def outlines_in(
+    result: StoredSlide, nuclei: pa.Table, frame: Frame
+) -> list[tuple[str, NDArray[np.object_]]]:
+    """Those of the nuclei that may reach into a frame, by CSS colour: of positivity, or of type."""
+    nuclei = nuclei.filter(_reaching(result, frame))
+    outlines = shapely.from_wkb(nuclei["geometry"].to_pylist())
+    if "positive" in nuclei.column_names:
+        column = "positive"
+        colours: dict[Any, str] = {False: OUTLINE_COLOUR, True: POSITIVE_COLOUR}
+    elif result.summary.cell_types:
+        column, colours = (
+            "cell_type",
+            {
+                name: hex_colour(rgb)
+                for name, rgb in type_colours(result.summary.cell_types).items()
+            },
+        )
+    else:
+        return [(OUTLINE_COLOUR, outlines)]
+    return [
+        (colour, outlines[np.equal(nuclei[column].to_numpy(), key)])
+        for key, colour in colours.items()
+    ]
+
+
+def _reaching(result: StoredSlide, frame: Frame) -> pc.Expression:
+    margin = result.summary.settings["measure"]["max_radius_um"] / result.grid.level_0_um.min()
+    x, y, width, height = frame
+    return centroid_filter((x - margin, y - margin, x + width + margin, y + height + margin))
 
 
 def artefacts_in(result: StoredSlide, box: Box, squares: NDArray[np.uint8]) -> NDArray[np.object_]:

@@ -5,6 +5,7 @@ import json
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 import shapely
 from numpy.typing import NDArray
 from PIL import Image
@@ -17,6 +18,7 @@ from wsi_pipeline.report.page import file_url, image_url, render_page, stain_col
 from wsi_pipeline.report.plots import round_step
 from wsi_pipeline.report.slide_pictures import Frame
 from wsi_pipeline.report.slide_plots import ACHROMATIC_COLOUR, histogram_plot, hue_plot
+from wsi_pipeline.report.slide_types import scores_context, types_context
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.unmix import render, unmix
 from wsi_pipeline.store import layout
@@ -33,7 +35,9 @@ Context = dict[str, Any]
 def render_slide_report(result: StoredSlide, density: SlideMap | None = None) -> str:
     """The report of a stored result of any status. ``density`` saves making its map again."""
     summary, model = result.summary, result.summary.stain_model
-    context: Context = dict.fromkeys(["tissue", "regions", "model", "hues", "nuclei", "density"])
+    context: Context = dict.fromkeys(
+        ["tissue", "regions", "model", "hues", "nuclei", "density", "types", "scores"]
+    )
     context |= {"fields": [], "crops": [], "achromatic": ACHROMATIC_COLOUR}
     if summary.run_status != "failed" and (result.folder / layout.MASK).exists():
         context |= {"tissue": _tissue(result), "regions": _regions(result)}
@@ -115,6 +119,9 @@ def _nuclei(result: StoredSlide, model: StainModel) -> Context:
     }
     listed = [one for one in list_columns(model.names) if one.title and one.name in described]
     stain = model.nuclear[0 if threshold is None else 1]
+    compartment = result.summary.settings.get("score", {}).get("compartment", "nucleus")
+    has_bodies = f"{compartment}_od" in names
+    where = compartment if has_bodies else "nucleus"
     return {
         "measures": [(column.heading, described[column.name]) for column in listed],
         "median_area": described["area_um2"]["median"],
@@ -128,8 +135,8 @@ def _nuclei(result: StoredSlide, model: StainModel) -> Context:
         ),
         "depths": histogram_plot(
             tally,
-            names.index(f"{model.names[stain]}_mean"),
-            label=f"{stain_title(model.names[stain])} in the nucleus (mean optical density)",
+            names.index(f"{compartment}_od" if has_bodies else f"{model.names[stain]}_mean"),
+            label=f"{stain_title(model.names[stain])} in the {where} (mean optical density)",
             colour=stain_colour(model.vectors[stain], 0.5),
             quantum=0.01,
             marks=[] if threshold is None else [threshold],
@@ -148,10 +155,15 @@ def _density_and_fields(result: StoredSlide, model: StainModel, density: SlideMa
         }
     }
     fields, squares = read_fields(result.folder), result.mask()
+    nuclei = pictures.nuclei_in(result, (Frame.of(box, result.grid.step) for box in fields))
+    if result.summary.cell_types:
+        context["types"] = types_context(result, density, fields, nuclei)
+    if "dab_grade_1" in result.statistics["flags"]:
+        context["scores"] = scores_context(result)
     if not fields:
         return context
     context["fields"] = [
-        _field(result, box, squares) | {"image": file_url(jpeg, "jpeg")}
+        _field(result, box, squares, nuclei) | {"image": file_url(jpeg, "jpeg")}
         for box, jpeg in fields.items()
     ]
     typical = len(fields) // 2
@@ -166,14 +178,15 @@ def _density_and_fields(result: StoredSlide, model: StainModel, density: SlideMa
     return context
 
 
-def _field(result: StoredSlide, box: Box, squares: NDArray[np.uint8]) -> Context:
+def _field(result: StoredSlide, box: Box, squares: NDArray[np.uint8], nuclei: pa.Table) -> Context:
     frame = Frame.of(box, result.grid.step)
-    outlines, positive = pictures.outlines_in(result, frame)
     return {
         "artefacts": pictures.svg_path(pictures.artefacts_in(result, box, squares)),
         "regions": pictures.svg_path(pictures.regions_in(result, frame)),
         "frame": frame,
         "scale": _scale_bar(result, frame),
-        "outlines": pictures.svg_path(outlines[~positive]),
-        "positive": pictures.svg_path(outlines[positive]),
+        "outlines": [
+            (colour, pictures.svg_path(outlines))
+            for colour, outlines in pictures.outlines_in(result, nuclei, frame)
+        ],
     }

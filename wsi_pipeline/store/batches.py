@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.dataset as ds
 from numpy.typing import NDArray
 
@@ -69,6 +70,10 @@ class Batches:
     def positions_px(self, index: int) -> NDArray[np.float64]:
         """Shape (2, nuclei): x and y."""
         return np.stack([one.to_numpy() for one in self.read(index, ["x_px", "y_px"]).columns])
+
+    def type_numbers(self, index: int, types: Sequence[str]) -> NDArray[np.int32]:
+        """Where each nucleus's ``cell_type`` stands among ``types``."""
+        return pc.index_in(self.read(index, ["cell_type"])[0], pa.array(types)).to_numpy()
 
     def near(self, bounds_px: Sequence[float] | NDArray[np.float64]) -> list[int]:
         """The batches that may have nuclei within (xmin, ymin, xmax, ymax)."""

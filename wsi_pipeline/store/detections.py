@@ -49,6 +49,11 @@ class Detections:
         """Shape (2, nuclei): x and y."""
         return np.stack([self.table[name].to_numpy() for name in ("x_px", "y_px")])
 
+    def levels(self, trait: str) -> NDArray[np.uint8]:
+        """Shape (nuclei, k): the network's ``types`` or ``features``."""
+        lists = self.table[trait].combine_chunks()
+        return lists.flatten().to_numpy().reshape(-1, lists.type.list_size)
+
     def masks(self) -> Masks:
         return Masks.unpack(self.table["mask"].combine_chunks(), self.box)
 
@@ -98,6 +103,11 @@ class DetectionStore:
                 columns = [one.combine_chunks() for one in nuclei.where(chosen).table.columns]
                 writer.write_batch(pa.record_batch(columns, schema=schema))
 
+    def shards(self) -> list[Box]:
+        """Those that have a file."""
+        stems = [name.removesuffix(".arrow") for name in self.folder.names() if name[0].isdigit()]
+        return [Box(*map(int, stem.split("-"))) for stem in stems]
+
     def has(self, shard: Box) -> bool:
         """Whether the shard's file is there, and whole."""
         try:
@@ -120,7 +130,7 @@ class DetectionStore:
             return imagecodecs.png_decode(bytes.fromhex(reader.schema.metadata[b"mask"].decode()))
 
     def _file(self, shard: Box) -> Folder:
-        return self.folder / f"{shard.top}-{shard.left}.arrow"
+        return self.folder / f"{'-'.join(map(str, shard))}.arrow"
 
     @contextmanager
     def _open(self, shard: Box) -> Iterator[pa.ipc.RecordBatchFileReader]:

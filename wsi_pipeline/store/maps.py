@@ -7,21 +7,20 @@ from functools import cached_property
 import dask.array as da
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from dask_image.ndfilters import gaussian_filter
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.store.result import StoredSlide
+from wsi_pipeline.store.spatial import analysed_mm2, mask_squares
 from wsi_pipeline.store.table import centroid_filter
-from wsi_pipeline.tissue.classes import Square, count_pixels, sum_blocks
 
 CHUNK_SQUARES = 1024
 
 _NUCLEI, _SUM, _MEASURED = range(3)
 """What is added up in each square: nuclei, the column's values, and nuclei that have one."""
-_REGION_PROBES = 1_000_000
-"""At most this many places are tested against drawn regions. Each stands for those around it."""
 
 
 class SlideMap:
@@ -37,6 +36,7 @@ class SlideMap:
         result: StoredSlide,
         column: str | None = None,
         *,
+        cell_type: str | None = None,
         square_um: float = 100.0,
         smooth_um: float = 0.0,
     ) -> None:
@@ -48,9 +48,12 @@ class SlideMap:
         numeric = [one.name for one in result.dataset().schema if pa.types.is_primitive(one.type)]
         if column is not None and column not in numeric:
             raise UsageError(f"Cannot map {column!r}. Choose one of: {', '.join(numeric)}.")
-        grid = result.grid
+        if cell_type not in (None, *result.summary.cell_types):
+            known = ", ".join(result.summary.cell_types) or "none"
+            raise UsageError(f"{result.folder} has no cell type {cell_type!r}. It has {known}.")
+        grid, self._cell_type = result.grid, cell_type
         self._result, self._column = result, column
-        self._factor = max(round(square_um / (SQUARE_PX * grid.mpp)), 1)
+        self._factor = mask_squares(square_um, grid)
         side_px = self._factor * SQUARE_PX
         self._sigma = [smooth_um / (side_px * size) for size in grid.pixel_um]
         self.shape = grid.box.coarser(side_px).shape
@@ -74,18 +77,8 @@ class SlideMap:
 
     @cached_property
     def analysed_mm2(self) -> NDArray[np.float64]:
-        """A square of the mask counts as in a drawn region if its centre is."""
-        grid, regions = self._result.grid, self._result.regions
-        analysed = self._result.mask() == Square.TISSUE.value
-        if regions is not None:
-            stride = math.ceil(math.sqrt(max(int(np.count_nonzero(analysed)), 1) / _REGION_PROBES))
-            probes = sum_blocks(analysed, stride) > 0
-            rows, columns = np.nonzero(probes)
-            y, x = ((at + 0.5) * stride * SQUARE_PX for at in (rows, columns))
-            probes[rows, columns] = regions.assign(x * grid.step[1], y * grid.step[0]) >= 0
-            analysed &= probes.repeat(stride, 0).repeat(stride, 1)[grid.squares.slices]
-        return count_pixels(analysed, grid, self._factor) * np.float64(
-            math.prod(grid.pixel_um) / 1e6
+        return analysed_mm2(
+            self._result.mask(), self._result.regions, self._result.grid, self._factor
         )
 
     def to_dask(self) -> da.Array:
@@ -111,9 +104,12 @@ class SlideMap:
         chunk = Box(row, column, row + 1, column + 1).finer(CHUNK_SQUARES)
         chunk = chunk.clipped(Box.of_shape(self.shape))
         top, left, bottom, right = np.multiply(chunk, self.square_px * 2)
+        chosen = centroid_filter((left, top, right, bottom))
+        if self._cell_type is not None:
+            chosen &= pc.field("cell_type") == self._cell_type
         batches = self._result.dataset().to_batches(
             columns=list(dict.fromkeys(["x_px", "y_px", self._column or "x_px"])),
-            filter=centroid_filter((left, top, right, bottom)),
+            filter=chosen,
             use_threads=False,
         )
         totals = np.zeros((3, chunk.area))

@@ -26,5 +26,6 @@ def migrate_statistics(fields: Json) -> Json:
     fields["flags"] = ["positive"] if fields.pop("has_positive") else []
     for tally in (fields["slide"], *fields["classes"].values(), *fields["regions"].values()):
         tally["flagged"] = [tally.pop("positive")][: len(fields["flags"])]
+    fields |= {"types": {}, "hotspot": None, "tissues": {}}
     fields["region_classes"] = {name: one.pop("class") for name, one in fields["regions"].items()}
     return fields

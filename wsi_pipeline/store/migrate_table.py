@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.grid import Grid
-from wsi_pipeline.measure.neighbours import nearest_neighbours_um
+from wsi_pipeline.measure.neighbours import Neighbours
 from wsi_pipeline.measure.settings import NEIGHBOUR_REACH_UM
 from wsi_pipeline.store.batches import Batches
 
@@ -15,4 +15,4 @@ def find_neighbours(batches: Batches, index: int, grid: Grid) -> NDArray[np.floa
     reach_px = np.concatenate([-NEIGHBOUR_REACH_UM / scale, NEIGHBOUR_REACH_UM / scale])
     near = [one for one in batches.near(batches.bounds_px[index] + reach_px) if one != index]
     own, *others = (batches.positions_px(one) * scale[:, None] for one in (index, *near))
-    return nearest_neighbours_um(own, others)
+    return Neighbours.of(np.hstack([own, *others])).nearest_um()[: own.shape[1]]

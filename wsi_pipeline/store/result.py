@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     import zarr
 
     from wsi_pipeline.regions.regions import Regions
+    from wsi_pipeline.store.spatial import TissueTypes
 
 
 class StoredSlide:
@@ -133,6 +134,19 @@ class StoredSlide:
         import imagecodecs
 
         return imagecodecs.png_decode(self._existing(layout.MASK).read_bytes())
+
+    def tissue_types(self) -> TissueTypes:
+        """The map of epithelium and stroma that the cell types make."""
+        from wsi_pipeline.store.batches import Batches
+        from wsi_pipeline.store.spatial import find_tissue_types
+
+        rows, types = Batches(table=self._existing(layout.TABLE)), self.summary.cell_types
+        if (found := find_tissue_types(rows, types, self.mask(), self.regions, self.grid)) is None:
+            raise UsageError(
+                f"{self.folder} lacks an epithelial or a stromal cell type. Run H&E with the "
+                "network, or teach `classify` classes named Tumour and Stroma."
+            )
+        return found
 
     def _lacks(self, what: str) -> UsageError:
         if self.summary.run_status == "failed":

@@ -32,7 +32,7 @@ def encode_shard(
             block.fill(0)
         block[*map(slice, part.shape)] = part
         if block.max():
-            size = file.write(imagecodecs.zstd_encode(block.data.cast("B"), level=ZSTD_LEVEL))
+            size = file.write(imagecodecs.zstd_encode(block.tobytes(), level=ZSTD_LEVEL))
             index[place] = offset, size
             offset += size
     file.write(index.tobytes() + google_crc32c.value(index.tobytes()).to_bytes(4, "little"))
@@ -52,5 +52,5 @@ def decode_chunks(
         offset, size = index[*place].tolist()
         if offset != _ABSENT:
             file.seek(offset)
-            imagecodecs.zstd_decode(file.read(size), out=block.reshape(-1))
+            imagecodecs.zstd_decode(file.read(size), out=block.data.cast("B"))
         yield None if offset == _ABSENT else block

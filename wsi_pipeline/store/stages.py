@@ -37,13 +37,23 @@ _AFTER_THE_FIT = {
     "measure.ring_um": Stage.MEASURE,
     "slide.exclude_classes": Stage.MEASURE,
     "slide.geojson_origin": Stage.MEASURE,
+    "measure.body_um": Stage.MEASURE,
+    "score.compartment": Stage.MEASURE,
     "stain.positive_threshold_od": Stage.SCORE,
+    "score.grade_2_od": Stage.SCORE,
+    "score.grade_3_od": Stage.SCORE,
+    "score.hotspot_nuclei": Stage.SCORE,
 }
 
 
 def stage_of(key: str) -> Stage:
     """The first stage that an analysis setting changes."""
     return _AFTER_THE_FIT.get(key, Stage.FIT)
+
+
+def is_scoring(key: str) -> bool:
+    """Whether a setting says how DAB is scored. A results folder remembers those."""
+    return stage_of(key) is Stage.SCORE or key.startswith("score.")
 
 
 def analysis_settings(sections: Mapping[str, object]) -> dict[str, JsonValue]:

@@ -80,6 +80,9 @@ class Summary(Record):
     stain_model: StainModel | None = None
     tissue_model: dict[str, Any] = {}
     detector: dict[str, Any] = {}
+    cell_types: tuple[str, ...] = ()
+    classifier: str | None = None
+    """The digest of the user's classifier, if the types are not the built-in ones."""
 
 
 def read_summary(folder: Folder) -> Summary | None:

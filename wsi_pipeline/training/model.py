@@ -78,4 +78,4 @@ def losses(maps: Tensor, types: Tensor, batch: Batch) -> Tensor:
     miss = (found[ROW_OFFSET:] - true[ROW_OFFSET:]).square().sum(0).add(0.01).sqrt()
     log_odds = types.log_softmax(1).permute(0, 2, 3, 1)
     mistyped = -(log_odds * torch.from_numpy(batch.types)).sum(-1).mean()
-    return torch.stack([foreground, 2 * inner, 1.2 * (miss * weights).mean(), 0.8 * mistyped])
+    return torch.stack([foreground, 2 * inner, 1.2 * (miss * weights).mean(), 1.8 * mistyped])

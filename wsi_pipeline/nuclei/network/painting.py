@@ -187,7 +187,7 @@ def _add_up(
 
 
 @kernel
-def _add_times(sums: NDArray[np.int32], values: NDArray[np.uint8], times: int) -> None:
+def _add_times(sums: NDArray[np.int32], values: NDArray[np.uint8], times: np.int32) -> None:
     for at in range(len(sums)):
         sums[at] += times * values[at]
 

@@ -3,12 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.core.logistic import softmax
 from wsi_pipeline.nuclei.network.layers import OUTPUT_STEP, OUTPUT_ZERO
 from wsi_pipeline.nuclei.network.painting import Painted
-
-_STEPS, _LIMIT = 64, 10
-_LOGISTIC = (1 / (1 + np.exp(-np.arange(-_LIMIT, _LIMIT + 1 / _STEPS, 1 / _STEPS)))).round(4)
-"""A rounded table, since the last bit of an exponential differs between processors."""
 
 
 def evidence(painted: Painted) -> NDArray[np.float64]:
@@ -29,5 +26,5 @@ def nucleus_probability(painted: Painted, weights: NDArray[np.float32]) -> NDArr
     log_odds = np.zeros(len(painted.areas))
     for weight, term in zip(weights, evidence(painted), strict=True):
         log_odds += float(weight) * term
-    places = ((log_odds + _LIMIT) * _STEPS + 0.5).astype(np.intp)
-    return (_LOGISTIC.take(places, mode="clip") * (painted.areas > 0)).astype(np.float32)
+    probability = softmax(np.stack([log_odds, np.zeros_like(log_odds)]))[0]
+    return (probability.round(4) * (painted.areas > 0)).astype(np.float32)

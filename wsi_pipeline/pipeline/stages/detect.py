@@ -16,8 +16,9 @@ from wsi_pipeline.core.windows import grow
 from wsi_pipeline.nuclei.detector import Findings, FittedDetector, Scanner, Tile
 from wsi_pipeline.nuclei.network.scale import Scale
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.search import Search, max_radius_px
+from wsi_pipeline.pipeline.search import Search
 from wsi_pipeline.pipeline.stages.fit import Fit
+from wsi_pipeline.pipeline.stages.found import max_radius_px
 from wsi_pipeline.pipeline.stages.identity import ID_PX, identify
 from wsi_pipeline.stain.unmix import DEPTH_SCALE, STORED_SCALE, unmix_fixed
 from wsi_pipeline.store.detections import Detections, join

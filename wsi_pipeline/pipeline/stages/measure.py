@@ -1,6 +1,6 @@
 """Measure: the rows and the labels of one shard, from what was stored of it, within the regions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +8,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.grid import Box, Grid
-from wsi_pipeline.measure.neighbours import nearest_neighbours_um
-from wsi_pipeline.measure.rows import Columns, measure_nuclei, ring_window
+from wsi_pipeline.measure.bodies import measure_bodies
+from wsi_pipeline.measure.neighbours import Neighbours
+from wsi_pipeline.measure.rows import Columns, measure_nuclei, window_around
+from wsi_pipeline.measure.settings import NEIGHBOURHOOD_UM
+from wsi_pipeline.nuclei.network.layers import CELL_TYPES
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.search import max_radius_px, rim_px
-from wsi_pipeline.pipeline.settings import Settings
+from wsi_pipeline.pipeline.stages.found import Found
 from wsi_pipeline.store.detections import Detections, join
 
 
@@ -23,23 +25,10 @@ class Measured(NamedTuple):
     """Of the nuclei centred in the shard, by id. It has no columns if there are none."""
 
 
-def neighbouring_shards(
-    shard: Box, shards: Sequence[Box], settings: Settings, grid: Grid
-) -> list[Box]:
-    """Those whose nuclei may reach into a shard, or matter to its own."""
-    near = shard.grown(rim_px(settings, grid) + max_radius_px(settings, grid))
-    return [other for other in shards if other != shard and other.clipped(near).area]
-
-
 def measure_shard(
-    shard: Box,
-    own: Detections,
-    around: Detections,
-    read_depths: Callable[[Box], NDArray[np.uint8]],
-    job: Job,
-    grid: Grid,
+    shard: Box, found: Found, read_depths: Callable[[Box], NDArray[np.uint8]], job: Job
 ) -> Measured:
-    """``around`` are the nuclei of the neighbouring shards, or at least those of their rims."""
+    own, around, grid = found.own(shard), found.around(shard), found.grid
     region = _regions_of(own, job)
     chosen, overhanging = own.where(region >= 0), around.touching(shard)
     masks, labels = chosen.masks(), np.zeros(shard.shape, np.uint32)
@@ -49,28 +38,47 @@ def measure_shard(
     if not len(chosen):
         return Measured(labels, {})
 
-    ring_um = job.settings.measure.ring_um
-    window = ring_window(masks.box, ring_um, grid)
+    ring_um, body_um = job.settings.measure.ring_um, job.settings.measure.body_um
+    window = window_around(masks, max(ring_um, 2 * body_um * job.has_bodies), grid)
     outside = own.where(region < 0)
-    others = join([around.touching(window), outside.touching(window)])
+    others, depths = join([around.touching(window), outside.touching(window)]), read_depths(window)
     rows = dict(zip(chosen.table.column_names, chosen.table.columns, strict=True))
     rows |= measure_nuclei(
         masks,
         others.masks(),
-        read_depths(window),
+        window,
+        depths,
         grid=grid,
-        stain_names=[stain.name for stain in job.settings.stain.priors],
+        stain_names=job.stain_names,
         ring_um=ring_um,
     )
-    positions = [
-        one.positions_px * grid.level_0_um[::-1, None] for one in (chosen, outside, around)
-    ]
-    rows["nearest_neighbour_um"] = nearest_neighbours_um(positions[0], positions[1:])
+    rows |= _measure_neighbours(join([chosen, outside, around]), len(chosen), job, grid)
+    if job.scored_stain is not None and job.has_bodies:
+        every = np.zeros(window.shape, np.uint32)
+        for some in (chosen, others):
+            some.masks().within(window).paint(some.ids, every)
+        depth = depths[job.stain_names.index(job.scored_stain)]
+        rows |= measure_bodies(
+            masks.within(window), chosen.ids, every, depth, pixel_um=grid.pixel_um, body_um=body_um
+        )
     if job.regions is not None:
         names, classes, _ = zip(*job.regions.regions, strict=True)
         rows["region"] = pa.array(names).take(region[region >= 0])
         rows["region_class"] = pa.array(classes).take(region[region >= 0])
     return Measured(labels, rows)
+
+
+def _measure_neighbours(crowd: Detections, count: int, job: Job, grid: Grid) -> Columns:
+    """Of the first ``count`` nuclei of the crowd."""
+    neighbours = Neighbours.of(crowd.positions_px * grid.level_0_um[::-1, None])
+    rows: Columns = {"nearest_neighbour_um": neighbours.nearest_um()[:count]}
+    if job.has_built_in_types:
+        kinds = np.eye(len(CELL_TYPES), dtype=np.uint8)[crowd.levels("types").argmax(axis=1)]
+        for name, counts in zip(
+            CELL_TYPES, neighbours.sums(kinds, NEIGHBOURHOOD_UM).T, strict=True
+        ):
+            rows[f"{name}_neighbours"] = counts[:count].copy()
+    return rows
 
 
 def _regions_of(nuclei: Detections, job: Job) -> NDArray[np.intp]:

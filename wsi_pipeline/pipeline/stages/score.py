@@ -1,15 +1,78 @@
-"""Score: what is said of each nucleus from its measurements."""
+"""Classify and score: what is said of each nucleus from what was detected and measured."""
 
+import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from wsi_pipeline.classify.cell_types import built_in_probabilities
+from wsi_pipeline.classify.grades import grade
+from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.grid import Box
+from wsi_pipeline.nuclei.built_in import is_network
 from wsi_pipeline.pipeline.job import Job
+from wsi_pipeline.pipeline.stages.found import Found
 from wsi_pipeline.store.batches import Batches
+from wsi_pipeline.store.detections import Detections, join
 
 
-def score_nuclei(batches: Batches, index: int, job: Job) -> dict[str, NDArray]:
+def score_nuclei(
+    batches: Batches, index: int, found: Found, job: Job
+) -> dict[str, NDArray | pa.Array]:
     """The new columns of one batch."""
-    nuclear = [stain.name for stain in job.settings.stain.priors if stain.nuclear]
-    if len(nuclear) < 2:
-        return {}
-    mean = batches.read(index, [f"{nuclear[1]}_mean"])[0].to_numpy()
-    return {"positive": mean >= job.settings.stain.positive_threshold_od}
+    scores: dict[str, NDArray | pa.Array] = {}
+    if job.scored_stain is not None:
+        compartment = job.settings.score.compartment
+        column = f"{compartment}_od" if job.has_bodies else f"{job.scored_stain}_mean"
+        depths = batches.read(index, [column])[0].to_numpy()
+        grades = grade(depths, job.settings.stain.positive_threshold_od, job.settings.score)
+        scores |= {"dab_grade": grades, "positive": grades > 0}
+    if job.cell_types:
+        probabilities = _type_probabilities(batches, index, found, job)
+        scores["cell_type"] = pa.array(job.cell_types).take(probabilities.argmax(axis=0))
+        scores["cell_type_probability"] = probabilities.max(axis=0).round(4)
+    return scores
+
+
+def cell_features(
+    batches: Batches, index: int, found: Found, job: Job
+) -> dict[str, NDArray[np.floating]]:
+    """What a user's classifier knows of each nucleus of a batch."""
+    from wsi_pipeline.classify.features import Crowd, describe_cells, measured_columns
+
+    shard, nuclei, own = _among_detections(batches, index, found)
+    crowd, grid = join([nuclei, found.around(shard)]), found.grid
+    sides = np.sort(crowd.box[:, 2:] - crowd.box[:, :2], axis=1) * grid.mpp
+    traits = dict(
+        zip(("breadth", "length"), (4 * sides.T).clip(max=255).astype(np.uint8), strict=True)
+    )
+    for trait in ("types", "features") if is_network(job.detector) else ():
+        traits |= {f"{trait}_{at}": levels for at, levels in enumerate(crowd.levels(trait).T)}
+    table = batches.read(index, measured_columns(job.stain_names))
+    measured = {name: table[name].to_numpy() for name in table.column_names}
+    return describe_cells(
+        measured, Crowd(crowd.positions_px * grid.level_0_um[::-1, None], traits), own
+    )
+
+
+def _type_probabilities(
+    batches: Batches, index: int, found: Found, job: Job
+) -> NDArray[np.float64]:
+    if job.classifier is None:
+        _, nuclei, own = _among_detections(batches, index, found)
+        return built_in_probabilities(nuclei.levels("types")[own])
+    features = cell_features(batches, index, found, job)
+    if tuple(features) != job.classifier.features:
+        raise UsageError(
+            "The classifier was made for other features than this version has. "
+            "Make it again with `classify` from the same examples."
+        )
+    return job.classifier.probabilities(features)
+
+
+def _among_detections(
+    batches: Batches, index: int, found: Found
+) -> tuple[Box, Detections, NDArray[np.intp]]:
+    """A batch's shard, its detections, and where the batch's nuclei stand among those."""
+    ids, x_px, y_px = batches.read(index, ["nucleus_id", "x_px", "y_px"]).columns
+    nuclei = found.own(shard := found.shard_at(x_px[0].as_py(), y_px[0].as_py()))
+    return shard, nuclei, np.searchsorted(nuclei.ids, ids.to_numpy())

@@ -4,9 +4,12 @@ import json
 
 import imagecodecs
 
+from wsi_pipeline.classify.grades import DAB_OUTSIDE, lies_outside_nuclei
 from wsi_pipeline.cluster.tasks import Held, Tasks
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Box
+from wsi_pipeline.measure.columns import Column
+from wsi_pipeline.measure.tally import STATISTICS
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.report.slide_pictures import choose_fields, overview_map
 from wsi_pipeline.report.slide_report import render_slide_report
@@ -14,7 +17,8 @@ from wsi_pipeline.store import layout
 from wsi_pipeline.store.batches import Batches
 from wsi_pipeline.store.fields import write_fields
 from wsi_pipeline.store.result import StoredSlide
-from wsi_pipeline.store.statistics import describe_nuclei
+from wsi_pipeline.store.spatial import find_hotspot, find_tissue_types
+from wsi_pipeline.store.statistics import Statistics, describe_nuclei
 from wsi_pipeline.store.summary import Summary
 from wsi_pipeline.store.table import table_schema, write_table
 
@@ -28,29 +32,46 @@ def start_tabulating(
     known_fields: dict[Box, bytes],
     staged: Folder,
     tasks: Tasks,
-) -> Held[None]:
+) -> Held[Summary]:
     """Start on the table, its statistics and the report. ``staged`` must hold the slide's maps."""
     table = tasks.start(_write_table, job, rows, staged)
-    statistics = tasks.start(_write_statistics, job, rows, staged)
+    statistics = tasks.start(_write_statistics, job, rows, StoredSlide(staged, summary))
     return tasks.start(_write_report, job, summary, known_fields, staged, table, statistics)
 
 
+def _columns(job: Job, rows: Batches) -> list[Column]:
+    """A table from an earlier version lacks the measurements that were added since."""
+    return [column for column in job.columns if not len(rows) or rows.has(column.name)]
+
+
 def _write_table(job: Job, rows: Batches, staged: Folder) -> None:
-    schema = table_schema(job.columns)
+    schema = table_schema(_columns(job, rows))
     batches = (rows.read(index, schema.names) for index in range(len(rows)))
     write_table(staged / layout.TABLE, batches, schema)
 
 
-def _write_statistics(job: Job, rows: Batches, staged: Folder) -> None:
-    statistics = describe_nuclei(rows, job.columns, job.regions)
-    (staged / layout.STATISTICS).write_bytes(json.dumps(statistics, separators=(",", ":")).encode())
+def _write_statistics(job: Job, rows: Batches, result: StoredSlide) -> None:
+    statistics = describe_nuclei(rows, _columns(job, rows), job.regions, job.cell_types)
+    if job.scored_stain is not None:
+        statistics["hotspot"] = find_hotspot(rows, result.grid, job.settings.score.hotspot_nuclei)
+    if job.cell_types and (
+        found := find_tissue_types(rows, job.cell_types, result.mask(), job.regions, result.grid)
+    ):
+        statistics["tissues"] = found.tissues
+    (result.folder / layout.STATISTICS).write_bytes(
+        json.dumps(statistics, separators=(",", ":")).encode()
+    )
 
 
 def _write_report(
     job: Job, summary: Summary, known: dict[Box, bytes], staged: Folder, *_after: None
-) -> None:
-    """The slide is read only for sample fields that no earlier report showed."""
-    result = StoredSlide(staged, summary)
+) -> Summary:
+    """Gives the summary with its last warnings. The slide is read only for new sample fields."""
+    warnings = [one for one in summary.warnings if one != DAB_OUTSIDE]
+    warnings += [DAB_OUTSIDE] * _scores_the_wrong_place(
+        job, StoredSlide(staged, summary).statistics
+    )
+    result = StoredSlide(staged, summary.model_copy(update={"warnings": tuple(warnings)}))
     density = overview_map(result) if summary.nuclei else None
     fields = {
         box: known.get(box)
@@ -59,3 +80,15 @@ def _write_report(
     }
     write_fields(staged, fields)
     (staged / layout.REPORT).write_bytes(render_slide_report(result, density).encode())
+    return result.summary
+
+
+def _scores_the_wrong_place(job: Job, statistics: Statistics) -> bool:
+    if job.scored_stain is None or "compartment" in job.settings.score.model_fields_set:
+        return False
+    values = dict(zip(statistics["measures"], statistics["slide"]["values"], strict=True))
+    inside, ring = (
+        dict(zip(STATISTICS, values[f"{job.scored_stain}_{part}"], strict=True))
+        for part in ("mean", "ring_mean")
+    )
+    return lies_outside_nuclei(inside["mean"] or 0, ring["mean"] or 0, ring["p90"] or 0)

@@ -1,0 +1,1 @@
+"""What cells are and how they stain, from their measurements: arrays in, arrays out."""

@@ -1,0 +1,92 @@
+"""Learning a classifier from examples, and testing it on slides that were left out."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.linear_model import LogisticRegression
+
+from wsi_pipeline.classify.classifier import OUTLIER_SD, CellClass, Classifier
+from wsi_pipeline.classify.confusion import Confusion
+
+_FOLDS = 10
+_PENALTY_C = 0.03
+"""Strong, since there are often fewer examples of a class than there are features."""
+_REACH_QUANTILE, _REACH_MARGIN = 0.95, 1.5
+
+
+class Examples(NamedTuple):
+    """One entry for each nucleus."""
+
+    features: dict[str, NDArray[np.floating]]
+    classes: NDArray[np.str_]
+    slides: NDArray[np.str_]
+
+    @classmethod
+    def join(cls, parts: Sequence["Examples"]) -> "Examples":
+        features = {
+            name: np.concatenate([one.features[name] for one in parts])
+            for name in parts[0].features
+        }
+        return cls(
+            features,
+            np.concatenate([one.classes for one in parts]),
+            np.concatenate([one.slides for one in parts]),
+        )
+
+    def where(self, chosen: NDArray[np.bool_]) -> "Examples":
+        features = {name: values[chosen] for name, values in self.features.items()}
+        return Examples(features, self.classes[chosen], self.slides[chosen])
+
+
+def learn(examples: Examples, *, detector: str, stains: tuple[str, ...]) -> Classifier:
+    """Each class weighs the same, however many examples it has. There must be two or more."""
+    table = np.ma.masked_invalid(np.stack(list(examples.features.values()), axis=1, dtype=float))
+    means = table.mean(axis=0).filled(0).round(5)
+    spreads = np.maximum(table.std(axis=0).filled(1), 0.01 * abs(means) + 0.005).round(5)
+    values = ((table - means) / spreads).filled(0)
+    model = LogisticRegression(C=_PENALTY_C, class_weight="balanced", max_iter=300)
+    model.fit(values.clip(-OUTLIER_SD, OUTLIER_SD), examples.classes)
+    weights = np.column_stack([model.coef_, model.intercept_]).round(5)
+    if len(model.classes_) == 2:  # scikit-learn then gives only the second against the first.
+        weights = np.vstack([0 * weights, weights])
+
+    classes = []
+    for name, own in zip(model.classes_, weights.tolist(), strict=True):
+        members = values[examples.classes == name]
+        centre = members.mean(axis=0).round(5)
+        usual = np.quantile(np.square(members - centre).mean(axis=1), _REACH_QUANTILE)
+        reach = round(_REACH_MARGIN * max(float(usual), 1), 3)
+        classes.append(
+            CellClass(
+                name=name,
+                examples=len(members),
+                weights=own[:-1],
+                intercept=own[-1],
+                centre=centre.tolist(),
+                reach=reach,
+            )
+        )
+    return Classifier(
+        detector=detector,
+        stains=stains,
+        features=tuple(examples.features),
+        means=means.tolist(),
+        spreads=spreads.tolist(),
+        classes=tuple(classes),
+    )
+
+
+def cross_validate(examples: Examples) -> Confusion:
+    """How the examples of each slide are classed by those of the others. One gives nothing."""
+    counts: Counter[tuple[str, str]] = Counter()
+    folds = np.unique(examples.slides, return_inverse=True)[1] % _FOLDS
+    for fold in np.unique(folds):
+        others, own = examples.where(folds != fold), examples.where(folds == fold)
+        if len(set(others.classes)) > 1:
+            classifier = learn(others, detector="", stains=())
+            called = np.take(classifier.names, classifier.probabilities(own.features).argmax(0))
+            counts.update(zip(own.classes.tolist(), called.tolist(), strict=True))
+    return Confusion(counts)

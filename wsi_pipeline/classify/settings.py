@@ -1,0 +1,30 @@
+"""Settings of the scores of immunohistochemistry."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from wsi_pipeline.core.records import Record
+
+COMPARTMENTS = ("nucleus", "cytoplasm", "membrane")
+
+
+class ScoreSettings(Record):
+    """How DAB is scored. Grade 1 starts at ``stain.positive_threshold_od``."""
+
+    compartment: Literal["nucleus", "cytoplasm", "membrane"] = Field(
+        default="nucleus", description='Where DAB is scored: "nucleus", "cytoplasm" or "membrane".'
+    )
+    grade_2_od: float = Field(
+        default=0.4, gt=0, le=3, description="DAB from which a positive cell has grade 2."
+    )
+    grade_3_od: float = Field(default=0.6, gt=0, le=3, description="DAB from which it has grade 3.")
+    hotspot_nuclei: int = Field(
+        default=500, ge=10, le=10_000, description="Nuclei that the hot spot must hold."
+    )
+
+    @model_validator(mode="after")
+    def _rising(self) -> Self:
+        if self.grade_3_od < self.grade_2_od:
+            raise ValueError("grade_3_od is under grade_2_od: raise it too")
+        return self

@@ -1,0 +1,53 @@
+"""What the detect stage found, as the later stages see it: a shard, and what lies around it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from wsi_pipeline.core.grid import Box, Grid
+from wsi_pipeline.measure.settings import MAX_RING_UM, NEIGHBOUR_REACH_UM
+from wsi_pipeline.pipeline.settings import Settings
+from wsi_pipeline.store.detections import Detections, DetectionStore, join
+
+
+def max_radius_px(settings: Settings, grid: Grid) -> int:
+    """How far, in rows or columns, a kept nucleus reaches from the pixel of its centroid."""
+    return math.ceil(settings.measure.max_radius_um / min(grid.pixel_um))
+
+
+def rim_px(settings: Settings, grid: Grid) -> int:
+    """How far from a nucleus's centroid others matter to it: in its ring, or as neighbours."""
+    reach_um = max(settings.measure.max_radius_um + MAX_RING_UM, NEIGHBOUR_REACH_UM)
+    return math.ceil(reach_um / min(grid.pixel_um)) + 2
+
+
+@dataclass(frozen=True)
+class Found:
+    """One slide's detections, stored or in memory."""
+
+    source: DetectionStore | Mapping[Box, Detections]
+    shards: Sequence[Box]
+    settings: Settings
+    grid: Grid
+
+    def own(self, shard: Box) -> Detections:
+        """The nuclei centred in a shard, by id."""
+        return (
+            self.source.nuclei(shard)
+            if isinstance(self.source, DetectionStore)
+            else self.source[shard]
+        )
+
+    def around(self, shard: Box) -> Detections:
+        """The nuclei of other shards that reach into this one, or may matter to its own."""
+        near = shard.grown(rim_px(self.settings, self.grid))
+        reaching = near.grown(max_radius_px(self.settings, self.grid))
+        others = [one for one in self.shards if one != shard and one.clipped(reaching).area]
+        read = self.source.rim if isinstance(self.source, DetectionStore) else self.own
+        return join([read(other).touching(near) for other in others])
+
+    def shard_at(self, x_px: float, y_px: float) -> Box:
+        row, column = int(y_px / self.grid.step[0]), int(x_px / self.grid.step[1])
+        return next(
+            one for one in self.shards if one.clipped(Box(row, column, row + 1, column + 1)).area
+        )

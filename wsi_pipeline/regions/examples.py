@@ -1,0 +1,82 @@
+"""Examples of cell types: points and painted areas, each with a class."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from scipy.spatial import KDTree
+
+from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.regions.annotations import read_annotations, shape_geometry
+from wsi_pipeline.regions.regions import Region, Regions
+from wsi_pipeline.slide.info import SlideInfo
+from wsi_pipeline.slide.settings import SlideSettings
+
+_SLACK_UM = 2.0
+"""A point this near a nucleus's outline marks it."""
+
+
+class Marks(NamedTuple):
+    """One slide's, in level-0 pixels."""
+
+    points: NDArray[np.float64]
+    """Shape (n, 2): x and y."""
+    point_classes: NDArray[np.str_]
+    areas: Regions | None
+
+    @property
+    def bounds(self) -> NDArray[np.float64]:
+        """Shape (marks, 4): xmin, ymin, xmax and ymax."""
+        areas = [one.geometry.bounds for one in self.areas.regions] if self.areas else []
+        return np.vstack([np.tile(self.points, 2), *areas])
+
+    def classes_of(
+        self, centres: NDArray[np.float64], radii_px: NDArray[np.float64], slack_px: float
+    ) -> NDArray[np.object_]:
+        """For nuclei with these centres (n, 2), their class, or "". A point overrules an area."""
+        classes = np.full(len(centres), "", object)
+        if self.areas is not None:
+            names = np.array([*(one.class_name for one in self.areas.regions), ""], object)
+            classes = names[self.areas.assign(*centres.T)]
+        distances, nearest = KDTree(centres).query(self.points)
+        hits = distances <= radii_px[nearest] + slack_px
+        classes[nearest[hits]] = self.point_classes[hits]
+        return classes
+
+
+def slack_px(slide: SlideInfo) -> float:
+    return _SLACK_UM / min(slide.pixel_um or (1, 1))
+
+
+def read_marks(path: Path, slide: SlideInfo, settings: SlideSettings) -> Marks:
+    """Read QuPath GeoJSON, ASAP XML or ImageScope XML. What has no class is passed over."""
+    annotations, corner = read_annotations(path), np.zeros(2)
+    if annotations.is_geojson and slide.bounds and settings.geojson_origin == "bounds":
+        corner += slide.bounds.left, slide.bounds.top
+    ignored = {name.casefold() for name in settings.exclude_classes}
+    points: dict[str, list[NDArray[np.float64]]] = defaultdict(list)
+    areas: list[Region] = []
+    for shape in annotations.shapes:
+        name = shape.class_name or (shape.name if shape.points is not None else "")
+        if not name or name.casefold() in ignored or shape.negative:
+            continue
+        if shape.points is not None:
+            points[name] += list(shape.points + corner)
+        elif (outline := shape_geometry(shape.nucleus or shape.polygons)).area:
+            moved = shapely.transform(outline, lambda xy: xy + corner)
+            areas.append(
+                Region(str(len(areas)), name, shapely.make_valid(moved, method="structure"))
+            )
+    if not points and not areas:
+        raise SlideError(
+            f"{path}: it holds no point or area that has a class. Give each example its cell type "
+            "as its class (in ASAP, its group), and export them again."
+        )
+    classes = (
+        np.repeat(list(points), list(map(len, points.values()))) if points else np.array([], str)
+    )
+    places = np.reshape([point for group in points.values() for point in group], (-1, 2))
+    return Marks(places, classes, Regions(areas) if areas else None)
