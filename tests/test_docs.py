@@ -7,6 +7,8 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -14,9 +16,11 @@ import pytest
 import shapely
 
 import wsi_pipeline
+from tests.classify.scenes import write_examples, write_scene
 from wsi_pipeline.cli.main import main
 from wsi_pipeline.synthetic.render import render_image, write_slide
-from wsi_pipeline.synthetic.specimen import DAB, HEMATOXYLIN, Specimen
+from wsi_pipeline.synthetic.scenes import marker_scene, tumour_scene
+from wsi_pipeline.synthetic.specimen import Specimen
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -36,7 +40,11 @@ def readers_files(tmp_path_factory):
     for name in ("slide.svs", "slides/other.svs"):
         write_slide(folder / name, SPECIMEN)
     write_slide(folder / "reference.svs", Specimen(strength=1.3))
-    write_slide(folder / "ki67.svs", Specimen(vectors=(HEMATOXYLIN, DAB), positive_share=0.3))
+    write_scene(folder / "ki67.svs", marker_scene(shape=(900, 1000)))
+    write_scene(folder / "her2.svs", marker_scene("membrane"))
+    write_scene(folder / "tumour.svs", scene := tumour_scene())
+    marks = zip(scene.classes, shapely.points(scene.centres), strict=True)
+    write_examples(folder / "examples/tumour.geojson", marks)
     for name in ("slide.geojson", "annotations/other.geojson"):
         (folder / name).write_text(json.dumps(shapely.box(50, 50, 400, 400).__geo_interface__))
     for name in ("conf", "workflows"):
@@ -69,6 +77,12 @@ def test_examples_run(page, readers_files, tmp_path, monkeypatch):
             assert program == "wsi-pipeline", "mark a block that cannot be run here as `shell`"
             with Path(target or "printed.txt").open("w") as output, redirect_stdout(output):
                 assert main(words) == 0, line
+
+
+def test_the_table_of_columns_is_current():
+    script = [sys.executable, "-X", "utf8", ROOT / "scripts/write_columns.py"]
+    table = subprocess.check_output(script, encoding="utf-8")
+    assert table in (ROOT / "docs/nuclei-table.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

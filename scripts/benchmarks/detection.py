@@ -1,6 +1,8 @@
 """The figures of docs/accuracy.md, as Markdown tables. All go through the passes of `run`.
 
-python scripts/benchmarks/detection.py [NAME...] [--peers DIR]
+python scripts/benchmarks/detection.py [NAME...] [--detector NAME] [--peers DIR]
+
+`paper` and `stages` are always of sgms.
 """
 
 import argparse
@@ -37,10 +39,12 @@ from wsi_pipeline.evaluation.nucleus_cases import (
     score_field,
 )
 from wsi_pipeline.evaluation.scoring import Score, match_labels
-from wsi_pipeline.nuclei.detector import Detector, Tile
-from wsi_pipeline.nuclei.sgms.candidates import fit_finder
-from wsi_pipeline.nuclei.sgms.detector import SgmsDetector, SgmsModel
+from wsi_pipeline.nuclei.built_in import Sgms
+from wsi_pipeline.nuclei.detector import Tile
+from wsi_pipeline.nuclei.sgms.candidates import evened, fit_finder
+from wsi_pipeline.nuclei.sgms.detector import SgmsModel
 from wsi_pipeline.nuclei.sgms.population import TYPICAL
+from wsi_pipeline.pipeline.choices import DetectorChoice, choose_detector
 from wsi_pipeline.pipeline.settings import Settings, load_settings
 from wsi_pipeline.stain.fit import fit_stains
 from wsi_pipeline.stain.unmix import unmix_fixed
@@ -81,7 +85,7 @@ def fields_of(name: str, every: int = 1) -> list[Field]:
     return annotated_fields(DATA / "nuclei" / name, every)
 
 
-class Unadapted(SgmsDetector):
+class Unadapted(Sgms):
     """Judges by typical nuclei, not by the slide's own."""
 
     def fit(self, *arguments, **options) -> SgmsModel:
@@ -101,7 +105,7 @@ def brief(score: Score) -> str:
 
 
 def pooled(
-    fields: Iterable[Field], settings: Settings | None = None, detector: Detector | None = None
+    fields: Iterable[Field], settings: Settings | None = None, detector: DetectorChoice = "sgms"
 ) -> Score:
     return sum((score_field(field, settings, detector=detector) for field in fields), Score())
 
@@ -110,8 +114,12 @@ def detection(changes: dict[str, object]) -> Settings:
     return load_settings(None, {f"detection.{key}": value for key, value in changes.items()})
 
 
-def by_set(settings: Settings | None = None, detector: Detector | None = None) -> list[str]:
+def by_set(settings: Settings | None = None, detector: DetectorChoice = "sgms") -> list[str]:
     return [brief(pooled(fields_of(name), settings, detector)) for name in SETS]
+
+
+def painted(field: Field, detector: str) -> np.ndarray:
+    return paint_nuclei(field, find_nuclei(field, detector=detector))
 
 
 def matched_areas(field: Field, found: np.ndarray) -> np.ndarray:
@@ -136,14 +144,14 @@ def dense_tissue() -> np.ndarray:
     return np.vstack([np.hstack(squares[row::4]) for row in range(4)])
 
 
-def scores() -> None:
+def scores(detector: str) -> None:
     rates = "precision", "recall", "f1", "f1_iou", "panoptic_quality", "dice", "count_error"
     rows, sizes = [], []
     for name in SETS:
-        pairs = [(field, paint_nuclei(field, find_nuclei(field))) for field in fields_of(name)]
+        pairs = [(field, painted(field, detector)) for field in fields_of(name)]
         score = sum((field.truth.score(found) for field, found in pairs), Score()).rates()
         values = ("" if score[rate] is None else f"{score[rate]:.3f}" for rate in rates)
-        rows.append([name, *values, brief(score_field(mosaic(fields_of(name))))])
+        rows.append([name, *values, brief(pooled([mosaic(fields_of(name))], None, detector))])
         if name in OUTLINED_SETS:
             areas = np.hstack([matched_areas(*pair) for pair in pairs])
             least = np.quantile(areas[0], 0.9)
@@ -154,7 +162,7 @@ def scores() -> None:
 
     fine = (one for name in OUTLINED_SETS for one in fields_of(name)[::2] if one.mpp < 0.3)
     enlarged = (one._replace(mpp=2 * one.mpp) for one in fine)
-    areas = np.hstack([matched_areas(one, paint_nuclei(one, find_nuclei(one))) for one in enlarged])
+    areas = np.hstack([matched_areas(one, painted(one, detector)) for one in enlarged])
     recall, bias = recall_and_bias(areas[:, areas[0] > 200])
     print(f"\nShown at twice their size, nuclei over 200 µm²: recall {recall}, area bias {bias}")
 
@@ -185,7 +193,9 @@ def stages() -> None:
     def row(name: str) -> list[str]:
         settings = detection(FILTERS[name])
         finder = fit_finder([tile], stains, settings.detection, mpp=0.5)
-        per_mm2 = len(finder.find(tile).features.area) / (rgb.size / 3 * 0.25e-6)
+        per_mm2 = len(finder.find(evened(tile, finder.yardstick)).features.area) / (
+            rgb.size / 3 * 0.25e-6
+        )
         return [name, f"{per_mm2:,.0f}"]
 
     table(["filter", "hypotheses per mm²"], map(row, FILTERS))
@@ -207,12 +217,15 @@ def peers(folder: Path) -> None:
     table(["peer", *SETS], rows)
 
 
-def steadiness() -> None:
-    fields = [field for name in OUTLINED_SETS for field in fields_of(name)]
-    before = [find_nuclei(field)["area_um2"].to_numpy() for field in fields]
+def steadiness(detector: str) -> None:
+    def areas_in(field: Field) -> np.ndarray:
+        return find_nuclei(field, detector=detector)["area_um2"].to_numpy()
+
+    fields = [field for name in OUTLINED_SETS for field in fields_of(name, 2)]
+    before = list(map(areas_in, fields))
 
     def row(name: str) -> list[str]:
-        after = [find_nuclei(CHANGES[name](field))["area_um2"].to_numpy() for field in fields]
+        after = [areas_in(CHANGES[name](field)) for field in fields]
         old, new = (np.array(list(map(len, areas))) for areas in (before, after))
         area = np.median(np.concatenate(after)) / np.median(np.concatenate(before)) - 1
         moves = abs(new / old.clip(1) - 1)[old >= 100]
@@ -222,9 +235,9 @@ def steadiness() -> None:
     table(["change", "count", "median area", "median field", "9 in 10 fields"], map(row, CHANGES))
 
 
-def rendered() -> None:
+def rendered(detector: str) -> None:
     def row(field: Field) -> list[object]:
-        found = paint_nuclei(field, find_nuclei(field))
+        found = painted(field, detector)
         score = field.truth.score(found)
         bias = recall_and_bias(matched_areas(field, found))[1] if score.true else ""
         return [field.name, score.true, score.correct, score.found - score.correct, bias]
@@ -232,11 +245,11 @@ def rendered() -> None:
     fields = [*map(rendered_field, RENDERED), giant_field()]
     table(["rendered slide", "nuclei", "found", "wrong", "area bias"], map(row, fields))
     bare = [one for name in OUTLINED_SETS for one in bare_fields(fields_of(name))]
-    counts = sorted(len(find_nuclei(field)) for field in bare)
+    counts = sorted(len(find_nuclei(field, detector=detector)) for field in bare)
     print(f"\nDetections in {len(bare)} real squares without nuclei, each fitted alone: {counts}")
 
 
-def speed() -> None:
+def speed(detector: str) -> None:
     """On 4 Mpx of dense tissue, beside OpenSlide reading as many pixels."""
     keep_freed_memory()
     rgb = dense_tissue()
@@ -246,7 +259,7 @@ def speed() -> None:
         Tile(rgb[box.slices].copy(), tile.depths[:, *box.slices].copy())
         for box in Box.of_shape(rgb.shape).tiles(250)
     ]
-    fit = partial(SgmsDetector().fit, patches, stains, mpp=0.5)
+    fit = partial(choose_detector(detector, Settings()).fit, patches, stains, mpp=0.5)
     label = partial(fit().label, tile)
     with tempfile.TemporaryDirectory() as scratch:
         path, box = Path(scratch, "slide.tiff"), Box.of_shape(rgb.shape)
@@ -275,6 +288,7 @@ def main() -> None:
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(benchmarks))
+    parser.add_argument("--detector", default="network")
     parser.add_argument("--peers", type=Path, default=ROOT / ".venv-peers", metavar="DIR")
     arguments = parser.parse_args()
     names = arguments.names or list(benchmarks)
@@ -283,6 +297,8 @@ def main() -> None:
     if "peers" in names and not (arguments.peers / "bin" / "python").exists():
         parser.error(f"{arguments.peers} holds no environment. Run scripts/setup-peers.")
     benchmarks["peers"] = partial(peers, arguments.peers)
+    for one in (scores, steadiness, rendered, speed):
+        benchmarks[one.__name__] = partial(one, arguments.detector)
     for name in names:
         benchmarks[name]()
 

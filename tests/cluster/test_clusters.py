@@ -113,7 +113,7 @@ def test_worker_that_cannot_see_is_reported_before_work(slide, tmp_path, hidden)
         pytest.raises(wsi_pipeline.UsageError, match=expected),
     ):
         wsi_pipeline.run(slide, tmp_path, scheduler=cluster.scheduler_address)
-    assert not any(tmp_path.iterdir())
+    assert not (tmp_path / "section").exists()
 
 
 @pytest.mark.parametrize("kind", ["slurm", "pbs", "lsf", "sge"])

@@ -42,7 +42,9 @@ def random_nuclei(count, *, side_px=2000.0, area_um2=30.0, stains=STAINS, seed=0
         columns[f"{stain}_mean"] = rng.gamma(9, 0.07, count)
         columns[f"{stain}_ring_mean"] = np.where(y < 50, np.nan, rng.gamma(4, 0.04, count))
     if "dab" in stains:
-        columns["positive"] = columns["dab_mean"] >= 0.7
+        columns["dab_grade"] = np.digitize(columns["dab_mean"], (0.7, 0.9, 1.1)).astype(np.uint8)
+        columns["positive"] = columns["dab_grade"] > 0
+    columns["irregularity"], columns["chromatin_texture"] = rng.beta(2, 20, (2, count))
     return pa.table(columns)
 
 

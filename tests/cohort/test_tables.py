@@ -12,8 +12,9 @@ import shapely
 from tests.cohort.stored import random_nuclei, store_outcome, store_slide
 from wsi_pipeline import UsageError, open_results, summarize
 from wsi_pipeline.cli.main import main
-from wsi_pipeline.cohort.columns import TABLES, is_own_column
+from wsi_pipeline.cohort.columns import TYPE_TABLES, is_own_column
 from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.measure.columns import distributions, list_columns
 from wsi_pipeline.measure.tally import STATISTICS
 from wsi_pipeline.regions.regions import Region, Regions
 from wsi_pipeline.store import layout
@@ -174,12 +175,13 @@ def test_every_column_is_documented_and_closed_to_manifests(tmp_path):
     documented = {}
     for entries, tables in re.findall(r"^\| (`.+?`) \| (.+?) \|", page, re.MULTILINE):
         documented |= dict.fromkeys(re.findall(r"`(\w+)`", entries), tables)
-    for table, letter in zip(TABLES, "SRPC", strict=True):
+    measures = {column.name for column in distributions(list_columns())}
+    for table, letter in zip(TYPE_TABLES, "SRPC", strict=True):
         for column in pd.read_csv(tmp_path / f"{table}.csv"):
             assert is_own_column(column) or column in ("slide_id", "patient_id")
-            name = re.sub(f"^({'|'.join(H_DAB)})_", "STAIN_", column)
+            name = re.sub(f"^({'|'.join(H_DAB)})_(?!grade)", "STAIN_", column)
             measure, _, statistic = name.rpartition("_")
-            if statistic not in STATISTICS or measure not in documented:
+            if statistic not in STATISTICS or measure not in measures:
                 assert letter in documented[name], (table, column)
 
 
@@ -235,7 +237,7 @@ def test_results_at_a_url_give_the_same_files(tmp_path):
             store_slide(place, name, random_nuclei(300), regions=REGIONS, **of("1"))
         summarize(str(place))
         summarize(str(place))
-    for name in (*(f"{table}.csv" for table in TABLES), "report.html"):
+    for name in (*(f"{table}.csv" for table in TYPE_TABLES), "report.html"):
         assert (remote / name).read_bytes() == (tmp_path / name).read_bytes()
     assert len(open_results(str(remote)).nuclei(["x_px"]).compute()) == 600
     remote.remove()

@@ -10,7 +10,7 @@ from skimage import draw, measure, morphology
 from wsi_pipeline.core.grid import Box, Grid
 from wsi_pipeline.measure.columns import list_columns
 from wsi_pipeline.measure.masks import Masks
-from wsi_pipeline.measure.rows import measure_nuclei, ring_window
+from wsi_pipeline.measure.rows import measure_nuclei, window_around
 from wsi_pipeline.store.batches import as_table
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen
@@ -31,8 +31,10 @@ def measured(labels, depths=None, chosen=None, *, pixel_um=(0.5, 0.5), step=(1, 
     masks, others = (
         masks_of(labels, some.astype(np.intp)) for some in (chosen, np.setdiff1d(every, chosen))
     )
-    window = depths[:, *ring_window(masks.box, 2, grid).slices]
-    rows = measure_nuclei(masks, others, window, grid=grid, stain_names="he", ring_um=2)
+    window = window_around(masks, 2, grid)
+    rows = measure_nuclei(
+        masks, others, window, depths[:, *window.slices], grid=grid, stain_names="he", ring_um=2
+    )
     return as_table(rows, list_columns("he"))
 
 

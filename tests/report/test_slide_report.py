@@ -67,7 +67,8 @@ def test_outlines_lie_on_dark_pixels_and_can_be_hidden(show):
           for (let i = 0; i < 64 * 64; i++) {
             const x = box.x + (i % 64 + 0.5) * box.width / 64;
             const y = box.y + ((i >> 6) + 0.5) * box.height / 64;
-            const outlined = svg.querySelector(".outline").isPointInFill(new DOMPoint(x, y));
+            const outlined = [...svg.querySelectorAll(".outline")]
+              .some(outline => outline.isPointInFill(new DOMPoint(x, y)));
             reds[outlined ? 0 : 1].push(pixels[4 * i]);
           }
           return reds;
@@ -158,7 +159,7 @@ def test_the_figure_shows_the_map_and_the_outlines_of_a_box(results):
     )
     assert (*field.get_xlim(), *field.get_ylim()) == (600, 1100, 800, 400)
     corners = shapely.get_coordinates(shapely.from_wkb(result.nuclei(box=box).geometry))
-    assert set(map(tuple, corners)) <= set(map(tuple, field.lines[0].get_xydata()))
+    assert set(map(tuple, corners)) <= {tuple(xy) for one in field.lines for xy in one.get_xydata()}
     assert len(SlideResult(results / "blank").plot().axes) == 1
     with pytest.raises(UsageError, match="failed"):
         SlideResult(results / "broken").plot()

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from tests.cohort.stored import STAINS, random_nuclei
 from tests.cohort.stored import describe as describe_batches
 from wsi_pipeline.core.folder import Folder
-from wsi_pipeline.measure.neighbours import nearest_distances_um
+from wsi_pipeline.measure.neighbours import Neighbours
 from wsi_pipeline.measure.settings import NEIGHBOUR_REACH_UM
 from wsi_pipeline.measure.tally import PERCENTILES, Binned, Tally
 from wsi_pipeline.regions.regions import Region, Regions
@@ -41,7 +41,7 @@ def in_shards(table, side_px):
 
 def expected_values(table, measures, chosen):
     frame = table.to_pandas()
-    frame.loc[frame.touches_edge, measures[: measures.index("circularity") + 1]] = np.nan
+    frame.loc[frame.touches_edge, measures[: measures.index("irregularity") + 1]] = np.nan
     points = frame[["y_px", "x_px"]].to_numpy() * PIXEL_UM
     frame["nearest_neighbour_um"] = KDTree(points).query(points, 2)[0][:, 1]
     frame = frame.loc[chosen, measures]
@@ -89,7 +89,7 @@ def test_positive_nuclei_are_counted_where_they_are_marked(tmp_path):
     stains = ("hematoxylin", "dab")
     table = random_nuclei(500, stains=stains)
     found = describe(tmp_path, in_shards(table, 1000), stains=stains)
-    assert found["flags"] == ["positive"]
+    assert found["flags"] == ["positive", "dab_grade_1", "dab_grade_2", "dab_grade_3"]
     assert found["slide"]["flagged"][0] == table["positive"].to_numpy().sum() > 0
 
 
@@ -106,12 +106,14 @@ coordinates = st.integers(0, 300) | st.integers(0, 60_000) | st.integers(0, 5_00
 
 
 @given(st.lists(st.tuples(coordinates, coordinates), min_size=2, max_size=60))
-def test_nearest_distances_are_those_of_a_kd_tree(points):
+def test_neighbours_are_those_of_a_kd_tree(points):
     points = np.array(points)
-    expected = np.minimum(KDTree(points).query(points, 2)[0][:, 1] / 100, NEIGHBOUR_REACH_UM)
-    half = len(points) // 2
-    found = nearest_distances_um(points[:half].T, points[half:].T)
-    np.testing.assert_allclose(found, expected[:half])
+    tree, neighbours = KDTree(points), Neighbours.of(points.T / 100)
+    expected = np.minimum(tree.query(points, 2)[0][:, 1] / 100, NEIGHBOUR_REACH_UM)
+    np.testing.assert_allclose(neighbours.nearest_um(), expected)
+    values = (np.arange(2 * len(points), dtype=np.uint8) + 100).reshape(-1, 2)
+    sums = [values[near].sum(axis=0) for near in tree.query_ball_point(points, 2500)]
+    np.testing.assert_array_equal(neighbours.sums(values, 25) + values, sums)
 
 
 values = st.lists(st.floats(0, 5000) | st.floats(0, 2) | st.just(np.nan), max_size=30)

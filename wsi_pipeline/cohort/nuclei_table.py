@@ -98,6 +98,8 @@ class _Reader:
     def frame(self, slide_id: str, table: pa.Table) -> pd.DataFrame:
         # As plain objects, Dask would take the outlines for text and try to decode them.
         types = {pa.bool_(): pd.BooleanDtype(), pa.binary(): pd.ArrowDtype(pa.binary())}
+        # Whole numbers that only some slides have must be able to be missing.
+        types |= {pa.uint8(): pd.UInt8Dtype(), pa.uint16(): pd.UInt16Dtype()}
         frame = table.to_pandas(types_mapper=types.get)
         frame.insert(0, "slide_id", pd.Series(slide_id, frame.index, dtype=self._slide_ids))
         return frame

@@ -1,0 +1,109 @@
+"""Draw the pictures of the manual's worked examples, from runs on rendered slides."""
+
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import shapely
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle
+
+import wsi_pipeline
+from wsi_pipeline.classify.cell_types import type_colours
+from wsi_pipeline.core.grid import Box
+from wsi_pipeline.core.tiff_writer import write_pyramid
+from wsi_pipeline.synthetic.scenes import MPP, Scene, marker_scene, tumour_scene
+
+PICTURES = Path(__file__).parents[1] / "docs" / "pictures"
+
+
+def analyse(scene: Scene, folder: Path, stains: str) -> wsi_pipeline.Results:
+    path, box = folder / f"{stains}.tif", Box.of_shape(scene.rgb.shape)
+    write_pyramid(path, [(box, scene.rgb)], shape=box.shape, pixel_um=(MPP, MPP))
+    return wsi_pipeline.run(path, folder / stains, stains=stains)
+
+
+def classified(scene: Scene, folder: Path) -> wsi_pipeline.SlideResult:
+    analyse(scene, folder, "h-e")
+    examples = [
+        {
+            "type": "Feature",
+            "geometry": {"type": "MultiPoint", "coordinates": own[:: len(own) // 20][:20].tolist()},
+            "properties": {"classification": {"name": name}},
+        }
+        for name in set(scene.classes)
+        for own in [scene.centres[scene.classes == name]]
+    ]
+    (file := folder / "examples.geojson").write_text(json.dumps(examples))
+    return wsi_pipeline.classify(folder / "h-e", folder / "own.json", examples=file).results["h-e"]
+
+
+def beside(scene: Scene) -> tuple[Figure, Axes, Axes]:
+    figure = Figure((9, 4.2), dpi=100, layout="constrained")
+    left, right = figure.subplots(1, 2)
+    left.imshow(scene.rgb, extent=(0, *scene.rgb.shape[1::-1], 0))
+    left.axis("off")
+    return figure, left, right
+
+
+def tumour_size(scene: Scene, result: wsi_pipeline.SlideResult) -> Figure:
+    (figure, left, right), nuclei = beside(scene), result.nuclei()
+    for name, colour in type_colours(result.summary.cell_types).items():
+        own, colour = nuclei[nuclei.cell_type == name], np.divide(colour, 255)
+        for outline in shapely.from_wkb(own.geometry):
+            left.plot(*outline.exterior.xy, color=colour, linewidth=1)
+        right.hist(own.area_um2, np.arange(0, 160, 4), color=colour, alpha=0.7, label=name)
+    left.set(xlim=(0, 420), ylim=(420, 0))
+    right.set(xlabel="Area (µm²)", ylabel="Nuclei")
+    right.legend()
+    return figure
+
+
+def stromal_lymphocytes(scene: Scene, result: wsi_pipeline.SlideResult) -> Figure:
+    (figure, left, right), tissues = beside(scene), result.tissue_types()
+    height, width = np.multiply(tissues.values.shape, tissues.square_px)
+    colours = ListedColormap(["white", "#f3b5b0", "#c8e9cf"])
+    right.imshow(tissues.values, colours, vmin=0, vmax=2, extent=(0, width, height, 0))
+    lymphocytes = result.nuclei().query("cell_type == 'Lymphocyte'")
+    right.scatter(lymphocytes.x_px, lymphocytes.y_px, 9, "#0a6fb5")
+    left.set_title("H&E")
+    right.set_title("Epithelium (red), stroma (green), lymphocytes")
+    right.axis("off")
+    return figure
+
+
+def hot_spot(scene: Scene, results: wsi_pipeline.Results) -> Figure:
+    (figure, left, right), row = beside(scene), results.slides.iloc[0]
+    nuclei = results["h-dab"].nuclei()
+    right.scatter(nuclei.x_px, nuclei.y_px, 7, np.where(nuclei.positive, "#8a4a12", "#a9b8e6"))
+    centre = row.hotspot_x_px, row.hotspot_y_px
+    right.add_patch(Circle(centre, row.hotspot_radius_um / MPP, fill=False, color="red", lw=2))
+    left.set_title(f"{row.positive_fraction:.0%} positive in all")
+    title = f"{row.hotspot_positive_fraction:.0%} in the hot spot"
+    right.set(title=title, aspect=1, xlim=left.get_xlim(), ylim=left.get_ylim())
+    right.axis("off")
+    return figure
+
+
+def main() -> None:
+    tumour, ki67 = (
+        tumour_scene((1024, 1024)),
+        marker_scene("nucleus", (1500, 1700), (1120, 560, 470)),
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        result = classified(tumour, Path(scratch))
+        figures = {
+            "tumour-size": tumour_size(tumour, result),
+            "stromal-lymphocytes": stromal_lymphocytes(tumour, result),
+            "ki67-hot-spot": hot_spot(ki67, analyse(ki67, Path(scratch), "h-dab")),
+        }
+    PICTURES.mkdir(exist_ok=True)
+    for name, figure in figures.items():
+        figure.savefig(PICTURES / f"{name}.jpg")
+
+
+if __name__ == "__main__":
+    main()
