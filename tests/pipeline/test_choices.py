@@ -10,7 +10,7 @@ import pytest
 import wsi_pipeline
 from wsi_pipeline import UsageError, load_settings
 from wsi_pipeline.nuclei.network.weights import decode_weights, encode_weights, shipped_file
-from wsi_pipeline.pipeline.choices import choose_detector
+from wsi_pipeline.pipeline.planning.choices import choose_detector
 
 PAPER = Path(__file__).parents[2] / "conf" / "paper.toml"
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from wsi_pipeline import Settings, UsageError, load_settings
-from wsi_pipeline.pipeline.choices import choose_detector
-from wsi_pipeline.pipeline.digests import stamp_stages
+from wsi_pipeline.pipeline.planning.choices import choose_detector
+from wsi_pipeline.pipeline.planning.digests import stamp_stages
 
 CONF = Path(__file__).parents[2] / "conf"
 

@@ -103,7 +103,7 @@ def _total(slides: Sequence["Inspection"]) -> str:
     line = f"{len(usable)} of {len(slides)} slides can be run, with {area:,.1f} mm² of tissue"
     if not (times := [slide.seconds for slide in usable if slide.seconds]):
         return f"{line}."
-    from wsi_pipeline.pipeline.forecast import START_SECONDS
+    from wsi_pipeline.pipeline.inspection.forecast import START_SECONDS
 
     seconds = sum(times) - (len(times) - 1) * START_SECONDS
     disk = sum(slide.disk_bytes or 0 for slide in usable)

@@ -19,10 +19,14 @@ from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.new_file import check_free, new_file
-from wsi_pipeline.pipeline.choices import read_choices, remember
-from wsi_pipeline.pipeline.classifiers import check_classifier, classifier_for, read_classifier
+from wsi_pipeline.pipeline.planning.choices import read_choices, remember
+from wsi_pipeline.pipeline.planning.classifiers import (
+    check_classifier,
+    classifier_for,
+    read_classifier,
+)
+from wsi_pipeline.pipeline.planning.request import StoredRequest
 from wsi_pipeline.pipeline.progress import Progress
-from wsi_pipeline.pipeline.request import StoredRequest
 from wsi_pipeline.pipeline.runner import complete_run, prepare_run
 from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.store import layout

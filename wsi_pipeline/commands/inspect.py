@@ -13,9 +13,9 @@ from wsi_pipeline.cohort.spreadsheet import format_csv
 from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.new_file import check_free, new_file
-from wsi_pipeline.pipeline.choices import DetectorChoice, choose_detector
-from wsi_pipeline.pipeline.inspection import inspect_slide
+from wsi_pipeline.pipeline.inspection.check import inspect_slide
 from wsi_pipeline.pipeline.job import Job
+from wsi_pipeline.pipeline.planning.choices import DetectorChoice, choose_detector
 from wsi_pipeline.pipeline.settings import Overrides, Settings
 from wsi_pipeline.report.inspection import Inspection
 

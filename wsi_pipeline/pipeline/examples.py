@@ -9,7 +9,7 @@ import numpy as np
 from wsi_pipeline.classify.learn import Examples
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.request import StoredRequest
+from wsi_pipeline.pipeline.planning.request import StoredRequest
 from wsi_pipeline.pipeline.stages.found import Found
 from wsi_pipeline.pipeline.stages.score import cell_features
 from wsi_pipeline.regions.examples import read_marks, slack_px

@@ -13,9 +13,13 @@ from wsi_pipeline.cluster.tasks import InlineTasks, hold
 from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Grid
-from wsi_pipeline.pipeline.choices import DetectorChoice, choose_detector
-from wsi_pipeline.pipeline.classifiers import ClassifierChoice, check_classifier, read_classifier
 from wsi_pipeline.pipeline.job import Job
+from wsi_pipeline.pipeline.planning.choices import DetectorChoice, choose_detector
+from wsi_pipeline.pipeline.planning.classifiers import (
+    ClassifierChoice,
+    check_classifier,
+    read_classifier,
+)
 from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.pipeline.stages.fit import Fit, start_fit
 from wsi_pipeline.stain.model import StainModel

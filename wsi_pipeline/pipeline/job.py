@@ -11,7 +11,7 @@ from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.measure.columns import Column, Needs, list_columns
 from wsi_pipeline.nuclei.built_in import is_network
 from wsi_pipeline.nuclei.network.layers import CELL_TYPES
-from wsi_pipeline.pipeline.digests import release
+from wsi_pipeline.pipeline.planning.digests import release
 from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.slide.discover import fingerprint
 

@@ -17,9 +17,9 @@ from wsi_pipeline.cluster.tasks import ClusterTasks, count_threads
 from wsi_pipeline.core.config import digest_of
 from wsi_pipeline.core.errors import PipelineError, SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
-from wsi_pipeline.pipeline.plan import Plan, plan_slide
+from wsi_pipeline.pipeline.planning.plan import Plan, plan_slide
+from wsi_pipeline.pipeline.planning.request import Request
 from wsi_pipeline.pipeline.progress import Outcome, Progress
-from wsi_pipeline.pipeline.request import Request
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.stages import Stage

@@ -9,9 +9,9 @@ from wsi_pipeline.cluster.tasks import Held, Tasks, hold
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.pipeline import shard_tasks
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.plan import Plan
+from wsi_pipeline.pipeline.planning.plan import Plan
+from wsi_pipeline.pipeline.planning.request import Request
 from wsi_pipeline.pipeline.progress import Clock
-from wsi_pipeline.pipeline.request import Request
 from wsi_pipeline.pipeline.search import Search, read_search, write_search
 from wsi_pipeline.pipeline.shard_tasks import ShardWork
 from wsi_pipeline.pipeline.slide_model import SlideModel, read_model, write_model

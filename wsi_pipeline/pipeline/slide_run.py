@@ -10,9 +10,9 @@ from wsi_pipeline.core.config import digest_of
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Grid
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.plan import Plan
+from wsi_pipeline.pipeline.planning.plan import Plan
+from wsi_pipeline.pipeline.planning.request import Request
 from wsi_pipeline.pipeline.progress import Clock
-from wsi_pipeline.pipeline.request import Request
 from wsi_pipeline.pipeline.stages.found import Found
 from wsi_pipeline.pipeline.stages.score import score_nuclei
 from wsi_pipeline.pipeline.stages.tabulate import start_tabulating

@@ -81,7 +81,7 @@ def _look(job: Job, regions: Path | None, workers: int | None, facts: dict[str, 
             drawn = read_regions(regions, slide.info, slide.settings)
             facts["warnings"] += drawn.warnings
         if workers is not None and not facts["problems"]:
-            from wsi_pipeline.pipeline.forecast import forecast_run
+            from wsi_pipeline.pipeline.inspection.forecast import forecast_run
 
             forecast = forecast_run(
                 job, survey, drawn, survey_seconds=survey_seconds, workers=workers

@@ -8,8 +8,8 @@ from pydantic import JsonValue
 from wsi_pipeline.classify.grades import DAB_OUTSIDE
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.nuclei.built_in import is_network
-from wsi_pipeline.pipeline.digests import VERSIONS, Stamps
-from wsi_pipeline.pipeline.request import Request
+from wsi_pipeline.pipeline.planning.digests import VERSIONS, Stamps
+from wsi_pipeline.pipeline.planning.request import Request
 from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.stages import Stage, analysis_settings, stage_of

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.nuclei.built_in import SGMS, Earlier
-from wsi_pipeline.pipeline.digests import Stamps, stamp_stages
+from wsi_pipeline.pipeline.planning.digests import Stamps, stamp_stages
 from wsi_pipeline.pipeline.settings import Settings, load_settings
 from wsi_pipeline.slide.discover import fingerprint
 from wsi_pipeline.store.result import StoredSlide

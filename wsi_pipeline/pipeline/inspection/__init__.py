@@ -1,0 +1,1 @@
+"""Checking a slide before a run, and forecasting its cost."""

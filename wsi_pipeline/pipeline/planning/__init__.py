@@ -1,0 +1,1 @@
+"""What a run is asked for, and which stages that makes due."""
