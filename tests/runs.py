@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from wsi_pipeline.cohort.slide_result import SlideResult
 from wsi_pipeline.core.folder import Folder
-from wsi_pipeline.store.images import open_level
+from wsi_pipeline.store.ome_zarr.images import open_level
 
 LAYERS = ("depths", "nuclei", "tissue", "artefacts")
 COMMAND = [sys.executable, "-m", "wsi_pipeline"]

@@ -13,7 +13,7 @@ from wsi_pipeline.measure.columns import Needs, list_columns
 from wsi_pipeline.stain.model import Confidence, StainModel
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.batches import Batches
-from wsi_pipeline.store.migrate_table import find_neighbours
+from wsi_pipeline.store.earlier.migrate_table import find_neighbours
 from wsi_pipeline.store.statistics import describe_nuclei
 from wsi_pipeline.store.summary import Origin, Summary, write_summary
 

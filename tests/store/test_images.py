@@ -3,7 +3,7 @@ import pytest
 
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Grid
-from wsi_pipeline.store import images
+from wsi_pipeline.store.ome_zarr import images
 
 
 @pytest.mark.parametrize("shape", [(3, 5), (1025, 1539), (70, 34_000)])

@@ -22,7 +22,7 @@ from wsi_pipeline.pipeline.stages.tissue_map import measure_areas, with_areas
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.batches import Batches
 from wsi_pipeline.store.detections import DetectionStore
-from wsi_pipeline.store.images import LABEL_TYPES, OWNED_LEVELS, ImageWriter
+from wsi_pipeline.store.ome_zarr.images import LABEL_TYPES, OWNED_LEVELS, ImageWriter
 from wsi_pipeline.store.stages import Stage
 from wsi_pipeline.store.summary import Stain, Summary
 from wsi_pipeline.store.workspace import Workspace

@@ -26,7 +26,7 @@ from wsi_pipeline.pipeline.stages.tissue_map import join_masks
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.batches import as_table, write_batch
 from wsi_pipeline.store.detections import DetectionStore
-from wsi_pipeline.store.images import ImageWriter
+from wsi_pipeline.store.ome_zarr.images import ImageWriter
 from wsi_pipeline.store.workspace import Workspace
 from wsi_pipeline.tissue.classes import Square
 

@@ -155,7 +155,7 @@ def _store_scores(job: Job, rows: Batches, grid: Grid, result: Folder, parts: Fo
     for index, file in enumerate(files):
         scores = score_nuclei(rows, index, found, job)
         if not rows.has("nearest_neighbour_um"):
-            from wsi_pipeline.store.migrate_table import find_neighbours
+            from wsi_pipeline.store.earlier.migrate_table import find_neighbours
 
             scores["nearest_neighbour_um"] = find_neighbours(rows, index, grid)
         write_batch(file, as_table(scores, job.columns))

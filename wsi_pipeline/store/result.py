@@ -19,7 +19,7 @@ from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Box, Grid
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.migrate import migrate_statistics
+from wsi_pipeline.store.earlier.migrate import migrate_statistics
 from wsi_pipeline.store.statistics import Statistics
 from wsi_pipeline.store.summary import Summary
 from wsi_pipeline.store.workspace import finished_summary
@@ -162,7 +162,7 @@ class StoredSlide:
         return file
 
     def _array(self, layer: str, level: int) -> zarr.Array:
-        from wsi_pipeline.store.images import open_level
+        from wsi_pipeline.store.ome_zarr.images import open_level
 
         return open_level(self._existing(layout.IMAGES), layer, level)
 

@@ -12,7 +12,7 @@ from wsi_pipeline.core.grid import Grid
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.migrate import migrate_summary
+from wsi_pipeline.store.earlier.migrate import migrate_summary
 from wsi_pipeline.store.stages import Stage, StageStamp
 
 FORMAT_VERSION = 2

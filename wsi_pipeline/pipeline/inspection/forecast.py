@@ -24,7 +24,7 @@ from wsi_pipeline.pipeline.slide_model import SlideModel
 from wsi_pipeline.pipeline.stages.detect import halo_px
 from wsi_pipeline.regions.regions import Regions
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.images import ImageWriter
+from wsi_pipeline.store.ome_zarr.images import ImageWriter
 from wsi_pipeline.store.table import write_table
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen

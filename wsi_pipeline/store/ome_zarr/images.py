@@ -21,9 +21,9 @@ from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Box, Grid
 from wsi_pipeline.store.layout import DEPTH_STEP_OD
-from wsi_pipeline.store.ngff import image_attributes, label_attributes
-from wsi_pipeline.store.reduce import halve_by_mean
-from wsi_pipeline.store.shard_codec import ZSTD_LEVEL, decode_chunks, encode_shard
+from wsi_pipeline.store.ome_zarr.ngff import image_attributes, label_attributes
+from wsi_pipeline.store.ome_zarr.reduce import halve_by_mean
+from wsi_pipeline.store.ome_zarr.shard_codec import ZSTD_LEVEL, decode_chunks, encode_shard
 
 OWNED_LEVELS = 4
 CHUNK_PX = 512

@@ -1,0 +1,1 @@
+"""The image store: its metadata, its shards and its levels."""
