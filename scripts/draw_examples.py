@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
 import wsi_pipeline
-from wsi_pipeline.classify.cell_types import type_colours
+from wsi_pipeline.classification.cell_types import type_colours
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
 from wsi_pipeline.synthetic.scenes import MPP, Scene, marker_scene, tumour_scene

@@ -16,7 +16,7 @@ import pytest
 import shapely
 
 import wsi_pipeline
-from tests.classify.scenes import write_examples, write_scene
+from tests.classification.scenes import write_examples, write_scene
 from wsi_pipeline.cli.main import main
 from wsi_pipeline.synthetic.render import render_image, write_slide
 from wsi_pipeline.synthetic.scenes import marker_scene, tumour_scene

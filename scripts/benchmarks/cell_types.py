@@ -17,8 +17,8 @@ from scipy.spatial import KDTree
 from shared_data import DATA
 
 import wsi_pipeline
-from wsi_pipeline.classify.cell_types import family_of
-from wsi_pipeline.classify.confusion import Confusion
+from wsi_pipeline.classification.cell_types import family_of
+from wsi_pipeline.classification.confusion import Confusion
 from wsi_pipeline.evaluation.dataset import find_examples
 from wsi_pipeline.evaluation.nucleus_cases import CHANGES, annotated_fields, find_nuclei
 from wsi_pipeline.evaluation.types import TypedCentres, read_types

@@ -52,7 +52,7 @@ def stop_while_detecting(slide, results, *words):
     ("target", "count"),
     [
         ("pipeline.stages.fit.fit_stains", 1),
-        ("store.images.ImageWriter.write_shard", 3),
+        ("store.ome_zarr.images.ImageWriter.write_shard", 3),
         ("pipeline.shard_tasks.write_batch", 2),
         ("pipeline.stages.tabulate.write_table", 1),
         ("core.folder.Folder.move", 3),

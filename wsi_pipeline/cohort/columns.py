@@ -3,7 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
-from wsi_pipeline.classify.cell_types import TISSUES
+from wsi_pipeline.classification.cell_types import TISSUES
 from wsi_pipeline.measure.columns import counted, distributions, list_columns
 from wsi_pipeline.measure.tally import STATISTICS
 

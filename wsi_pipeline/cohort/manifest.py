@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from wsi_pipeline.classify.settings import COMPARTMENTS
+from wsi_pipeline.classification.settings import COMPARTMENTS
 from wsi_pipeline.cohort.columns import is_own_column
 from wsi_pipeline.cohort.spreadsheet import NUMBER, WORKBOOK_SUFFIXES, Row, Sheet, read_sheet
 from wsi_pipeline.core.errors import UsageError

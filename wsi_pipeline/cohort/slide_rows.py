@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain
 
-from wsi_pipeline.classify.grades import allred_score, h_score
+from wsi_pipeline.classification.grades import allred_score, h_score
 from wsi_pipeline.cohort.columns import AREA_KINDS, Row, flag_columns
 from wsi_pipeline.measure.tally import STATISTICS, Described
 from wsi_pipeline.store.statistics import Statistics

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wsi_pipeline.classify.classifier import MAX_CLASSES, Classifier
-from wsi_pipeline.classify.confusion import Confusion
+from wsi_pipeline.classification.classifier import MAX_CLASSES, Classifier
+from wsi_pipeline.classification.confusion import Confusion
 from wsi_pipeline.cluster.connect import Where
 from wsi_pipeline.cohort.listing import list_slides, require_slides
 from wsi_pipeline.cohort.results import Results
@@ -123,7 +123,7 @@ def _check_output(path: Path, *, overwrite: bool) -> None:
 
 
 def _learn(requests: Sequence[StoredRequest], source: Path) -> tuple[Classifier, Confusion]:
-    from wsi_pipeline.classify.learn import Examples, cross_validate, learn
+    from wsi_pipeline.classification.learn import Examples, cross_validate, learn
     from wsi_pipeline.pipeline.examples import collect_examples
 
     files = _example_files(requests, source)

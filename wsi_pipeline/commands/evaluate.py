@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from wsi_pipeline.classify.confusion import Confusion
+from wsi_pipeline.classification.confusion import Confusion
 from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.new_file import check_free, new_file
 from wsi_pipeline.evaluation.dataset import compare, find_examples

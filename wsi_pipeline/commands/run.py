@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from wsi_pipeline.classify.classifier import Classifier
+from wsi_pipeline.classification.classifier import Classifier
 from wsi_pipeline.cluster.connect import Where
 from wsi_pipeline.cohort.inputs import SlideEntry, collect_slides, select_slides
 from wsi_pipeline.cohort.publish import check_results_folder

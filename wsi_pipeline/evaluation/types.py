@@ -10,8 +10,8 @@ import shapely
 from numpy.typing import NDArray
 from PIL import Image
 
-from wsi_pipeline.classify.cell_types import family_of
-from wsi_pipeline.classify.confusion import Confusion
+from wsi_pipeline.classification.cell_types import family_of
+from wsi_pipeline.classification.confusion import Confusion
 from wsi_pipeline.cohort.spreadsheet import read_sheet
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.evaluation.scoring import label_centres, labels_at

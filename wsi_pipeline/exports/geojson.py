@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import shapely
 from numpy.typing import NDArray
 
-from wsi_pipeline.classify.cell_types import type_colours
+from wsi_pipeline.classification.cell_types import type_colours
 from wsi_pipeline.exports.selection import Selection, measurement_columns
 
 # QuPath refuses a class that has a name but no colour.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wsi_pipeline.classify.learn import Examples
+from wsi_pipeline.classification.learn import Examples
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.planning.request import StoredRequest

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    from wsi_pipeline.classify.classifier import Classifier
+    from wsi_pipeline.classification.classifier import Classifier
     from wsi_pipeline.nuclei.detector import Detector
     from wsi_pipeline.regions.regions import Regions
     from wsi_pipeline.slide.view import View

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from wsi_pipeline.classify.settings import ScoreSettings
+from wsi_pipeline.classification.settings import ScoreSettings
 from wsi_pipeline.core.config import PathLike, dotted, read_toml, unknown_setting, validate
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.records import Record

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import numpy as np
 from PIL import Image
 
-from wsi_pipeline.classify.cell_types import CAVEAT
+from wsi_pipeline.classification.cell_types import CAVEAT
 from wsi_pipeline.report import cohort_evidence as evidence
 from wsi_pipeline.report.cohort_evidence import Factor, Feature, Row
 from wsi_pipeline.report.cohort_plots import plot_feature

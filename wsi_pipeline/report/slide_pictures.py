@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from wsi_pipeline.classify.cell_types import type_colours
+from wsi_pipeline.classification.cell_types import type_colours
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.report.page import hex_colour
 from wsi_pipeline.report.plots import round_step

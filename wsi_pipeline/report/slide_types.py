@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from PIL import Image
 
-from wsi_pipeline.classify.cell_types import CAVEAT, type_colours
-from wsi_pipeline.classify.grades import allred_score, h_score
+from wsi_pipeline.classification.cell_types import CAVEAT, type_colours
+from wsi_pipeline.classification.grades import allred_score, h_score
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.measure.tally import STATISTICS
 from wsi_pipeline.report import slide_pictures as pictures

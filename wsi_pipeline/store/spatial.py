@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.classify.cell_types import (
+from wsi_pipeline.classification.cell_types import (
     EPITHELIAL,
     INFLAMMATORY,
     STROMAL,
@@ -15,7 +15,7 @@ from wsi_pipeline.classify.cell_types import (
     family_of,
     map_tissue_types,
 )
-from wsi_pipeline.classify.hotspot import best_window, likely_windows
+from wsi_pipeline.classification.hotspot import best_window, likely_windows
 from wsi_pipeline.core.grid import SQUARE_PX, Grid
 from wsi_pipeline.store.batches import Batches
 from wsi_pipeline.store.statistics import HotSpot, Tissue

@@ -4,7 +4,7 @@ import os
 
 from pydantic import JsonValue, ValidationError
 
-from wsi_pipeline.classify.classifier import Classifier
+from wsi_pipeline.classification.classifier import Classifier
 from wsi_pipeline.core.config import PathLike, dotted
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder

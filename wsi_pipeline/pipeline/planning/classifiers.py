@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pydantic import ValidationError
 
-from wsi_pipeline.classify.classifier import Classifier
+from wsi_pipeline.classification.classifier import Classifier
 from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder

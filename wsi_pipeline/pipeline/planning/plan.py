@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pydantic import JsonValue
 
-from wsi_pipeline.classify.grades import DAB_OUTSIDE
+from wsi_pipeline.classification.grades import DAB_OUTSIDE
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.nuclei.built_in import is_network
 from wsi_pipeline.pipeline.planning.digests import VERSIONS, Stamps

@@ -19,7 +19,7 @@ from wsi_pipeline.store.stages import Stage
 from wsi_pipeline.store.summary import Origin, RunStatus, Summary
 
 if TYPE_CHECKING:
-    from wsi_pipeline.classify.classifier import Classifier
+    from wsi_pipeline.classification.classifier import Classifier
     from wsi_pipeline.nuclei.detector import Detector
     from wsi_pipeline.regions.regions import Regions
     from wsi_pipeline.slide.info import SlideInfo

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from wsi_pipeline.classify.cell_types import built_in_probabilities
-from wsi_pipeline.classify.grades import grade
+from wsi_pipeline.classification.cell_types import built_in_probabilities
+from wsi_pipeline.classification.grades import grade
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.nuclei.built_in import is_network
@@ -37,7 +37,7 @@ def cell_features(
     batches: Batches, index: int, found: Found, job: Job
 ) -> dict[str, NDArray[np.floating]]:
     """What a user's classifier knows of each nucleus of a batch."""
-    from wsi_pipeline.classify.features import Crowd, describe_cells, measured_columns
+    from wsi_pipeline.classification.features import Crowd, describe_cells, measured_columns
 
     shard, nuclei, own = _among_detections(batches, index, found)
     crowd, grid = join([nuclei, found.around(shard)]), found.grid

@@ -4,7 +4,7 @@ import json
 
 import imagecodecs
 
-from wsi_pipeline.classify.grades import DAB_OUTSIDE, lies_outside_nuclei
+from wsi_pipeline.classification.grades import DAB_OUTSIDE, lies_outside_nuclei
 from wsi_pipeline.cluster.tasks import Held, Tasks
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Box

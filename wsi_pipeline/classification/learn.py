@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
-from wsi_pipeline.classify.classifier import OUTLIER_SD, CellClass, Classifier
-from wsi_pipeline.classify.confusion import Confusion
+from wsi_pipeline.classification.classifier import OUTLIER_SD, CellClass, Classifier
+from wsi_pipeline.classification.confusion import Confusion
 
 _FOLDS = 10
 _PENALTY_C = 0.03

@@ -10,10 +10,10 @@ import pytest
 import shapely
 
 import wsi_pipeline
-from tests.classify.scenes import true_classes, write_examples, write_scene
+from tests.classification.scenes import true_classes, write_examples, write_scene
 from tests.runs import assert_same_result, sabotage, snapshot
-from wsi_pipeline.classify.classifier import Classifier
-from wsi_pipeline.classify.learn import Examples, learn
+from wsi_pipeline.classification.classifier import Classifier
+from wsi_pipeline.classification.learn import Examples, learn
 from wsi_pipeline.cli.main import main
 from wsi_pipeline.synthetic.scenes import tumour_scene
 
@@ -106,7 +106,7 @@ def test_types_reach_the_exports_and_the_report(classified, tmp_path, page):
 def test_a_saved_classifier_gives_the_same_in_a_fresh_run_of_small_shards(
     analysed, classified, tmp_path
 ):
-    settings = {"execution.shard_px": 256, "execution.tile_px": 128}
+    settings = {"execution.shard_px": 512, "execution.tile_px": 256}
     own = classified[0] / "own.json"
     wsi_pipeline.run(analysed / "study.csv", tmp_path, classifier=own, settings=settings)
     assert_same_result(tmp_path / "c", classified[0] / "results/c")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.classify.settings import ScoreSettings
+from wsi_pipeline.classification.settings import ScoreSettings
 
 DAB_OUTSIDE = (
     "DAB lies mostly outside the nuclei, but was scored inside them. If the marker is of cytoplasm "
