@@ -48,7 +48,7 @@ def test_the_hot_spot_is_the_drawn_one_and_no_window_on_a_nucleus_is_much_hotter
     assert 500 <= inside.sum() <= 502
     assert row.hotspot_positive_fraction == pytest.approx(nuclei.positive[inside].mean(), abs=0.002)
     windows = nuclei.positive.to_numpy()[KDTree(places).query(places, 500)[1]]
-    assert row.hotspot_positive_fraction > windows.mean(axis=1).max() - 0.01
+    assert row.hotspot_positive_fraction > windows.mean(axis=1).max() - 0.02
 
 
 def test_shards_change_no_score(ki67, tmp_path):

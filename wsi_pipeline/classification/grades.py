@@ -14,9 +14,16 @@ DAB_OUTSIDE = (
 )
 
 
-def lies_outside_nuclei(nuclear_mean_od: float, ring_mean_od: float, strong_ring_od: float) -> bool:
-    """A nuclear marker's rings have a third of its depth. A negative slide has no strong rings."""
-    return ring_mean_od >= 0.8 * nuclear_mean_od and strong_ring_od >= 0.06
+def lies_outside_nuclei(
+    *, nuclear_od: float, ring_od: float, strong_ring_od: float, strong_od: float, positive: float
+) -> bool:
+    """From DAB's mean in nuclei and in rings, its high values there and anywhere, and the index.
+
+    A nuclear marker's rings have a third of its depth. The membranes of large cells lie beyond
+    the rings, and show as strong DAB that is in next to no nucleus.
+    """
+    is_beyond_rings = strong_od >= 0.3 and positive < 0.001
+    return ring_od >= 0.8 * nuclear_od and (strong_ring_od >= 0.06 or is_beyond_rings)
 
 
 def grade(

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from wsi_pipeline.stain.anchors import find_anchors
 from wsi_pipeline.stain.clusters import HueClusters, cluster_hues
-from wsi_pipeline.stain.colour import Floats, as_vectors, unit
+from wsi_pipeline.stain.colour import Floats, angle_deg, as_vectors, unit
 from wsi_pipeline.stain.cone import find_corners, widen
 from wsi_pipeline.stain.confidence import (
     COARSE_PX,
@@ -26,6 +26,9 @@ from wsi_pipeline.stain.settings import StainSettings
 _MIN_COLOURS = 16
 _MIN_COMPONENT = 0.03
 """No dye is wholly clear in one of a scanner's broad channels."""
+_OVERLAID_SLACK_DEG = 3
+"""DAB lies over the counterstain, and may be pure nowhere. Its purest colour would then make every
+depth too high, so it is kept nearly as far from haematoxylin as the typical colours are."""
 
 
 def fit_stains(
@@ -87,7 +90,10 @@ def _fit(density: Floats, coarse: Floats, settings: StainSettings) -> tuple[dict
     is_fitted = present[:, None] & (not settings.vectors)
     samples = np.where(is_fitted, corners, typical)
     if len(priors) == 2 and is_fitted.all():
-        samples = widen(samples, typical, settings.min_separation_deg)
+        least = settings.min_separation_deg
+        if least and priors[1].nuclear:
+            least = max(least, float(angle_deg(*unit(typical))) - _OVERLAID_SLACK_DEG)
+        samples = widen(samples, typical, least)
     samples = unit(np.maximum(samples, _MIN_COMPONENT))
     vectors = np.where(is_fitted, samples[0] if settings.tighten_cone else factors, typical)
     fields = {

@@ -18,7 +18,7 @@ from wsi_pipeline.store.batches import Batches
 from wsi_pipeline.store.fields import write_fields
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.spatial import find_hotspot, find_tissue_types
-from wsi_pipeline.store.statistics import Statistics, describe_nuclei
+from wsi_pipeline.store.statistics import describe_nuclei
 from wsi_pipeline.store.summary import Summary
 from wsi_pipeline.store.table import table_schema, write_table
 
@@ -68,9 +68,7 @@ def _write_report(
 ) -> Summary:
     """Gives the summary with its last warnings. The slide is read only for new sample fields."""
     warnings = [one for one in summary.warnings if one != DAB_OUTSIDE]
-    warnings += [DAB_OUTSIDE] * _scores_the_wrong_place(
-        job, StoredSlide(staged, summary).statistics
-    )
+    warnings += [DAB_OUTSIDE] * _scores_the_wrong_place(job, StoredSlide(staged, summary))
     result = StoredSlide(staged, summary.model_copy(update={"warnings": tuple(warnings)}))
     density = overview_map(result) if summary.nuclei else None
     fields = {
@@ -83,12 +81,22 @@ def _write_report(
     return result.summary
 
 
-def _scores_the_wrong_place(job: Job, statistics: Statistics) -> bool:
+def _scores_the_wrong_place(job: Job, result: StoredSlide) -> bool:
     if job.scored_stain is None or "compartment" in job.settings.score.model_fields_set:
+        return False
+    statistics, stains = result.statistics, result.summary.stain_model
+    if stains is None or not result.summary.nuclei:
         return False
     values = dict(zip(statistics["measures"], statistics["slide"]["values"], strict=True))
     inside, ring = (
         dict(zip(STATISTICS, values[f"{job.scored_stain}_{part}"], strict=True))
         for part in ("mean", "ring_mean")
     )
-    return lies_outside_nuclei(inside["mean"] or 0, ring["mean"] or 0, ring["p90"] or 0)
+    positives = statistics["slide"]["flagged"][statistics["flags"].index("positive")]
+    return lies_outside_nuclei(
+        nuclear_od=inside["mean"] or 0,
+        ring_od=ring["mean"] or 0,
+        strong_ring_od=ring["p90"] or 0,
+        strong_od=stains.strengths[stains.nuclear[1]],
+        positive=positives / result.summary.nuclei,
+    )
