@@ -199,7 +199,7 @@ def test_a_nucleus_unlike_all_examples_gets_a_low_probability():
     learnt = learn(Examples(features, classes, classes), detector="", stains=())
     classifier = Classifier.model_validate_json(learnt.model_dump_json())
     usual, odd = classifier.probabilities(dict.fromkeys("uvw", np.array([3.0, 30.0]))).max(axis=0)
-    assert usual > 0.8
+    assert usual > 0.7
     assert odd < 0.05
 
 

@@ -76,7 +76,11 @@ def store_slide(results, slide_id, nuclei, *, regions=None, vectors=VECTORS, **f
         present=fields.pop("present", (True, True)),
         confidence=Confidence(spread_deg=0.4, residual=0.03, separation_deg=28),
     )
-    defaults = {"analysed_mm2": 1.0, "settings_digest": "same", "origin": Origin(fingerprint="f")}
+    defaults = {
+        "analysed_mm2": 1.0,
+        "settings_digest": "same",
+        "origin": Origin(fingerprint=slide_id),
+    }
     if regions is not None:
         defaults |= _areas(regions)
     summary = Summary(

@@ -43,12 +43,13 @@ SAVED_AS = {
 }
 
 
-def expected(folder):
+def expected(folder, name="m.csv"):
     first = {"patient_id": "01", "site": "Zürich", "age": "61.5"}
     second = {"patient_id": "02", "site": "=1+1", "age": "70"}
+    listed = {"manifest": folder / name}
     return [
-        SlideEntry("007", folder / "slides/a.svs", 0.25, None, None, first, mpp_forced=True),
-        SlideEntry("b", folder / "slides/b.svs", None, None, None, second),
+        SlideEntry("007", folder / "slides/a.svs", 0.25, None, None, first, True, **listed),
+        SlideEntry("b", folder / "slides/b.svs", None, None, None, second, **listed),
     ]
 
 
@@ -68,6 +69,42 @@ def test_ways_of_saving_give_the_same_slides(tmp_path, text):
     assert collect(tmp_path, text) == expected(tmp_path)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+@pytest.mark.parametrize("site", ["Zürich", "é", "Besançon – 5 µm", "Ærø ÅÄÖ"])
+def test_excels_encodings_give_the_same_text(tmp_path, encoding, site):
+    (tmp_path / "m.csv").write_bytes(CLEAN.replace("Zürich", site).encode(encoding))
+    assert collect_slides(tmp_path / "m.csv")[0].metadata["site"] == site
+
+
+def test_columns_that_are_named_nearly_right_are_taken_or_named(tmp_path, caplog):
+    touch(tmp_path, "a.geojson")
+    header = "path,Patient,stain,mpp (µm),regions_file"
+    (entry,) = collect(tmp_path, f"{header}\na.svs,p1,H-DAB,0.25,a.geojson")
+    assert (entry.stains, entry.mpp, entry.regions.name) == ("H-DAB", 0.25, "a.geojson")
+    assert entry.metadata["patient_id"] == entry.metadata["Patient"] == "p1"
+    (entry,) = collect(tmp_path, "path,stain\na.svs,our usual")
+    assert entry.stains is None
+    assert "column 'stain' is only copied" in caplog.text
+
+
+def test_a_column_has_decimal_commas_throughout_or_not_at_all(tmp_path, caplog):
+    entries = collect(tmp_path, "path;months\na.svs;12,5\nb.svs;>60\nc.svs;not known")
+    assert [entry.metadata["months"] for entry in entries] == ["12.5", ">60", "not known"]
+    assert "'months' are read as decimal points" in caplog.text
+    (entry,) = collect(tmp_path, "path;blocks;dose\na.svs;1,2;0.5")
+    assert entry.metadata == {"blocks": "1,2", "dose": "0.5"}
+
+
+@pytest.mark.parametrize("number_format", ['"P"000', r"\P000"])
+def test_a_workbooks_id_keeps_the_letters_that_it_is_shown_with(tmp_path, number_format):
+    book = openpyxl.Workbook()
+    book.active.append(["path", "patient_id"])
+    book.active.append(["a.svs", 8])
+    book.active["B2"].number_format = number_format
+    book.save(tmp_path / "m.xlsx")
+    assert collect_slides(tmp_path / "m.xlsx")[0].metadata == {"patient_id": "P008"}
+
+
 def test_workbook_entries_read_as_they_are_shown(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Notes on the study"])
@@ -79,7 +116,7 @@ def test_workbook_entries_read_as_they_are_shown(tmp_path):
     sheet.append(["slides/b.svs", None, 2, None, "=1+1", 70.0])
     sheet["B4"].number_format, sheet["C5"].number_format = "000", "00"
     book.save(tmp_path / "m.xlsx")
-    assert collect_slides(tmp_path / "m.xlsx") == expected(tmp_path)
+    assert collect_slides(tmp_path / "m.xlsx") == expected(tmp_path, "m.xlsx")
 
     sheet.merge_cells("C4:C5")
     sheet["F5"] = datetime.date(2024, 2, 1)
@@ -150,7 +187,6 @@ def test_ids_that_cannot_name_a_folder_are_refused(tmp_path, slide_id):
         ("m.csv", b"path,age\na.svs,61\nTotal,61\n", "row 3: 'Total' is not a slide's file"),
         ("m.csv", b"path,area_um2_median\na.svs,1\n", "column in the results"),
         ("m.csv", b'path,note\na.svs,"open\nb.svs,x\n', "line 2: .* quotation marks"),
-        ("m.csv", CLEAN.encode("cp1252"), "CSV UTF-8"),
         ("m.xlsx", CLEAN.encode(), "not a readable Excel workbook"),
         ("m.xls", b"x", "Save it as .xlsx"),
     ],

@@ -28,6 +28,15 @@ def measured_columns(stains: Sequence[str]) -> list[str]:
     return [*_SIZES, *_RATIOS, *(f"{stain}_{part}" for stain in stains for part in _STAIN_PARTS)]
 
 
+def emphasis(feature: str) -> float:
+    """How readily a feature is relied on.
+
+    Examples from one slide share their surroundings, so those say less than their number suggests.
+    The network's own types were learnt from thousands of nuclei, and say more.
+    """
+    return 0.5 if "_within_" in feature else 3.0 if feature.startswith("types_") else 1.0
+
+
 def describe_cells(
     measured: Mapping[str, NDArray[np.floating]], crowd: Crowd, own: NDArray[np.intp]
 ) -> dict[str, NDArray[np.floating]]:

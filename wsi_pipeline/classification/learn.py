@@ -10,9 +10,10 @@ from sklearn.linear_model import LogisticRegression
 
 from wsi_pipeline.classification.classifier import OUTLIER_SD, CellClass, Classifier
 from wsi_pipeline.classification.confusion import Confusion
+from wsi_pipeline.classification.features import emphasis
 
 _FOLDS = 10
-_PENALTY_C = 0.03
+_PENALTY_C = 0.01
 """Strong, since there are often fewer examples of a class than there are features."""
 _REACH_QUANTILE, _REACH_MARGIN = 0.95, 1.5
 
@@ -48,8 +49,9 @@ def learn(examples: Examples, *, detector: str, stains: tuple[str, ...]) -> Clas
     spreads = np.maximum(table.std(axis=0).filled(1), 0.01 * abs(means) + 0.005).round(5)
     values = ((table - means) / spreads).filled(0)
     model = LogisticRegression(C=_PENALTY_C, class_weight="balanced", max_iter=300)
-    model.fit(values.clip(-OUTLIER_SD, OUTLIER_SD), examples.classes)
-    weights = np.column_stack([model.coef_, model.intercept_]).round(5)
+    scales = np.array(list(map(emphasis, examples.features)))
+    model.fit(values.clip(-OUTLIER_SD, OUTLIER_SD) * scales, examples.classes)
+    weights = np.column_stack([model.coef_ * scales, model.intercept_]).round(5)
     if len(model.classes_) == 2:  # scikit-learn then gives only the second against the first.
         weights = np.vstack([0 * weights, weights])
 

@@ -39,6 +39,8 @@ class SlideEntry(NamedTuple):
     problem: str | None = None
     """Why this slide must fail, where that is known before it is opened."""
     compartment: str | None = None
+    manifest: Path | None = None
+    """That which lists it, if one does."""
 
 
 def collect_slides(
@@ -72,7 +74,7 @@ def collect_slides(
         regions = None
 
     placed: dict[object, tuple[str, SlideEntry]] = {}
-    stain_problem = cache(_stain_problem)
+    stain_problem = cache(manifest.stain_problem)
     for row in rows:
         if row.stains is not None and (problem := stain_problem(row.stains)):
             problems.append(f"{row.place}: {problem}")
@@ -139,16 +141,6 @@ def _rows_of(path: Path) -> tuple[list[ManifestRow], list[str]]:
     return [ManifestRow(str(slide), slide, None, None, None, None, {}) for slide in slides], []
 
 
-def _stain_problem(stains: str) -> str | None:
-    from wsi_pipeline.stain.settings import stain_options
-
-    try:
-        stain_options(stains)
-    except UsageError as error:
-        return str(error)
-    return None
-
-
 def _entry(
     row: ManifestRow, mpp: float | None, stains: PathLike | None, regions: PathLike | None
 ) -> SlideEntry:
@@ -175,10 +167,11 @@ def _entry(
         mpp_forced=row.mpp is not None,
         problem=problem,
         compartment=row.compartment,
+        manifest=row.manifest,
     )
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     """A name as the file systems of macOS and Windows compare it."""
     return unicodedata.normalize("NFC", name).casefold()
 
@@ -190,7 +183,7 @@ def _id_fault(slide_id: str) -> str | None:
         return "holds a line break or another unprintable character"
     if len(slide_id.encode()) > MAX_ID_BYTES:
         return f"is longer than {MAX_ID_BYTES} bytes"
-    if _folded(slide_id) in COHORT_FILES:
+    if folded(slide_id) in COHORT_FILES:
         return "is the name of a cohort file"
     return None
 
@@ -201,21 +194,21 @@ def _id_problems(placed: Iterable[tuple[str, SlideEntry]]) -> Iterator[str]:
         name = entry.slide_id
         if fault := _id_fault(name):
             yield f"{place}: slide id {name!r} {fault}. Give it another 'slide_id' in a manifest."
-        elif _folded(name) in seen:
-            other_place, other = seen[_folded(name)]
+        elif folded(name) in seen:
+            other_place, other = seen[folded(name)]
             clash = "is also" if name == other else f"differs only in case from {other!r},"
             yield (
                 f"{place}: slide id {name!r} {clash} the id of {other_place}. "
                 "Give each slide its own 'slide_id' in a manifest."
             )
-        seen.setdefault(_folded(name), (place, name))
+        seen.setdefault(folded(name), (place, name))
 
 
 def _patient_problems(placed: Iterable[tuple[str, SlideEntry]]) -> Iterator[str]:
     seen: dict[str, tuple[str, str]] = {}
     for place, entry in placed:
         name = entry.metadata.get("patient_id", "")
-        other_place, other = seen.setdefault(_folded(name), (place, name))
+        other_place, other = seen.setdefault(folded(name), (place, name))
         if name != other:
             yield (
                 f"{place}: patient id {name!r} differs only in case from {other!r} of "

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,11 +16,27 @@ from wsi_pipeline.core.errors import UsageError
 logger = logging.getLogger(__name__)
 
 SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
-COLUMNS = ("path", "slide_id", "patient_id", "mpp", "stains", "regions", "compartment")
+COPIED = ("patient_id", "antibody")
+"""Columns that mean something to the program, and that the tables have too."""
+COLUMNS = ("path", "slide_id", "mpp", "stains", "regions", "compartment", *COPIED)
+NEAR_NAMES = {
+    "patient_id": r"patient(no|number|code)?",
+    "slide_id": r"slide(name|no|number)?",
+    "mpp": r"(mpp|pixelsize)[(\[]?([uµμ]m(/px|/pixel)?)?[)\]]?|[uµμ]m/(px|pixel)|micronsperpixel",
+    "stains": r"stain(ing|preset)?",
+    "regions": r"(regions?|annotations?)(file|path)s?",
+    "antibody": r"antibodies|marker",
+}
+"""What people call those columns, without case and separators."""
 NOT_AVAILABLE = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "none", "null"})
 """Ways to write an empty entry, in lower case."""
 
-_DECIMAL_COMMA = re.compile(r"[-+]?(\d+(,\d+)?([eE][-+]?\d+)?|\d{1,3}([.\s]\d{3})+,\d+)")
+_DECIMAL_COMMA = re.compile(
+    r"([<>≤≥]=? ?)?[-+]?(\d+(,\d+)?([eE][-+]?\d+)?|\d{1,3}([.\s]\d{3})+,\d+)"
+)
+_DECIMAL_POINT = re.compile(r"0\.\d+")
+"""No date, version or thousands look like this, so a file that has it has no decimal commas."""
+_NAMING = ("path", "slide_id", "patient_id", "mpp")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}", re.ASCII)
 _MICRONS = re.compile(r"\s*[uµμ]m(/(px|pixel))?$")
 _FORMULA_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!)")
@@ -38,6 +55,7 @@ class ManifestRow(NamedTuple):
     regions: Path | None
     metadata: dict[str, str]
     compartment: str | None = None
+    manifest: Path | None = None
 
 
 def read_manifest(path: Path) -> tuple[list[ManifestRow], list[str]]:
@@ -59,14 +77,15 @@ def read_manifest(path: Path) -> tuple[list[ManifestRow], list[str]]:
     records = [
         dict.fromkeys(names, "") | dict(zip(names, row.entries, strict=False)) for row in body
     ]
-    _use_decimal_points(records, names, sheet)
+    _take_near_names(path, records, names)
+    _use_decimal_points(path, records, names, sheet)
 
     rows = []
     for row, record in zip(body, records, strict=True):
         place = f"{path}, row {row.number}"
         problems += [f"{place}: {problem}" for problem in _row_problems(row, record, names)]
         if record["path"]:
-            rows.append(parsed := _parse(place, record, path.parent))
+            rows.append(parsed := _parse(place, record, path))
             if not _may_be_slide(parsed.path):
                 problems.append(
                     f"{place}: {record['path']!r} is not a slide's file. Give the name with its "
@@ -109,18 +128,64 @@ def _header_problems(names: list[str]) -> list[str]:
     ]
 
 
-def _use_decimal_points(records: list[dict[str, str]], names: list[str], sheet: Sheet) -> None:
+def _take_near_names(path: Path, records: list[dict[str, str]], names: list[str]) -> None:
+    """Fill an absent column from one that is named nearly so, if its entries are of that kind.
+
+    Slide ids are never taken: other ids would mean that finished slides are analysed again.
+    """
+    fits: dict[str, Callable[[str], object]] = {
+        "slide_id": lambda _: False,
+        "mpp": _pixel_size,
+        "stains": lambda text: stain_problem(text) is None,
+        "regions": lambda text: os.path.lexists(_resolved(text, path.parent)),
+    }
+    for column, pattern in NEAR_NAMES.items():
+        near = [name for name in names if re.fullmatch(pattern, _folded(name))]
+        if column in names or not near:
+            continue
+        entries = {_optional(record, near[0]) for record in records}
+        if len(near) == 1 and all(map(fits.get(column, bool), filter(None, entries))):
+            for record in records:
+                record[column] = record[near[0]]
+        else:
+            logger.warning(
+                "%s: column %r is only copied to the tables. If it is meant as %r, name it so.",
+                *(path, near[0], column),
+            )
+
+
+def stain_problem(stains: str) -> str | None:
+    from wsi_pipeline.stain.settings import stain_options
+
+    try:
+        stain_options(stains)
+    except UsageError as error:
+        return str(error)
+    return None
+
+
+def _use_decimal_points(
+    path: Path, records: list[dict[str, str]], names: list[str], sheet: Sheet
+) -> None:
     """Rewrite the columns of numbers that a spreadsheet saved with decimal commas."""
-    if sheet.delimiter not in (";", "\t"):
+    entries = (entry for record in records for name, entry in record.items() if name not in _NAMING)
+    if sheet.delimiter not in (";", "\t") or any(map(_DECIMAL_POINT.fullmatch, entries)):
         return
-    for name in set(names).difference(COLUMNS):
-        values = [record[name] for record in records if record[name].lower() not in NOT_AVAILABLE]
+    for name in sorted(set(names).difference(COLUMNS)):
+        own = [one for one in records if re.search(r"\d", one[name])]
+        values = [record[name] for record in own]
         # Semicolons imply decimal commas. With tabs, 1,250 alone could as well be 1250.
-        certain = sheet.delimiter == ";" or any(
-            "," in value and not _THOUSANDS.fullmatch(value) for value in values
+        certain = any(
+            "," in value and (sheet.delimiter == ";" or not _THOUSANDS.fullmatch(value))
+            for value in values
         )
         if certain and all(map(_DECIMAL_COMMA.fullmatch, values)):
-            for record in records:
+            logger.warning(
+                "%s: the commas in column %r are read as decimal points. If they separate the "
+                "items of a list, put a space after each.",
+                *(path, name),
+            )
+            for record in own:
                 record[name] = re.sub(r"[.\s]", "", record[name]).replace(",", ".")
 
 
@@ -183,12 +248,14 @@ def _resolved(typed: str, folder: Path) -> Path:
     return as_typed
 
 
-def _parse(place: str, record: dict[str, str], folder: Path) -> ManifestRow:
+def _parse(place: str, record: dict[str, str], manifest: Path) -> ManifestRow:
+    folder = manifest.parent
     stains, regions = _optional(record, "stains"), _optional(record, "regions")
     if stains and Path(stains).suffix:  # No preset's name has one.
         stains = str(_resolved(stains, folder))
     return ManifestRow(
         place=place,
+        manifest=manifest,
         path=_resolved(record["path"], folder),
         slide_id=record.get("slide_id") or None,
         mpp=_pixel_size(_optional(record, "mpp")),
@@ -198,6 +265,6 @@ def _parse(place: str, record: dict[str, str], folder: Path) -> ManifestRow:
         metadata={
             name: value
             for name, value in record.items()
-            if name == "patient_id" or (name and name not in COLUMNS)
+            if name in COPIED or (name and name not in COLUMNS)
         },
     )

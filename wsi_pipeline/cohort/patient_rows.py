@@ -1,5 +1,6 @@
 """The rows of patients.csv and patient_classes.csv: slides pooled nucleus by nucleus."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wsi_pipeline.cohort.columns import SCORING, TYPE_TABLES, Row
+from wsi_pipeline.cohort.listing import pixels_of
 from wsi_pipeline.cohort.slide_rows import (
     analysis_entries,
     area_entries,
@@ -22,6 +24,11 @@ from wsi_pipeline.store.statistics import Nuclei, Statistics
 from wsi_pipeline.store.summary import Summary
 
 SPLIT = "This patient's slides were analysed in different ways, and each way has its own row."
+TWICE = "{} has the same pixels as another of this patient's slides, and is not pooled again."
+NO_ANTIBODY = (
+    "Several DAB slides are pooled as if of one marker. If they are of different ones, "
+    "add an 'antibody' column to the manifest."
+)
 
 
 class Member(NamedTuple):
@@ -57,10 +64,12 @@ def patient_rows(slides: Sequence[Member]) -> dict[str, list[Row]]:
             for name, values in _metadata_values(members).items()
             if name not in of_slides
         }
-        pools = _pools(members)
-        outcome = _outcome(members, split=len(pools) > 1)
+        pools, warnings = _pools(members)
+        outcome = _outcome(members, warnings)
         for pool in pools:
             shared = known | outcome | analysis_entries(pool[0].summary)
+            if "antibody" in pool[0].summary.metadata:
+                shared["antibody"] = pool[0].summary.metadata["antibody"]
             for table, entries in _pooled_rows(pool):
                 tables[table].append(shared | entries)
         if not pools:
@@ -89,16 +98,24 @@ def _columns_of_slides(patients: Sequence[Sequence[Member]]) -> set[str]:
     return varying - constant
 
 
-def _pools(members: Sequence[Member]) -> list[list[Member]]:
-    pools = defaultdict(list)
-    for member in members:
-        if member.has_numbers:
-            measures = [*member.statistics["measures"], *member.statistics["flags"]]
-            pools[*analysis_entries(member.summary).values(), *measures].append(member)
-    return list(pools.values())
+def _pools(members: Sequence[Member]) -> tuple[list[list[Member]], list[str]]:
+    """The slides that can be added up, and what to know about that."""
+    pools, seen, warnings = defaultdict(list), set(), []
+    for member in filter(lambda one: one.has_numbers, members):
+        if (pixels := pixels_of(member.summary)) in seen:
+            warnings.append(TWICE.format(member.row["slide_id"]))
+            continue
+        seen.add(pixels)
+        antibody = re.sub(r"[\s-]", "", member.summary.metadata.get("antibody", "")).casefold()
+        measures = [*member.statistics["measures"], *member.statistics["flags"]]
+        pools[antibody, *analysis_entries(member.summary).values(), *measures].append(member)
+    if any(len(pool) > 1 and not key[0] and "positive" in key for key, pool in pools.items()):
+        warnings.append(NO_ANTIBODY)
+    ways = {key[1:] for key in pools}
+    return list(pools.values()), [SPLIT] * (len(ways) > 1) + warnings
 
 
-def _outcome(members: Sequence[Member], *, split: bool) -> Row:
+def _outcome(members: Sequence[Member], of_pools: Sequence[str]) -> Row:
     lacking = [member.row for member in members if not member.has_numbers]
     lost = any(row["run_status"] != "no_tissue" for row in lacking)
     if len(lacking) == len(members):
@@ -106,7 +123,7 @@ def _outcome(members: Sequence[Member], *, split: bool) -> Row:
     else:
         status = "partial" if lost else "ok"
     reasons = [_about(row, row["reason"] or row["run_status"]) for row in lacking]
-    warnings = [SPLIT] if split else []
+    warnings = list(of_pools)
     for member in members:
         warnings += [_about(member.row, text) for text in member.summary.warnings]
     return {

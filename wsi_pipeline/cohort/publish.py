@@ -32,8 +32,8 @@ def check_results_folder(folder: Folder) -> None:
         except FileNotFoundError:
             continue  # Another process has just removed a stale table.
         except OSError:
-            head = b""
-        if (MARK if name == REPORT else ",".join(COUNTS)).encode() not in head:
+            head = b"unreadable"
+        if head and (MARK if name == REPORT else ",".join(COUNTS)).encode() not in head:
             raise UsageError(
                 f"{folder / name} is in the way: it is not as wsi-pipeline writes it. "
                 "Move it, or choose another results folder."
@@ -66,6 +66,11 @@ def write_cohort_files(folder: Folder) -> Results:
         (folder / REPORT).write_bytes(report.encode())
     for warning in cohort.warnings:
         logger.warning("%s", warning)
+    for name in listing.renamed:  # Not in the report: an old id is often a revealing file name.
+        logger.warning(
+            "%s is left out: a manifest lists that slide under another id. Its folder is kept.",
+            name,
+        )
     return Results(folder, listing=listing)
 
 

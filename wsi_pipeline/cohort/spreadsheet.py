@@ -16,11 +16,15 @@ MAX_BYTES = 50_000_000
 """The largest table that is read; for a workbook, once unpacked."""
 MAX_ENTRIES = 2_000_000
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+"""Those in which Excel saves text."""
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 # What a spreadsheet would run. Apostrophes are included so that escaping can be undone.
 _FORMULA = re.compile(r"'*\s*[-+=@]")
+_ID_FORMAT = re.compile(r'((?:"[\w -]*"|\\[\w -]|-)*)(0+)')
+"""A number format that pads with zeros, perhaps after some letters."""
 _GRADE = re.compile(r"[-+/]+")
 
 
@@ -94,15 +98,15 @@ def _from_header(rows: Iterable[Row], is_header: Callable[[list[str]], bool]) ->
 
 
 def _read_delimited(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | None:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UsageError(
-            f'{path}: the file is not UTF-8 text. Save it as "CSV UTF-8" or as .xlsx.'
-        ) from error
+    from charset_normalizer import from_path
+
+    decoded = from_path(path, cp_isolation=_ENCODINGS, threshold=1).best()
+    if decoded is None:
+        raise UsageError(f'{path}: the file is not text. Save it as "CSV UTF-8" or as .xlsx.')
+    text = str(decoded)
 
     def rows(delimiter: str, *, strict: bool) -> Iterator[Row]:
-        lines = io.StringIO(text)
+        lines = io.StringIO(text, newline=None)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
         start = 1
         try:
@@ -183,7 +187,8 @@ def _shown(entry: Any, typed: Any) -> str:
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date().isoformat()
     if isinstance(value, int | float):
-        if value == int(value) and re.fullmatch("0+", entry.number_format):
-            return str(int(value)).zfill(len(entry.number_format))
+        if value == int(value) and (id_format := _ID_FORMAT.fullmatch(entry.number_format)):
+            prefix, zeros = id_format.groups()
+            return re.sub(r'["\\]', "", prefix) + str(int(value)).zfill(len(zeros))
         return str(value) if isinstance(value, int) else f"{value:.15g}"
     return str(value)

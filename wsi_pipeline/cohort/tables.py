@@ -7,7 +7,7 @@ from typing import NamedTuple
 from wsi_pipeline.cohort import columns as names
 from wsi_pipeline.cohort.columns import Table
 from wsi_pipeline.cohort.listing import Listing, read_each
-from wsi_pipeline.cohort.patient_rows import Member, patient_rows
+from wsi_pipeline.cohort.patient_rows import NO_ANTIBODY, Member, patient_rows
 from wsi_pipeline.cohort.slide_rows import (
     measure_columns,
     region_rows,
@@ -109,7 +109,9 @@ def build_tables(folder: Folder, listing: Listing) -> Cohort:
         tables[names.TYPE_TABLES[name]] = Table(
             _in_order(parts), rows.get(names.TYPE_TABLES[name], []), text
         )
-    return Cohort(tables, metadata, _warnings(members, listing, has_patients=bool(patients)))
+    warnings = _warnings(members, listing, has_patients=bool(patients))
+    warnings += [NO_ANTIBODY] * any(NO_ANTIBODY in (row["warnings"] or "") for row in patients)
+    return Cohort(tables, metadata, warnings)
 
 
 def _statistics(result: StoredSlide) -> Statistics | None:
@@ -146,6 +148,11 @@ def _warnings(members: Sequence[Member], listing: Listing, *, has_patients: bool
         warnings.append(
             f"Unfinished, and so in no patient's row: {_named(listing.unfinished)}. "
             "Finish the run, then summarize again."
+        )
+    if listing.dropped:
+        warnings.append(
+            f"No longer in their manifest, and so left out: {_named(listing.dropped)}. "
+            "Their folders are kept, and listing them again brings them back."
         )
     orphans = [member.row["slide_id"] for member in members if not member.row.get("patient_id")]
     if has_patients and orphans:

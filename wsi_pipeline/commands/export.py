@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, cast
 
+from wsi_pipeline.cohort.columns import COHORT_FILES
 from wsi_pipeline.cohort.spreadsheet import escaped
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.new_file import new_file
 from wsi_pipeline.exports.csv import write_csv
 from wsi_pipeline.exports.geojson import write_geojson
 from wsi_pipeline.exports.h5ad import write_h5ad
-from wsi_pipeline.exports.ome_tiff import write_ome_tiff
+from wsi_pipeline.exports.ome_tiff import is_exported, write_ome_tiff
 from wsi_pipeline.exports.selection import select
+from wsi_pipeline.slide.discover import fingerprint, is_slide_name
+from wsi_pipeline.store import layout
 from wsi_pipeline.store.result import StoredSlide
 
 SUFFIXES = {
@@ -48,6 +51,7 @@ def export(
     path = Path(output)
     format = _choose_format(path, format)
     result = result if isinstance(result, StoredSlide) else StoredSlide(result)
+    _check_replaceable(path, result)
     selection = select(result, region=region, box=box)
     with new_file(path, overwrite=overwrite) as partial:
         if format == "h5ad":
@@ -72,6 +76,23 @@ def _choose_format(path: Path, asked: str | None) -> str:
     if named not in (None, chosen):
         raise UsageError(f"{path} is named as {named}, but the format is {chosen}. Change one.")
     return chosen
+
+
+def _check_replaceable(path: Path, result: StoredSlide) -> None:
+    """Not even --overwrite replaces a slide, or the files of results."""
+    if not path.is_file():
+        return
+    real = path.resolve()
+    in_result = any(
+        one.name in layout.RESULT_FILES and (one.parent / layout.SUMMARY).exists()
+        for one in (real, *real.parents)
+    )
+    if in_result or (real.name in COHORT_FILES and (real.parent / result.folder.name).is_dir()):
+        raise UsageError(f"{path} is part of the results. Choose another name.")
+    origin = result.summary.origin
+    is_source = origin is not None and fingerprint(path) == origin.fingerprint
+    if is_source or (is_slide_name(path) and not is_exported(path)):
+        raise UsageError(f"{path} is a slide or an image, and not an export. Choose another name.")
 
 
 def _open(path: Path) -> IO[bytes]:

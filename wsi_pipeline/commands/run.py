@@ -12,6 +12,7 @@ from wsi_pipeline.cohort.inputs import SlideEntry, collect_slides, select_slides
 from wsi_pipeline.cohort.publish import check_results_folder
 from wsi_pipeline.cohort.results import Results
 from wsi_pipeline.cohort.slide_settings import settings_by_slide
+from wsi_pipeline.cohort.study import Study
 from wsi_pipeline.commands.summarize import summarize as write_cohort_files
 from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import SlideError, UsageError
@@ -102,14 +103,15 @@ def run(
     )
     choose_detector(detector, given)  # A wrong one is refused before the folder is made.
     own_types = read_classifier(classifier)
-    entries = collect_slides(inputs, mpp=mpp, stains=stains, regions=regions)
-    entries = select_slides(entries, only=only, part=part)
+    every = collect_slides(inputs, mpp=mpp, stains=stains, regions=regions)
+    entries = select_slides(every, only=only, part=part)
     slide_settings = settings_by_slide(entries, config, settings)
     results = Folder(output)
     _check_writable(results)
     if summarize:
         check_results_folder(results)
-    choices = read_choices(results)
+    choices, study = read_choices(results), Study(results)
+    lists = study.updated(every)
 
     own_types = choices.classifier if classifier is None else own_types
 
@@ -127,7 +129,7 @@ def run(
             *methods[id(own_settings)],
             entry.mpp,
             entry.regions,
-            entry.metadata,
+            entry.metadata if entry.manifest else None,
             entry.problem,
         )
         for entry, own_settings in zip(entries, slide_settings, strict=True)
@@ -136,6 +138,7 @@ def run(
         check_classifier(classifier, own_types, [(one.detector, one.settings) for one in requests])
     prepared = prepare_run(requests, results, overwrite=overwrite)
     remember(results, choices, detector, given, own_types)
+    study.save(lists)
     mode = given.execution.mode
     if mode == "auto" and sum(_sizes(entries)) < SMALL_JOB_BYTES:
         mode = "threads"

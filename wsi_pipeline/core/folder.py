@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -73,8 +73,14 @@ class Folder:
 
     def files(self) -> list["Folder"]:
         """Every file at or below this place."""
-        found = self.fs.find(self.path)
-        return [Folder(self.url + path.removeprefix(self.path)) for path in found]
+        found, start = self.fs.find(self.path), len(self.fs._strip_protocol(self.path))
+        return [Folder(self.url + path[start:]) for path in found]
+
+    def sizes(self) -> dict[str, int]:
+        """The bytes of every file below this folder, by its path from here."""
+        found = self.fs.find(self.path, detail=True)
+        start = len(self.fs._strip_protocol(self.path)) + 1
+        return {path[start:]: facts["size"] for path, facts in found.items()}
 
     def make(self) -> None:
         """Create the folder and its parents. Object stores have no folders to create."""
@@ -92,9 +98,12 @@ class Folder:
         """Write a file that appears whole or not at all."""
         if not self.is_local:
             upload = self.fs.open(self.path, "wb", autocommit=False)
-            with upload:
-                yield upload
-            upload.commit()
+            with ExitStack() as unless_whole:
+                unless_whole.callback(upload.discard)
+                with upload:
+                    yield upload
+                upload.commit()
+                unless_whole.pop_all()
             return
         with replacing(Path(self.url)) as partial, partial.open("wb") as file:
             yield file

@@ -22,6 +22,8 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex}{''.join(path.suffixes[-2:])}")
     try:
         yield partial
+        with partial.open("r+b") as file:  # Or a power cut could leave the name without the bytes.
+            os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

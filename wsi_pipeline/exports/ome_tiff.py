@@ -1,5 +1,6 @@
 """The stain maps as a pyramidal OME-TIFF, which QuPath reads."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from wsi_pipeline.core.tiff_writer import TILE_PX, Blocks, write_channel_pyramid
 from wsi_pipeline.exports.selection import Selection
 
 _BLOCK_PX = 2048
+_CONTENT = "Stain depths in base-10 optical density."
 
 
 def write_ome_tiff(selection: Selection, path: Path) -> None:
@@ -29,11 +31,20 @@ def write_ome_tiff(selection: Selection, path: Path) -> None:
         names=[stain.name for stain in stains],
         colours=[[round(255 * 10 ** -max(od, 0)) for od in stain.vector] for stain in stains],
         description=(
-            "Stain depths in base-10 optical density. The top-left corner is at "
+            f"{_CONTENT} The top-left corner is at "
             f"x = {pixels.left * grid.step[1]:.10g}, y = {pixels.top * grid.step[0]:.10g} "
             "of the slide's level 0."
         ),
     )
+
+
+def is_exported(path: Path) -> bool:
+    """Whether `write_ome_tiff` wrote a file."""
+    import tifffile
+
+    with suppress(tifffile.TiffFileError), tifffile.TiffFile(path) as tiff:
+        return _CONTENT in (tiff.ome_metadata or "")
+    return False
 
 
 def _blocks(selection: Selection) -> Blocks:

@@ -48,16 +48,20 @@ class Run:
     finished: dict[str, Summary]
     """The results that can stay as they are."""
     to_renew: set[str]
-    journal: Folder | None
+    journal: Folder
     """An --overwrite that is interrupted notes here how far it came, so that it can go on."""
 
 
 def prepare_run(requests: Sequence[Request], results: Folder, *, overwrite: bool) -> Run:
     """Look at each slide's folder. Raises UsageError if anything is in the way."""
     key = digest_of([(one.slide_id, one.stamps[Stage.SCORE].digest) for one in requests])
-    journal = results / f".overwritten-{key}" if overwrite else None
-    renewed = json.loads(journal.read_bytes()) if journal and journal.exists() else []
-    to_renew = {request.slide_id for request in requests if overwrite} - set(renewed)
+    journal = results / f".overwritten-{key}"
+    renewed = json.loads(journal.read_bytes()) if overwrite and journal.exists() else []
+    to_renew = {
+        one.slide_id
+        for one in requests
+        if overwrite and not (one.slide_id in renewed and _is_as_renewed(one))
+    }
     stored = {one.slide_id: _check_folder(one, one.slide_id in to_renew) for one in requests}
     finished = {name: summary for name, summary in stored.items() if summary is not None}
     return Run(requests, results, finished, to_renew, journal)
@@ -68,10 +72,13 @@ def complete_run(run: Run, where: Where, *, mode: str, progress: Progress) -> li
     pending = [request for request in run.requests if request.slide_id not in run.finished]
     renewed = [one.slide_id for one in run.requests if one.slide_id not in run.to_renew]
     outcomes: list[Outcome] = []
+    outdated = (failures := run.results / layout.FAILURES).names()
 
     def note(outcome: Outcome) -> None:
         outcomes.append(outcome)
-        if run.journal and outcome.summary.slide_id in run.to_renew and outcome.error is None:
+        if outcome.error is None and outcome.summary.slide_id in outdated:
+            (failures / outcome.summary.slide_id).remove()
+        if outcome.summary.slide_id in run.to_renew and outcome.error is None:
             renewed.append(outcome.summary.slide_id)
             run.journal.write_bytes(json.dumps(renewed).encode())
         progress.finish(outcome)
@@ -85,28 +92,35 @@ def complete_run(run: Run, where: Where, *, mode: str, progress: Progress) -> li
         with connect(where, mode=mode) as client:
             check_workers(client, [request.path for request in pending], run.results)
             progress.begin([request.slide_id for request in pending])
-            _Batch(client, run.to_renew, progress).run(pending, note)
-    if run.journal:
-        run.journal.remove()
+            _Batch(client, failures, run.to_renew, progress).run(pending, note)
+    run.journal.remove()
     return outcomes
+
+
+def _is_as_renewed(request: Request) -> bool:
+    try:
+        return plan_slide(request, overwrite=False).first is None
+    except PipelineError:
+        return False
 
 
 def _check_folder(request: Request, overwrite: bool) -> Summary | None:
     """The slide's finished result, if it can stay. Raises if something else is in the way."""
-    check_not_foreign(request.folder)
     try:
         plan = plan_slide(request, overwrite=overwrite)
     except SlideError:
-        return None  # It fails again in its turn, and is reported then.
-    return None if plan.first or is_publishing(request.folder) else plan.stored
+        plan = None  # It fails again in its turn, and is reported then.
+    if plan and not plan.first and not is_publishing(request.folder):
+        return plan.stored
+    check_not_foreign(request.folder)
+    return None
 
 
 def _skip(request: Request, stored: Summary) -> Outcome:
-    # A run of the bare file, such as one job of an array, must not wipe a manifest's columns.
-    if request.metadata and request.metadata != stored.metadata:
-        stored = stored.model_copy(update={"metadata": request.metadata})
-        write_summary(request.folder, stored)
-    return Outcome(stored, skipped=True)
+    current = request.with_metadata(stored).model_copy(update={"file": request.file_now(stored)})
+    if current != stored:
+        write_summary(request.folder, current)
+    return Outcome(current, skipped=True)
 
 
 @dataclass(frozen=True)
@@ -114,6 +128,7 @@ class _Batch:
     """Each slide in progress has a thread that submits its tasks and waits for them."""
 
     client: Client
+    failures: Folder
     to_renew: set[str]
     progress: Progress
     stop: threading.Event = field(default_factory=threading.Event)
@@ -178,7 +193,14 @@ class _Batch:
         summary = request.summary("failed").model_copy(update={"reason": reason})
         stored = read_summary(request.folder)
         if stored is not None and stored.run_status != "failed":
-            return Outcome(summary, error=f"{message} Its earlier result is kept.")
+            kept = f"{message} Its earlier result is kept"
+            if not request.may_be_of(stored):
+                write_summary(self.failures / request.slide_id, summary)
+                return Outcome(summary, error=f"{kept}, but is of another slide and is left out.")
+            if (current := request.with_metadata(stored)) != stored:
+                write_summary(request.folder, current)
+            (self.failures / request.slide_id).remove()
+            return Outcome(summary, error=f"{kept}.")
         page = render_slide_report(StoredSlide(request.folder, summary))
         (request.folder / layout.REPORT).write_bytes(page.encode())
         write_summary(request.folder, summary)

@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 from wsi_pipeline.cluster.tasks import InlineTasks, Tasks, hold
 from wsi_pipeline.core.config import digest_of
+from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Grid
 from wsi_pipeline.pipeline.job import Job
@@ -16,6 +17,7 @@ from wsi_pipeline.pipeline.progress import Clock
 from wsi_pipeline.pipeline.stages.found import Found
 from wsi_pipeline.pipeline.stages.score import score_nuclei
 from wsi_pipeline.pipeline.stages.tabulate import start_tabulating
+from wsi_pipeline.slide.file_state import file_state
 from wsi_pipeline.slide.info import SlideInfo
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.batches import Batches, as_table, write_batch
@@ -49,11 +51,16 @@ def run_slide(
     """
     assert plan.first is not None
     job, grid = _open_job(request, plan)
+    reads_slide = plan.first.is_before(Stage.MEASURE)
+    file = plan.stored.file if plan.stored else None
+    if reads_slide:
+        file = tasks.get(tasks.start(file_state, request.path.absolute()))
     key = digest_of(
         job.release,
         plan.first,
         plan.stamps[Stage.DETECT].digest,
         request.origin.model_dump(),
+        file and file.checksum,
         request.settings.slide.model_dump(),
         request.settings.execution.shard_px,
         request.settings.output.images,
@@ -66,6 +73,15 @@ def run_slide(
         summary = tasks.get(whole)
     else:
         summary = _stage(request, plan, job, workspace, tasks, advance)
+    if reads_slide and file is not None and file.now(request.path).checksum != file.checksum:
+        workspace.discard()
+        raise SlideError(
+            f"{request.path}: the file changed while it was analysed. "
+            "Run again once it is fully copied."
+        )
+    summary = summary.model_copy(
+        update={"file": file, "sizes": plan.stored.sizes if plan.stored else {}}
+    )
     workspace.complete(summary, plan.first)
     return summary
 
@@ -139,8 +155,7 @@ def _under_request(summary: Summary, request: Request, plan: Plan) -> Summary:
     )
     threshold = request.settings.stain.positive_threshold_od
     update = {name: getattr(own, name) for name in names} | {
-        # A run of the bare file, such as one job of an array, must not wipe a manifest's columns.
-        "metadata": request.metadata or (plan.stored.metadata if plan.stored else {}),
+        "metadata": request.with_metadata(plan.stored or summary).metadata,
         "libraries": _library_versions(),
         "origin": request.origin,
         "stain_model": summary.stain_model and summary.stain_model.with_threshold(threshold),

@@ -30,5 +30,8 @@ RESULT_FILES = (
 PRIVATE = ".wsi-pipeline"
 """Holds the lock and unfinished work, and marks the folder as this program's."""
 
+FAILURES = ".failures"
+"""Beside the slides' folders: a summary for each id whose kept result is of another slide."""
+
 DEPTH_STEP_OD = 0.01
 """Optical density of one step of the stored 8-bit depths."""

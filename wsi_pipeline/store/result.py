@@ -71,7 +71,8 @@ class StoredSlide:
         from wsi_pipeline.regions.regions import Regions
 
         file = self.folder / layout.REGIONS
-        return Regions.from_json(file.read_bytes().decode()) if file.exists() else None
+        is_ours = self.summary.region_areas_mm2 is not None and file.exists()
+        return Regions.from_json(file.read_bytes().decode()) if is_ours else None
 
     @cached_property
     def statistics(self) -> Statistics:

@@ -10,6 +10,7 @@ from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Grid
 from wsi_pipeline.core.records import Record
+from wsi_pipeline.slide.file_state import FileState
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.earlier.migrate import migrate_summary
@@ -70,6 +71,9 @@ class Summary(Record):
     seconds: dict[str, float] = {}
     """Wall time of each stage that the last run did."""
     origin: Origin | None = None
+    file: FileState | None = None
+    sizes: dict[str, int] = {}
+    """The bytes in each part of the result, by which damage shows."""
     stages: dict[Stage, StageStamp] = {}
     settings_digest: str | None = None
     """Equal for slides that were analysed alike: same algorithm, detector and settings."""

@@ -6,7 +6,7 @@ included, before the old one is touched.
 """
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -16,6 +16,7 @@ from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.new_file import PARTIAL_PREFIX
 from wsi_pipeline.store import layout
+from wsi_pipeline.store.damage import MADE_BY, part_sizes
 from wsi_pipeline.store.stages import Stage
 from wsi_pipeline.store.summary import Summary, read_summary, write_summary
 
@@ -28,10 +29,12 @@ OWN_LABELS = ("zarr.json", "nuclei", "tissue", "artefacts")
 
 def check_not_foreign(folder: Folder) -> None:
     """Refuse a place where a result would replace files that this program did not write."""
-    names = folder.names()
-    if layout.PRIVATE in names or read_summary(folder) is not None:
-        return
-    clashes = [folder / name for name in layout.RESULT_FILES if name in names]
+    names, summary = folder.names(), read_summary(folder)
+    suspects: Sequence[str] = layout.RESULT_FILES
+    if layout.PRIVATE in names or summary is not None:
+        has_no_regions = summary is not None and summary.region_areas_mm2 is None
+        suspects = [layout.REGIONS] * (has_no_regions and not is_publishing(folder))
+    clashes = [folder / name for name in suspects if name in names]
     if not names and folder.fs.isfile(folder.path):
         clashes = [folder]
     if clashes:
@@ -117,7 +120,11 @@ class Workspace:
         if not self.is_open():
             raise SlideError(f"{self.folder}: another run took over this folder. Let it finish.")
         self.first_stage.write_bytes(first.encode())
-        write_summary(self.staged, summary)
+        kept = {
+            part: size for part, size in summary.sizes.items() if MADE_BY[part].is_before(first)
+        }
+        sizes = kept | part_sizes(self.staged)
+        write_summary(self.staged, summary.model_copy(update={"sizes": sizes}))
         self.publish()
 
     def discard(self) -> None:

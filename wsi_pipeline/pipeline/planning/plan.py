@@ -12,16 +12,9 @@ from wsi_pipeline.pipeline.planning.digests import VERSIONS, Stamps
 from wsi_pipeline.pipeline.planning.request import Request
 from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.store import layout
+from wsi_pipeline.store.damage import MADE_BY, damaged_parts
 from wsi_pipeline.store.stages import Stage, analysis_settings, stage_of
 from wsi_pipeline.store.summary import Summary, read_summary
-
-_MADE_BY = {
-    layout.THUMBNAIL: Stage.FIT,
-    layout.TABLE: Stage.MEASURE,
-    layout.MASK: Stage.MEASURE,
-    layout.STATISTICS: Stage.SCORE,
-    layout.REPORT: Stage.SCORE,
-}
 
 
 class Plan(NamedTuple):
@@ -51,10 +44,11 @@ def plan_slide(request: Request, *, overwrite: bool) -> Plan:
         if change.stage.is_before(Stage.MEASURE):
             raise _in_the_way(request, f"results of {change.what}")
     names = request.folder.names()
-    made_by = (
-        _MADE_BY | {layout.IMAGES: Stage.DETECT} if request.settings.output.images else _MADE_BY
-    )
-    losses = [_Change(made_by[name], f"no {name}") for name in made_by if name not in names]
+    losses = [
+        _Change(MADE_BY[part], f"no whole {part}") for part in damaged_parts(request.folder, stored)
+    ]
+    if request.settings.output.images and layout.IMAGES not in names:
+        losses.append(_Change(Stage.DETECT, f"no {layout.IMAGES}"))
     if not changes + losses:
         return Plan(None, stored.stages, stored)
 
@@ -94,6 +88,9 @@ def _changes(request: Request, stored: Summary) -> list[_Change]:
     old, new = stored.origin, request.origin
     if old is None or old.fingerprint != new.fingerprint:
         return [_Change(Stage.FIT, "another slide with the same id")]
+    file = request.file_now(stored)
+    if file and stored.file and file.checksum != stored.file.checksum:
+        return [_Change(Stage.FIT, "the slide as it was before its file changed")]
     changes = []
     if (name := stored.detector.get("name", request.detector.name)) != request.detector.name:
         changes.append(_Change(Stage.FIT, f"another detector ({name})"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from wsi_pipeline.classification.classifier import Classifier
     from wsi_pipeline.nuclei.detector import Detector
     from wsi_pipeline.regions.regions import Regions
+    from wsi_pipeline.slide.file_state import FileState
     from wsi_pipeline.slide.info import SlideInfo
 
 
@@ -37,7 +38,8 @@ class Request:
     classifier: Classifier | None = None
     mpp: float | None = None
     regions: Path | None = None
-    metadata: dict[str, str] = field(default_factory=dict)
+    metadata: dict[str, str] | None = None
+    """None without a manifest: a run of the bare file keeps the columns that one gave."""
     problem: str | None = None
     """Why the slide must fail, if that is known before it is opened."""
 
@@ -78,12 +80,30 @@ class Request:
         return Summary(
             slide_id=self.slide_id,
             run_status=run_status,
-            metadata=self.metadata,
+            metadata=self.metadata or {},
             settings=self.settings.model_dump(mode="json", exclude={unused}),
             classifier=self.classifier_digest,
             stages=stamps,
             settings_digest=stamps[Stage.SCORE].digest,
         )
+
+    def file_now(self, stored: Summary) -> FileState | None:
+        return stored.file and stored.file.now(self.path)
+
+    def with_metadata(self, stored: Summary) -> Summary:
+        if self.metadata is None:
+            return stored
+        return stored.model_copy(update={"metadata": self.metadata})
+
+    def may_be_of(self, stored: Summary) -> bool:
+        """Whether a result is of this slide. If the file is gone, the patient must be the same."""
+        try:
+            return stored.origin is not None and fingerprint(self.path) == stored.origin.fingerprint
+        except SlideError:
+            patients = (
+                one.metadata.get("patient_id") for one in (stored, self.with_metadata(stored))
+            )
+            return len(set(filter(None, patients))) < 2
 
     def read_regions(self, slide: SlideInfo) -> Regions | None:
         if self.regions is None:
@@ -108,6 +128,12 @@ class StoredRequest(Request):
         origin = StoredSlide(self.folder).summary.origin
         assert origin is not None
         return origin
+
+    def file_now(self, stored: Summary) -> FileState | None:
+        return stored.file
+
+    def may_be_of(self, stored: Summary) -> bool:
+        return True
 
     def read_regions(self, slide: SlideInfo) -> Regions | None:
         return StoredSlide(self.folder).regions

@@ -1,0 +1,47 @@
+"""Finding the parts of a result that are lost or cut short, from the sizes of their files alone."""
+
+import re
+from collections import Counter
+
+from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.store import layout
+from wsi_pipeline.store.stages import Stage
+from wsi_pipeline.store.summary import Summary
+
+DEPTHS, LABELS = f"depths in {layout.IMAGES}", f"labels in {layout.IMAGES}"
+MADE_BY = {
+    layout.THUMBNAIL: Stage.FIT,
+    layout.MODEL: Stage.FIT,
+    layout.DETECTIONS: Stage.DETECT,
+    DEPTHS: Stage.DETECT,
+    LABELS: Stage.MEASURE,
+    layout.MASK: Stage.MEASURE,
+    layout.TABLE: Stage.MEASURE,
+    layout.STATISTICS: Stage.SCORE,
+    layout.REPORT: Stage.SCORE,
+}
+_IN_EVERY_RESULT = (layout.THUMBNAIL, layout.MASK, layout.TABLE, layout.STATISTICS, layout.REPORT)
+_PLACES = {
+    DEPTHS: rf"{layout.IMAGES}/\d+/c/[\d/]+",
+    LABELS: rf"{layout.IMAGES}/labels/(nuclei|tissue|artefacts)/\d+/c/[\d/]+",
+    layout.DETECTIONS: rf"{layout.DETECTIONS}/\w[^/]*",
+}
+"""Only what this program wrote: viewers and file managers add files of their own."""
+
+
+def part_sizes(folder: Folder) -> dict[str, int]:
+    """The bytes in each part that the folder has; 0 if any of its files is empty."""
+    sizes, emptied = Counter[str](), set()
+    for name, size in folder.sizes().items():
+        part = next((part for part, place in _PLACES.items() if re.fullmatch(place, name)), name)
+        sizes[part] += size
+        emptied |= set() if size else {part}
+    return {part: 0 if part in emptied else sizes[part] for part in MADE_BY if part in sizes}
+
+
+def damaged_parts(folder: Folder, summary: Summary) -> list[str]:
+    """The images and detections may be deleted whole, to save room. That is not damage."""
+    sizes = dict.fromkeys(_IN_EVERY_RESULT, 0) | part_sizes(folder)
+    if (folder / layout.IMAGES).exists():
+        sizes = {part: 0 for part in (DEPTHS, LABELS) if part in summary.sizes} | sizes
+    return [part for part, size in sizes.items() if not size or size < summary.sizes.get(part, 0)]
