@@ -62,7 +62,7 @@ def test_geojson_leaves_out_null_measurements(results, tmp_path):
 @pytest.mark.parametrize(("origin", "shift"), [("bounds", (30, 20)), ("canvas", (0, 0))])
 def test_geojson_counts_from_qupaths_origin(results, table, tmp_path, origin, shift):
     summary = SlideResult(results / "ki67").summary.model_copy(deep=True)
-    summary.slide["bounds"] = [20, 30, 1200, 1800]
+    summary.slide.update(format="mirax", bounds=[20, 30, 1200, 1800])
     summary.settings["slide"]["geojson_origin"] = origin
     first = features_of(export(SlideResult(results / "ki67", summary), tmp_path / "a.json"))[0]
     expected = np.subtract(table.geometry[0].exterior.coords, shift)

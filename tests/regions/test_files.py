@@ -184,6 +184,11 @@ def test_an_outline_that_one_mending_leaves_invalid(read):
     assert region.geometry.is_valid and region.geometry.area == pytest.approx(6.5)
 
 
+def test_camelyons_group_2_is_cut_out(read):
+    text = asap(("Polygon", "_0", square(0, 0, 100)), ("Polygon", "_2", square(10, 10, 20)))
+    assert [region.geometry.area for region in read(text).regions] == [100**2 - 20**2]
+
+
 def test_qupath_counts_from_the_bounds_and_xml_from_the_canvas(read):
     bounds = Box(top=500, left=1000, bottom=1500, right=2000)
     assert read(TUMOR, blank_slide(bounds)).regions[0].geometry.bounds == (1000, 500, 1100, 600)

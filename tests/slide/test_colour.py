@@ -48,6 +48,10 @@ def test_other_profiles_leave_the_pixels_as_stored_and_are_recorded(tmp_path, pr
     np.testing.assert_array_equal(whole(path), RGB)
 
 
+def test_in_dicom_a_colour_space_is_converted_although_it_is_marked_as_a_scanners():
+    assert choose_colours(SCANNER, "colour-spaces", is_dicom=True)[0] == "converted to sRGB"
+
+
 def test_the_table_follows_little_cms_over_the_whole_cube():
     rgb = np.random.default_rng(0).integers(0, 256, (300, 300, 3), np.uint8)
     rgb[0, 0], rgb[0, 1] = 0, 255

@@ -68,7 +68,9 @@ def test_each_slide_gives_a_result_or_its_cause_and_nothing_private(
     }
     for slide_id, keys in private.items():
         properties = openslide.OpenSlide(slides[slide_id]).properties
-        assert not [key for key in keys if properties[key].encode() in written]
+        for key in keys:  # As a word: a short id turns up by chance inside encoded pictures.
+            for found in re.finditer(re.escape(properties[key].encode()), written):
+                assert re.fullmatch(rb"[\w+/]+", written[found.start() - 9 : found.start()]), key
 
 
 def test_truncated_and_empty_copies_are_refused_or_reported(slides, tmp_path):

@@ -35,6 +35,15 @@ class Where:
 
             read_cluster_file(self.cluster)
 
+    @property
+    def patience_seconds(self) -> float:
+        """How long a run goes on waiting once it has no worker."""
+        if self.cluster is None:
+            return 60 if self.scheduler is None and _callers_client() is None else 600
+        from wsi_pipeline.cluster.job_queue import read_cluster_file
+
+        return 60 * read_cluster_file(self.cluster).wait_minutes
+
 
 def _callers_client() -> Client | None:
     if "distributed" in sys.modules:

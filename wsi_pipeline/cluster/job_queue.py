@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import logging
+import re
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
 logger = logging.getLogger(__name__)
+
+RETRY_SECONDS = 60
 
 
 class ClusterFile(Record):
@@ -86,12 +90,15 @@ def job_queue_client(path: PathLike) -> Iterator[Client]:
 
     file = read_cluster_file(path)
     kind = getattr(import_extra("dask_jobqueue", extra="cluster"), f"{file.kind.upper()}Cluster")
+    if re.search(r"\s", shared := str(file.shared_folder.expanduser().absolute())):
+        raise UsageError(
+            f"{path}: job scripts cannot name the folder {shared!r}, which has a space. "
+            "Set shared_folder to one without."
+        )
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(DASK_CONFIG))
         try:
-            keys = stack.enter_context(
-                tempfile.TemporaryDirectory(prefix=".keys-", dir=file.shared_folder.expanduser())
-            )
+            keys = stack.enter_context(tempfile.TemporaryDirectory(prefix=".keys-", dir=shared))
             cluster = kind(**cluster_arguments(file, Path(keys).absolute()))
             stack.callback(_close, cluster)
             client = stack.enter_context(Client(cluster, set_as_default=False))
@@ -123,11 +130,12 @@ def _close(cluster: JobQueueCluster) -> None:
 
 @contextmanager
 def _replacing_ended_jobs(cluster: JobQueueCluster, jobs: int) -> Iterator[None]:
-    """Submit a new job for each whose workers have all retired or died."""
+    """Submit a new job for each whose workers have all retired or died, or that was refused."""
     done = threading.Event()
 
     def watch() -> None:
         seen: set[str] = set()
+        next_try = time.monotonic() + RETRY_SECONDS
         while not done.wait(1):
             names = {worker["name"] for worker in list(cluster.scheduler_info["workers"].values())}
             alive = {
@@ -135,9 +143,15 @@ def _replacing_ended_jobs(cluster: JobQueueCluster, jobs: int) -> Iterator[None]
                 for job, spec in list(cluster.worker_spec.items())
                 if names & {job + suffix for suffix in spec.get("group", [""])}
             }
-            for job in seen - alive:
-                cluster.worker_spec.pop(job, None)
-            if seen - alive or len(cluster.worker_spec) < jobs:
+            ended = seen - alive
+            if time.monotonic() > next_try:
+                ended |= {job for job, one in list(cluster.workers.items()) if not one.job_id}
+                next_try = time.monotonic() + RETRY_SECONDS
+            for job in ended & set(cluster.worker_spec):
+                # The new one first: it would else get the old name, and count as started.
+                cluster.worker_spec.update(cluster.new_worker_spec())
+                del cluster.worker_spec[job]
+            if ended:
                 cluster.scale(jobs=jobs)
             seen = alive
 

@@ -1,9 +1,6 @@
 """Writing the cohort's tables and report beside the slides' results."""
 
 import logging
-from contextlib import AbstractContextManager, nullcontext
-
-import filelock
 
 from wsi_pipeline.cohort.columns import COHORT_FILES, COUNTS, REPORT
 from wsi_pipeline.cohort.listing import list_slides, read_each, require_slides
@@ -12,6 +9,7 @@ from wsi_pipeline.cohort.spreadsheet import format_csv
 from wsi_pipeline.cohort.tables import build_tables
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.locks import locked
 from wsi_pipeline.report.cohort_report import MARK, render_cohort_report, small_thumbnail
 from wsi_pipeline.store.summary import read_summary
 
@@ -44,7 +42,7 @@ def write_cohort_files(folder: Folder) -> Results:
     """Write the tables that apply and the report, each whole, and remove the other tables."""
     check_results_folder(folder)
     require_slides(folder)
-    with _turn(folder):
+    with locked(folder / LOCK):
         # Listed in turn, so that the last of many runs to finish sees all of their slides.
         listing = list_slides(folder)
         cohort = build_tables(folder, listing)
@@ -72,8 +70,3 @@ def write_cohort_files(folder: Folder) -> Results:
             name,
         )
     return Results(folder, listing=listing)
-
-
-def _turn(folder: Folder) -> AbstractContextManager[object]:
-    """Object stores have no locks: there, each file is whole, and the last one written stays."""
-    return filelock.FileLock((folder / LOCK).path) if folder.is_local else nullcontext()

@@ -156,9 +156,16 @@ def _check_writable(results: Folder) -> None:
     probe = results / f".probe-{uuid.uuid4().hex}"
     try:
         probe.write_bytes(b"")
-        probe.remove()
+        probe.move(moved := results / f"{probe.name}-moved")
+        moved.remove()
     except UsageError:
         raise
+    except NotImplementedError as error:
+        probe.remove()
+        raise UsageError(
+            f"{results}: this kind of storage cannot copy files, which publishing a result needs. "
+            "Choose a folder or an object store."
+        ) from error
     except Exception as error:  # Each remote file system has errors of its own.
         cause = "It is a file" if isinstance(error, FileExistsError) else None
         raise UsageError(

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.classification.cell_types import type_colours
 from wsi_pipeline.exports.selection import Selection, measurement_columns
+from wsi_pipeline.slide.info import SlideInfo
 
 # QuPath refuses a class that has a name but no colour.
 _POSITIVE = '{"name":"Positive","color":[250,62,62]}'
@@ -24,10 +25,8 @@ _NEGATIVE = '{"name":"Negative","color":[112,112,225]}'
 def write_geojson(selection: Selection, file: IO[bytes]) -> None:
     """Write a FeatureCollection, one feature to a line, in QuPath's coordinates."""
     summary = selection.result.summary
-    origin = (0, 0)
-    if summary.slide.get("bounds") and summary.settings["slide"]["geojson_origin"] == "bounds":
-        top, left, _, _ = summary.slide["bounds"]
-        origin = (left, top)
+    slide = SlideInfo.model_validate(summary.slide)
+    origin = slide.geojson_corner(summary.settings["slide"]["geojson_origin"])
     file.write(b'{"type":"FeatureCollection","features":[')
     for index, batch in enumerate(selection.batches()):
         features = _features(batch, origin, summary.cell_types)

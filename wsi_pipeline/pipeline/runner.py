@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from wsi_pipeline.cluster.connect import Where, connect
 from wsi_pipeline.cluster.tasks import ClusterTasks, count_threads
+from wsi_pipeline.cluster.watchdog import Watchdog
 from wsi_pipeline.core.config import digest_of
 from wsi_pipeline.core.errors import PipelineError, SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
@@ -92,7 +93,9 @@ def complete_run(run: Run, where: Where, *, mode: str, progress: Progress) -> li
         with connect(where, mode=mode) as client:
             check_workers(client, [request.path for request in pending], run.results)
             progress.begin([request.slide_id for request in pending])
-            _Batch(client, failures, run.to_renew, progress).run(pending, note)
+            _Batch(client, failures, run.to_renew, progress).run(
+                pending, note, Watchdog(where.patience_seconds)
+            )
     run.journal.remove()
     return outcomes
 
@@ -133,7 +136,9 @@ class _Batch:
     progress: Progress
     stop: threading.Event = field(default_factory=threading.Event)
 
-    def run(self, requests: Sequence[Request], note: Callable[[Outcome], None]) -> None:
+    def run(
+        self, requests: Sequence[Request], note: Callable[[Outcome], None], watchdog: Watchdog
+    ) -> None:
         from wsi_pipeline.pipeline import slide_run  # noqa: F401  Imported once, not by each thread.
 
         waiting = list(enumerate(requests))[::-1]
@@ -141,7 +146,8 @@ class _Batch:
         with ThreadPoolExecutor(MOST_SLIDES_AT_ONCE) as pool:
             try:
                 while waiting or running:
-                    at_once = min(1 + count_threads(self.client), MOST_SLIDES_AT_ONCE)
+                    watchdog.check(threads := count_threads(self.client))
+                    at_once = min(1 + threads, MOST_SLIDES_AT_ONCE)
                     while waiting and len(running) < at_once:
                         running.add(pool.submit(self._attempt, *waiting.pop()))
                     done, running = wait(running, timeout=5, return_when=FIRST_COMPLETED)

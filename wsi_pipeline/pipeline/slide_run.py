@@ -66,19 +66,23 @@ def run_slide(
         request.settings.output.images,
     )
     workspace = Workspace(request.folder, key)
-    if grid.box.area <= SMALL_IMAGE_PX and max(grid.shape) <= job.settings.execution.shard_px:
-        whole = tasks.start(
-            _stage, request, plan, job, workspace, InlineTasks(), lambda share: None
-        )
-        summary = tasks.get(whole)
-    else:
-        summary = _stage(request, plan, job, workspace, tasks, advance)
-    if reads_slide and file is not None and file.now(request.path).checksum != file.checksum:
-        workspace.discard()
-        raise SlideError(
-            f"{request.path}: the file changed while it was analysed. "
-            "Run again once it is fully copied."
-        )
+    is_small = (
+        grid.box.area <= SMALL_IMAGE_PX and max(grid.shape) <= job.settings.execution.shard_px
+    )
+    try:
+        if is_small:
+            arguments = request, plan, job, workspace, InlineTasks(), lambda share: None
+            summary = tasks.get(tasks.start(_stage, *arguments))
+        else:
+            summary = _stage(request, plan, job, workspace, tasks, advance)
+        if reads_slide and file is not None and file.now(request.path).checksum != file.checksum:
+            raise SlideError(
+                f"{request.path}: the file changed while it was analysed. "
+                "Run again once it is fully copied."
+            )
+    except SlideError:
+        workspace.discard()  # What was read of a faulty slide is not to be built on.
+        raise
     summary = summary.model_copy(
         update={"file": file, "sizes": plan.stored.sizes if plan.stored else {}}
     )

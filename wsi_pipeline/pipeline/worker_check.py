@@ -30,7 +30,7 @@ def check_workers(client: Client, slides: Sequence[Path], results: Folder) -> No
     probe = results / f".probe-{uuid.uuid4().hex}"
     probe.write_bytes(b"")
     try:
-        answers = client.run(_problem, release(), visible, probe, on_error="return")
+        answers = client.run(_problem, release(), visible, results, probe, on_error="return")
     finally:
         probe.remove()
     for address, answer in answers.items():
@@ -42,13 +42,12 @@ def check_workers(client: Client, slides: Sequence[Path], results: Folder) -> No
             raise UsageError(f"Worker {address} {answer}")
 
 
-def _problem(expected: str, slides: Sequence[Path], probe: Folder) -> str | None:
+def _problem(expected: str, slides: Sequence[Path], results: Folder, probe: Folder) -> str | None:
     if release() != expected:
         return f"runs wsi-pipeline {release()}, not {expected}. Install one version on every node."
     for slide in slides:
         if not os.access(slide, os.R_OK):
             return f"cannot read {slide}. Put the slides on storage that every node mounts there."
-    folder = probe.url.rpartition("/")[0]
-    if not probe.exists() or (probe.is_local and not os.access(folder, os.W_OK)):
-        return f"cannot write to {folder}. Put the results on storage that every node shares."
+    if not probe.exists() or (probe.is_local and not os.access(results.path, os.W_OK)):
+        return f"cannot write to {results}. Put the results on storage that every node shares."
     return None

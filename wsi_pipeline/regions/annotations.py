@@ -256,7 +256,8 @@ def _asap_shapes(root: Element, outlines: dict[Element, Ring]) -> Iterator[Shape
         )
         if annotation.get("Type") in ("Dot", "PointSet", "Measurement"):
             rings = []
-        class_name = "" if group == "None" else _text(group)
+        # In CAMELYON, the group _2 is what its annotators cut out of the others.
+        class_name = {"None": "", "_2": "Exclusion"}.get(group or "", _text(group))
         yield Shape(
             _text(annotation.get("Name")), class_name, [[ring] for ring in rings], points=points
         )

@@ -54,8 +54,8 @@ def slack_px(slide: SlideInfo) -> float:
 def read_marks(path: Path, slide: SlideInfo, settings: SlideSettings) -> Marks:
     """Read QuPath GeoJSON, ASAP XML or ImageScope XML. What has no class is passed over."""
     annotations, corner = read_annotations(path), np.zeros(2)
-    if annotations.is_geojson and slide.bounds and settings.geojson_origin == "bounds":
-        corner += slide.bounds.left, slide.bounds.top
+    if annotations.is_geojson:
+        corner += slide.geojson_corner(settings.geojson_origin)
     ignored = {name.casefold() for name in settings.exclude_classes}
     points: dict[str, list[NDArray[np.float64]]] = defaultdict(list)
     areas: list[Region] = []

@@ -50,10 +50,9 @@ def read_regions(path: str | Path, slide: SlideInfo, settings: SlideSettings = D
     path = Path(path)
     annotations = read_annotations(path)
     shapes, outlines, warnings = _areas(path, annotations.shapes)
-    bounds = slide.bounds
-    shifted = bool(annotations.is_geojson and bounds and settings.geojson_origin == "bounds")
-    if shifted and bounds:
-        outlines = shapely.transform(outlines, lambda xy: np.add(xy, (bounds.left, bounds.top)))
+    corner = slide.geojson_corner(settings.geojson_origin)
+    if shifted := annotations.is_geojson and any(corner):
+        outlines = shapely.transform(outlines, lambda xy: np.add(xy, corner))
     stated = slide.stated_um if slide.pixel_um_source != "given" else None
     if annotations.mpp and stated and not math.isclose(annotations.mpp, stated[1], rel_tol=0.05):
         warnings.append(
@@ -66,7 +65,7 @@ def read_regions(path: str | Path, slide: SlideInfo, settings: SlideSettings = D
         [s.negative or (s.class_name or s.name).casefold() in excluded for s in shapes]
     )
     whole = Box(0, 0, slide.height_px, slide.width_px)
-    scanned = (bounds or whole).clipped(whole)
+    scanned = (slide.bounds or whole).clipped(whole)
     frame = shapely.box(scanned.left, scanned.top, scanned.right, scanned.bottom)
     inside = outlines.copy()
     beyond = ~shapely.covers(frame, outlines)

@@ -27,13 +27,17 @@ _NODES = 255 // _STEP + 2  # One beyond 255, which gets no weight.
 
 
 @lru_cache(maxsize=4)
-def choose_colours(profile: bytes | None, policy: IccPolicy) -> tuple[IccChoice, Table | None]:
+def choose_colours(
+    profile: bytes | None, policy: IccPolicy, *, is_dicom: bool = False
+) -> tuple[IccChoice, Table | None]:
     """What becomes of a slide with this profile, and the table for it if one is needed."""
     if profile is None:
         return "none", None
     try:
         parsed = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        is_colour_space = parsed.profile.is_matrix_shaper and parsed.profile.device_class != "scnr"
+        # DICOM requires every profile to be marked as a scanner's, so there the mark says nothing.
+        is_scanners = parsed.profile.device_class == "scnr" and not is_dicom
+        is_colour_space = parsed.profile.is_matrix_shaper and not is_scanners
         if policy == "none" or not (is_colour_space or policy == "all"):
             return "not applied", None
         transform = ImageCms.buildTransform(

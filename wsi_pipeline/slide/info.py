@@ -8,6 +8,10 @@ from wsi_pipeline.core.records import Record
 IccChoice = Literal["none", "already sRGB", "converted to sRGB", "not applied", "unusable"]
 
 
+_NEVER_CROPPED = ("generic-tiff", "philips", "aperio")
+"""The OpenSlide 4.0.0 in QuPath 0.5 to 0.7 finds no bounds in these, though later ones do."""
+
+
 class SlideInfo(Record):
     """All that results, reports and logs learn of a slide's metadata: an allow-list.
 
@@ -26,6 +30,12 @@ class SlideInfo(Record):
     """What the file states, used or not."""
     objective_power: float | None = None
     bounds: Box | None = None
-    """The scanned part of level 0, if the file names one. QuPath's origin is its corner."""
+    """The scanned part of level 0, if the file names one."""
     icc: IccChoice = "none"
     warnings: tuple[str, ...] = ()
+
+    def geojson_corner(self, origin: str) -> tuple[int, int]:
+        """The x and y that GeoJSON counts from, under the setting ``slide.geojson_origin``."""
+        if self.bounds is None or origin != "bounds" or self.format in _NEVER_CROPPED:
+            return 0, 0
+        return self.bounds.left, self.bounds.top

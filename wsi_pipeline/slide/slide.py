@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _AGREEMENT = 0.05
 _CHUNK_PX = 2048
+_FINEST_USUAL_UM = 0.08
 
 
 class Slide:
@@ -44,7 +45,9 @@ class Slide:
         check_size(Path(self.name), self.shape)
         pixel_um, origin, doubts = _choose_pixel_size(source, mpp, force=settings.force_mpp)
         self.pixel_um = pixel_um
-        icc, self._table = choose_colours(source.icc_profile(), settings.icc)
+        icc, self._table = choose_colours(
+            source.icc_profile(), settings.icc, is_dicom=source.format == "dicom"
+        )
         if icc == "unusable":
             doubts.append("Its ICC profile is damaged or not for RGB; colours are used as stored.")
         self.info = SlideInfo(
@@ -177,5 +180,10 @@ def _choose_pixel_size(
         doubts.append(
             f"{stated[1]:.4g} µm a pixel is unusual for a {power:g}x scan. Check it: if the slide "
             "was resized, give the true size in a manifest's mpp column."
+        )
+    elif stated[1] < _FINEST_USUAL_UM:
+        doubts.append(
+            f"{stated[1]:.4g} µm a pixel is finer than scanners go. Check it, and give the true "
+            "size in a manifest's mpp column."
         )
     return stated, source.stated_in, doubts

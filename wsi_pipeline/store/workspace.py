@@ -5,22 +5,18 @@ depends on, so parts of different runs cannot mix. The new result is built there
 included, before the old one is touched.
 """
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-import filelock
-
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.locks import locked
 from wsi_pipeline.core.new_file import PARTIAL_PREFIX
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.damage import MADE_BY, part_sizes
 from wsi_pipeline.store.stages import Stage
 from wsi_pipeline.store.summary import Summary, read_summary, write_summary
-
-logger = logging.getLogger(__name__)
 
 LOCK = "lock"
 OPEN = "open"
@@ -46,29 +42,13 @@ def check_not_foreign(folder: Folder) -> None:
 
 @contextmanager
 def claim(folder: Folder, keep_waiting: Callable[[], None]) -> Iterator[None]:
-    """Be the only run in a slide's folder. ``keep_waiting`` raises to give up waiting for it.
-
-    The operating system frees the lock of a run that dies. Object stores have no locks.
-    """
+    """Be the only run in a slide's folder, as far as `locked` can, and mark it as ours."""
     file = folder / layout.PRIVATE / LOCK
+    (folder / layout.PRIVATE).make()
     if not folder.is_local:
         file.write_bytes(b"")
+    with locked(file, keep_waiting):
         yield
-        return
-    (folder / layout.PRIVATE).make()
-    lock, announced = filelock.FileLock(file.path), False
-    while not lock.is_locked:
-        try:
-            lock.acquire(timeout=0.5)
-        except filelock.Timeout:
-            if not announced:
-                logger.warning("%s: waiting for another run that is working here.", folder)
-            announced = True
-            keep_waiting()
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 @dataclass(frozen=True)

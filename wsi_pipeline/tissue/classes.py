@@ -22,6 +22,10 @@ class Square(IntEnum):
     """The file could not be decoded here."""
 
 
+UNSCANNED = 255
+"""Only in the masks of shards: glass that is never filled in as a hole in the tissue."""
+
+
 def class_areas_mm2(squares: NDArray[np.uint8], grid: Grid) -> dict[str, float]:
     """The area of each class in a slide's mask, by its name in lower case."""
     pixels = {

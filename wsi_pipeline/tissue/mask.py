@@ -9,7 +9,7 @@ from wsi_pipeline.core.records import Record
 from wsi_pipeline.core.windows import grow
 from wsi_pipeline.slide.pixels import Colour, Pixels
 from wsi_pipeline.tissue.artefacts import artefact_reach, find_blur, find_edges, find_folds
-from wsi_pipeline.tissue.classes import Square
+from wsi_pipeline.tissue.classes import UNSCANNED, Square
 from wsi_pipeline.tissue.glass import STAINED_REACH, Glass, find_stained
 from wsi_pipeline.tissue.ink import find_ink, ink_reach
 from wsi_pipeline.tissue.norms import Norms
@@ -78,7 +78,8 @@ def close_tissue(
     """A slide's square map with fat cells and small holes turned from GLASS into TISSUE.
 
     Clefts of up to about 16 µm are closed. Then gaps that tissue encloses are filled, if they
-    measure at most ``max_hole_um`` each way. Bays, and the glass between sections, stay glass.
+    measure at most ``max_hole_um`` each way. Bays, the glass between sections, and what was never
+    scanned are glass.
     """
     square_um = grid.mpp * SQUARE_PX
     widest, bridge = int(settings.max_hole_um / square_um), max(1, round(8 / square_um))
@@ -90,6 +91,7 @@ def close_tissue(
             filled = _fill_holes(_close(tissue, bridge), widest)
             part = closed[block.slices]
             part[filled[block.relative_to(window).slices] & (part == Square.GLASS)] = Square.TISSUE
+    closed[closed == UNSCANNED] = Square.GLASS
     return closed
 
 

@@ -22,7 +22,7 @@ from wsi_pipeline.pipeline.stages.found import max_radius_px
 from wsi_pipeline.pipeline.stages.identity import ID_PX, identify
 from wsi_pipeline.stain.unmix import DEPTH_SCALE, STORED_SCALE, unmix_fixed
 from wsi_pipeline.store.detections import Detections, join
-from wsi_pipeline.tissue.classes import Square
+from wsi_pipeline.tissue.classes import UNSCANNED, Square
 from wsi_pipeline.tissue.mask import classify_squares
 
 _DEPTHS_PER_STEP = DEPTH_SCALE // STORED_SCALE
@@ -90,6 +90,7 @@ def detect_shard(shard: Box, job: Job, fit: Fit, search: Search) -> Detected:
         source, target = core.relative_to(box), core.relative_to(shard)
         _store_depths(tile.depths, source, covered[squares_of(core)], depths, target[:2])
 
+    mask[pixels.missing & ~pixels.damaged] = UNSCANNED
     own_mask = np.zeros(shard.coarser(SQUARE_PX).shape, np.uint8)
     own_mask[squares_of(searched, shard)] = mask[squares_of(searched)]
     return Detected(own_mask, depths, join(parts).by_id())

@@ -18,11 +18,17 @@ from wsi_pipeline.store.batches import Batches
 from wsi_pipeline.store.fields import write_fields
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.spatial import find_hotspot, find_tissue_types
-from wsi_pipeline.store.statistics import describe_nuclei
+from wsi_pipeline.store.statistics import Statistics, describe_nuclei
 from wsi_pipeline.store.summary import Summary
 from wsi_pipeline.store.table import table_schema, write_table
 
 _FIELD_QUALITY = 92
+_USUAL_MEDIAN_UM2 = 14, 120
+ODD_SIZE = (
+    "The nuclei are far smaller or larger than usual. Check the pixel size, and if it is wrong "
+    "give"
+    "the true one in a manifest's mpp column."
+)
 
 
 def start_tabulating(
@@ -67,8 +73,13 @@ def _write_report(
     job: Job, summary: Summary, known: dict[Box, bytes], staged: Folder, *_after: None
 ) -> Summary:
     """Gives the summary with its last warnings. The slide is read only for new sample fields."""
-    warnings = [one for one in summary.warnings if one != DAB_OUTSIDE]
-    warnings += [DAB_OUTSIDE] * _scores_the_wrong_place(job, StoredSlide(staged, summary))
+    tabulated = StoredSlide(staged, summary)
+    doubts = {
+        DAB_OUTSIDE: _scores_the_wrong_place(job, tabulated),
+        ODD_SIZE: _has_odd_size(tabulated),
+    }
+    warnings = [one for one in summary.warnings if one not in doubts]
+    warnings += [text for text, applies in doubts.items() if applies]
     result = StoredSlide(staged, summary.model_copy(update={"warnings": tuple(warnings)}))
     density = overview_map(result) if summary.nuclei else None
     fields = {
@@ -81,16 +92,24 @@ def _write_report(
     return result.summary
 
 
+def _described(statistics: Statistics, measure: str) -> dict[str, float | None]:
+    values = statistics["slide"]["values"][statistics["measures"].index(measure)]
+    return dict(zip(STATISTICS, values, strict=True))
+
+
+def _has_odd_size(result: StoredSlide) -> bool:
+    median, (least, most) = _described(result.statistics, "area_um2")["median"], _USUAL_MEDIAN_UM2
+    return (result.summary.nuclei or 0) >= 100 and not least <= (median or least) <= most
+
+
 def _scores_the_wrong_place(job: Job, result: StoredSlide) -> bool:
     if job.scored_stain is None or "compartment" in job.settings.score.model_fields_set:
         return False
     statistics, stains = result.statistics, result.summary.stain_model
     if stains is None or not result.summary.nuclei:
         return False
-    values = dict(zip(statistics["measures"], statistics["slide"]["values"], strict=True))
     inside, ring = (
-        dict(zip(STATISTICS, values[f"{job.scored_stain}_{part}"], strict=True))
-        for part in ("mean", "ring_mean")
+        _described(statistics, f"{job.scored_stain}_{part}") for part in ("mean", "ring_mean")
     )
     positives = statistics["slide"]["flagged"][statistics["flags"].index("positive")]
     return lies_outside_nuclei(

@@ -10,7 +10,11 @@ from wsi_pipeline.core.grid import Box
 from wsi_pipeline.slide.readers.image_source import IMAGE_FILES, ImageSource
 from wsi_pipeline.slide.readers.openslide_source import OpenSlideSource
 from wsi_pipeline.slide.readers.source import Source
-from wsi_pipeline.slide.readers.tiff_metadata import UnparsedTiffError, read_tiff
+from wsi_pipeline.slide.readers.tiff_metadata import (
+    UnconvertedTiffError,
+    UnparsedTiffError,
+    read_tiff,
+)
 from wsi_pipeline.slide.readers.tiff_source import SAMPLED_BLOCKS, FastTiffSource, TiffSource
 from wsi_pipeline.slide.settings import SlideSettings
 
@@ -24,7 +28,8 @@ def open_source(path: Path, settings: SlideSettings) -> Source:
         start = file.read(132)
     if not start:
         raise SlideError(f"{path}: the file is empty. Copy it again.")
-    vendor = OpenSlide.detect_format(path)
+    # A read that fails once looks like a format that OpenSlide does not know.
+    vendor = OpenSlide.detect_format(path) or OpenSlide.detect_format(path)
     if vendor not in (None, "generic-tiff", *_PLAIN_TILE_GRIDS):
         return _open_with_openslide(path)
     if start[128:] == b"DICM" and not vendor:
@@ -66,6 +71,10 @@ def _open_tiff(path: Path, vendor: str | None, settings: SlideSettings) -> Sourc
     """OpenSlide where it reads the file rightly, else tifffile."""
     try:
         content = read_tiff(path)
+    except UnconvertedTiffError:
+        if vendor:
+            return _open_with_openslide(path)
+        raise
     except UnparsedTiffError:
         if vendor in _PLAIN_TILE_GRIDS:
             return _open_with_openslide(path)

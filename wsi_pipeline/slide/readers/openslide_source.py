@@ -100,13 +100,17 @@ class OpenSlideSource(Source):
         self._idle.clear()  # A handle closes with its last reference.
 
     def _open(self) -> Any:
+        with suppress(OpenSlideError):  # A passing fault must not change which reader is used.
+            return lowlevel.open(self._path)
         try:
             return lowlevel.open(self._path)
         except OpenSlideError as error:
             cause = " ".join(str(error).split())
+            advice = "Copy it again with any files that belong to it, or export it as RGB OME-TIFF."
+            if lowlevel.detect_vendor(self._path) == "ventana":
+                advice = "It cannot read some Ventana scans, such as the DP 200's. Export a TIFF."
             raise SlideError(
-                f"{self._path}: OpenSlide cannot open it ({cause}). "
-                "Copy it again with any files that belong to it, or export it as RGB OME-TIFF."
+                f"{self._path}: OpenSlide cannot open it ({cause}). {advice}"
             ) from error
 
     def _borrow(self) -> Any:
@@ -128,13 +132,17 @@ class OpenSlideSource(Source):
         rows, columns = area.shape
         top, left, _, _ = self._level_0_box(level, area)
         argb = np.empty(rows * columns, np.uint32)
-        handle = self._borrow()
-        try:
-            # The C function itself: the wrapper would convert the pixels twice more for Pillow.
-            pointer = argb.ctypes.data_as(ctypes.POINTER(ctypes.c_uint32))
-            lowlevel._read_region(handle, pointer, left, top, level, columns, rows)
-        except OpenSlideError:
-            lowlevel.close(handle)
+        pointer = argb.ctypes.data_as(ctypes.POINTER(ctypes.c_uint32))
+        # OpenSlide reports a passing fault of the disk as it does damage. Only damage recurs.
+        for get_handle in (self._borrow, self._open):
+            handle = get_handle()
+            try:
+                # The C function itself: the wrapper would convert the pixels twice more for Pillow.
+                lowlevel._read_region(handle, pointer, left, top, level, columns, rows)
+                break
+            except OpenSlideError:
+                lowlevel.close(handle)
+        else:
             return Piece(box, damaged=True)
         self._idle.append(handle)
         rgb = np.empty((rows, columns, 3), np.uint8)

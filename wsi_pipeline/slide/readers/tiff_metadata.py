@@ -1,5 +1,6 @@
 """What a TIFF file holds: which of its pages is the slide, its pyramid and its pixel size."""
 
+import errno
 import itertools
 import logging
 import re
@@ -32,6 +33,10 @@ class UnparsedTiffError(SlideError):
     """tifffile can make no sense of the file."""
 
 
+class UnconvertedTiffError(SlideError):
+    """Its colours are YCbCr, in a compression whose decoder leaves them so."""
+
+
 class TiffContent(NamedTuple):
     levels: list[TiffTiles]
     format: str
@@ -54,7 +59,9 @@ def read_tiff(path: Path) -> TiffContent:
         alike = [p for p in pages if (_shape(p), p.is_tiled) == (_shape(main), main.is_tiled)]
         _check_rgb(path, main, alike)
         below = _pages(TiffPages(main)) if main.subifds else []
-        reduced = [page for page in below + pages if _is_reduction(page, main)]
+        # In an OME-TIFF, a smaller page that is not marked as reduced is another scene.
+        beside = [page for page in pages if page.is_reduced or not tiff.is_ome]
+        reduced = [page for page in below + beside if _is_reduction(page, main)]
         levels = [TiffTiles(path, page) for page in (main, *sorted(reduced, key=_area)[::-1])]
         if levels[0].is_cut_short:
             raise SlideError(f"{path}: the file is cut short; tiles are missing. Copy it again.")
@@ -89,6 +96,8 @@ def _opened(path: Path) -> Iterator[TiffFile]:
     except SlideError:
         raise
     except Exception as error:  # A damaged directory makes tifffile fail in any way at all.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise  # The disk's fault, and not the file's.
         raise UnparsedTiffError(
             f"{path}: this TIFF file is cut short or damaged; its directory of images cannot be "
             "read. Copy it again."
@@ -134,7 +143,8 @@ def _check_rgb(path: Path, main: TiffPage, planes: list[TiffPage]) -> None:
         found = f"a stack of {channels} grey channels, as in fluorescence"
         raise not_brightfield(path, found if channels > 1 else "a grey image")
     if not _is_rgb(main):
-        raise SlideError(f"{path}: its colours are not stored as RGB. Export it as RGB.")
+        kind = UnconvertedTiffError if main.photometric == PHOTOMETRIC.YCBCR else SlideError
+        raise kind(f"{path}: its colours are not stored as RGB. Export it as RGB.")
     if main.dtype is None or main.dtype.char not in "BH" or main.bitspersample < 8:
         raise SlideError(
             f"{path}: its samples are not unsigned 8- to 16-bit integers. Export it as 8-bit RGB."
@@ -157,7 +167,7 @@ def _is_reduction(page: TiffPage, main: TiffPage) -> bool:
 
 def _is_large(page: TiffPage, main: TiffPage) -> bool:
     """Too large for a thumbnail or label, and no level of some other image's pyramid."""
-    return _is_rgb(page) and not page.is_reduced and _area(page) > max(_area(main) / 20, 2**24)
+    return _is_rgb(page) and not page.is_reduced and _area(page) > max(_area(main) / 20, 2**22)
 
 
 def _is_plain(page: TiffPage) -> bool:

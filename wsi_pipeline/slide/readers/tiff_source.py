@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 _CHECKED_TILES = 4
 SAMPLED_BLOCKS = 12
 _WIDE_STRIP_PX = 20_000
+_USUAL_WHITE = 246
 
 
 class TiffSource(Source):
@@ -32,11 +33,11 @@ class TiffSource(Source):
         self.levels = tuple(image.level(full.shape) for image in self._images)
         self.levels += _eighth_level(full, self.levels)
         if content.is_deep:
-            bits = _bits_in_use(full)
+            span = _span_in_use(full)
             for image in self._images:
-                image.shift = bits - 8
-            if bits < 16:
-                self.warnings += (f"Its samples seem to use {bits} bits, and were scaled so.",)
+                image.span = span
+            if span < 1 << 16:
+                self.warnings += (f"Its samples seem to reach only {span:,}, and were scaled so.",)
         if full.block[1] > _WIDE_STRIP_PX:
             self.warnings += (f"So wide an image in strips is slow to read. {TILING_ADVICE}",)
 
@@ -53,17 +54,20 @@ class TiffSource(Source):
             image.forget()
 
 
-def _bits_in_use(image: TiffTiles) -> int:
-    """Cameras put 10, 12 or 14 bits into 16 without saying so. Brightfield has some near-white."""
+def _span_in_use(image: TiffTiles) -> int:
+    """Cameras put 10, 12 or 14 bits into 16 without saying so, or expose dimly.
+
+    Brightfield has some near-white. Pure white is filler, and says nothing.
+    """
     brightest = 0
     with image.open() as file:
         for box in image.telling_blocks(SAMPLED_BLOCKS):
             with suppress(DamagedError):
                 if (samples := image.samples(file, box[:2])) is not None:
-                    brightest = max(
-                        brightest, int(samples[: box.shape[0], : box.shape[1], :3].max())
-                    )
-    return next(bits for bits in (8, 10, 12, 14, 16) if brightest < 1 << bits) if brightest else 16
+                    own = samples[: box.shape[0], : box.shape[1], :3]
+                    brightest = int(own.max(initial=brightest, where=own < 0xFFFF))
+    span = 1 << (max(brightest.bit_length(), 8) if brightest else 16)
+    return span if 4 * brightest > 3 * span or not brightest else brightest * 256 // _USUAL_WHITE
 
 
 def _eighth_level(full: TiffTiles, levels: tuple[Level, ...]) -> tuple[Level, ...]:

@@ -33,8 +33,8 @@ class TiffTiles:
     def __init__(self, path: Path, page: TiffPage) -> None:
         self.path = path
         self.shape = (page.imagelength, page.imagewidth)
-        self.shift = 0
-        """The bits to drop from samples that have more than 8."""
+        self.span = 256
+        """Samples of more than 8 bits are scaled so that this value would be 256."""
         self._planes, self._samples = page.shaped[0], page.shaped[-1]
         self._alpha = page.extrasamples[0] if page.extrasamples else EXTRASAMPLE.UNSPECIFIED
         self._offsets = np.array(page.dataoffsets, np.int64)
@@ -183,7 +183,9 @@ class TiffTiles:
         if samples is None:
             return None
         if samples.dtype != np.uint8:
-            samples = (samples >> self.shift).clip(None, 255).astype(np.uint8)
+            samples = (
+                ((samples.astype(np.uint32) << 8) // self.span).clip(None, 255).astype(np.uint8)
+            )
         if self._alpha == EXTRASAMPLE.UNSPECIFIED:
             return np.require(samples[..., :3], requirements=["C", "W"])
         if self._alpha == EXTRASAMPLE.ASSOCALPHA:
