@@ -43,6 +43,7 @@ def classified(scene: Scene, folder: Path) -> wsi_pipeline.SlideResult:
 
 def beside(scene: Scene) -> tuple[Figure, Axes, Axes]:
     figure = Figure((9, 4.2), dpi=100, layout="constrained")
+    figure.get_layout_engine().set(h_pad=0.12)
     left, right = figure.subplots(1, 2)
     left.imshow(scene.rgb, extent=(0, *scene.rgb.shape[1::-1], 0))
     left.axis("off")

@@ -17,12 +17,10 @@ from PIL import Image
 from shared_data import DATA
 
 from wsi_pipeline import load_settings, open_slide
-from wsi_pipeline.cluster.tasks import InlineTasks
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.evaluation.nucleus_cases import CHANGES, SETS, Field, annotated_fields
-from wsi_pipeline.pipeline.in_memory import Analysis, analyse_image
+from wsi_pipeline.pipeline.in_memory import Analysis, analyse_image, fit_here
 from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.stages.fit import start_sample, start_survey
 from wsi_pipeline.stain.colour import angle_deg
 from wsi_pipeline.synthetic import marks
 from wsi_pipeline.synthetic.marks import PENS, Coverage, Picture, stroke
@@ -56,8 +54,7 @@ def mosaic(name: str) -> Picture:
 
 
 def fit(job: Job) -> TissueModel:
-    tasks = InlineTasks()
-    return start_sample(job, start_survey(job, tasks), tasks, patches=64).tissue
+    return fit_here(job).model.tissue
 
 
 def classes(field: Field) -> NDArray[np.uint8]:

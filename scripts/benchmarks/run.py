@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import openslide
+import pandas as pd
 import psutil
 from dask.system import CPU_COUNT
 from llvmlite import binding
@@ -152,6 +153,31 @@ def redo(bench: Bench) -> None:
     bench.check("a new threshold / a run", threshold[0] / whole[0], most=0.3)
 
 
+def classify(bench: Bench) -> None:
+    """Learning from 420 points, and applying that, on a finished slide."""
+    bench.run(TISSUE_1_GPX.build(bench.folder))
+    nuclei = pd.read_parquet(next(bench.results.glob("*/nuclei.parquet")))
+    marks = [
+        {
+            "type": "Feature",
+            "geometry": {"type": "Point", "coordinates": [one.x_px, one.y_px]},
+            "properties": {"classification": {"name": one.cell_type}},
+        }
+        for one in nuclei.sample(420, random_state=0).itertuples()
+    ]
+    examples, own = bench.folder / "examples.geojson", bench.folder / "classifier.json"
+    examples.write_text(json.dumps(marks))
+    both = bench.cli("classify", bench.results, "--examples", examples, "-o", own, "--overwrite")
+    bench.cli("classify", bench.results, "--classifier", "none")
+    applying = bench.cli("classify", bench.results, "--classifier", own)
+    print(
+        f"  {len(nuclei):,} nuclei; applying takes {applying.seconds:.1f} s, "
+        f"{applying.peak_mb:.0f} MB"
+    )
+    bench.check("learning, s", both.seconds - applying.seconds, most=10)
+    bench.check("applying, s a million nuclei", 1e6 * applying.seconds / len(nuclei), most=5)
+
+
 def peer(bench: Bench) -> None:
     path = TISSUE_400_MPX.build(bench.folder)
     script = next(bench.peers.glob("lib/*/site-packages/histomicstk/cli/*/NucleiDetection.py"))
@@ -229,6 +255,7 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "40x-sgms": partial(against_read, mosaic=TISSUE_1_GPX, most=2.5, detector="sgms"),
     "20x": partial(against_read, mosaic=TISSUE_1_GPX_20X, most=6 if HAS_VNNI else 11),
     "redo": redo,
+    "classify": classify,
     "scaling": scaling,
     "growth": growth,
     "sparse": sparse,

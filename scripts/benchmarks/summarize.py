@@ -17,15 +17,16 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.dataset as ds
 import shapely
 
 import wsi_pipeline
 from wsi_pipeline.cohort.slide_result import SlideResult
 from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.measure.columns import list_columns
 from wsi_pipeline.store import layout
+from wsi_pipeline.store.batches import Batches
 from wsi_pipeline.store.statistics import describe_nuclei
-from wsi_pipeline.store.summary import write_summary
+from wsi_pipeline.store.summary import Origin, write_summary
 from wsi_pipeline.synthetic.render import write_slide
 from wsi_pipeline.synthetic.specimen import Specimen
 
@@ -58,6 +59,7 @@ def copy_as_cohort(result: SlideResult, folder: Path, slides: int) -> None:
         update = {"slide_id": slide_id, "metadata": {"patient_id": str(patient), **columns}}
         # A density that varies gives the analysis of variance work to do.
         update["analysed_mm2"] = result.summary.analysed_mm2 * (1 + index % 17 / 100)
+        update["origin"] = Origin(fingerprint=slide_id)
         write_summary(Folder(folder / slide_id), result.summary.model_copy(update=update))
         for name in (layout.STATISTICS, layout.THUMBNAIL):
             shutil.copy((result.folder / name).path, folder / slide_id / name)
@@ -80,11 +82,14 @@ def time_statistics(result: SlideResult, folder: Path) -> tuple[int, float]:
             moved = moved.set_column(shard.column_names.index(name), name, column)
         with pa.ipc.new_file(folder / f"{index:04}.arrow", moved.schema) as writer:
             writer.write_table(moved)
-    stains = [stain.name for stain in result.summary.stains]
+    columns = [
+        one
+        for one in list_columns(result.summary.stain_model.names)
+        if one.name in shard.column_names
+    ]
+    batches = Batches([Folder(file) for file in sorted(folder.iterdir())])
     start = time.process_time()
-    found = describe_nuclei(
-        ds.dataset(folder, format="ipc"), stain_names=stains, pixel_um=result.grid.pixel_um
-    )
+    found = describe_nuclei(batches, columns, None, result.summary.cell_types)
     return found["slide"]["nuclei"], time.process_time() - start
 
 

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy import ndimage
 
 from wsi_pipeline.evaluation.stain_cases import (
     CASES,
@@ -21,6 +22,8 @@ from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.presets import PRESETS
 from wsi_pipeline.stain.settings import StainSettings
 from wsi_pipeline.stain.unmix import render, unmix
+from wsi_pipeline.synthetic.render import render_image
+from wsi_pipeline.synthetic.specimen import Specimen
 
 SMALL = {"shape": (384, 384)}
 H_DAB = StainSettings(preset="h-dab")
@@ -168,3 +171,11 @@ def test_presets_explain_real_slides(shared_data, folder, preset):
         assert all(model.present)
         assert model.confidence.residual < 0.06
         assert not any("preset" in warning for warning in model.warnings)
+
+
+def test_carbon_is_no_stain():
+    rgb = render_image(Specimen()).rgb
+    grains = np.random.default_rng(0).random(rgb.shape[:2]) < 0.0004
+    soot = ndimage.gaussian_filter(1.1 * ndimage.binary_dilation(grains, iterations=7), 0.7)
+    sooty = (rgb * 10 ** -soot[..., None]).astype(np.uint8)
+    assert angle_deg(*(np.array(fit_stains(one).vectors) for one in (rgb, sooty))).max() < 1.5

@@ -15,6 +15,8 @@ _MAX_BLOCKS = 1 << 19
 _TABLE_SCALE = 1 << 16
 _DIMMEST_GREY = 230.0
 _GREY_OD = 1e-3
+_SOOT_SUM, _SOOT_OD = 1.7254, 0.12
+"""Colours within 5° of grey, and this dense, are carbon or dust and no stain."""
 _BLACK_OD = 1.2, 1.9
 """Over this range of its densest channel, a colour becomes too dark to tell anything."""
 
@@ -89,7 +91,8 @@ def stained_colours(densities: Floats, glass: Floats, min_density: float) -> Flo
     has_hue = (densest < _BLACK_OD[1]) & (densest - density.min(0) > _GREY_OD)
     # The sum falls short of the length only if some channel is much brighter than glass.
     absorbs = (length > min_density) & (density.sum(0) > 0.8 * length)
-    return density.compress(has_hue & absorbs, axis=1)
+    is_soot = (density.sum(0) > _SOOT_SUM * length) & (density.min(0) > _SOOT_OD)
+    return density.compress(has_hue & absorbs & ~is_soot, axis=1)
 
 
 def certainty(density: Floats, shares: Sequence[float]) -> Floats:
