@@ -20,7 +20,7 @@ CHOICES = ".choices.json"
 WEIGHTS = ".detectors"
 """Holds a copy of each file of weights that was used, so that the original may move."""
 
-NETWORK_STAINS = {"eosin", "dab", "pas"}
+NETWORK_STAINS = {"eosin", "dab"}
 """Beside haematoxylin alone, these make the network the default."""
 
 DetectorChoice = PathLike | Detector | None
