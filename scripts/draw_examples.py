@@ -1,6 +1,7 @@
-"""Draw the pictures of the manual's worked examples, from runs on rendered slides."""
+"""Draw the manual's pictures of worked examples and of the viewer, from rendered slides."""
 
 import json
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
+from playwright.sync_api import sync_playwright
 
 import wsi_pipeline
 from wsi_pipeline.classification.cell_types import type_colours
@@ -89,6 +91,26 @@ def hot_spot(scene: Scene, results: wsi_pipeline.Results) -> Figure:
     return figure
 
 
+def photograph_viewer(folder: Path) -> None:
+    with (
+        wsi_pipeline.view(folder / "h-e", folder / "h-e.tif", no_browser=True) as viewer,
+        sync_playwright() as playwright,
+    ):
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1200, "height": 680})
+        page.goto(f"{viewer.url}#x=640&y=400&scale=1.3")
+        page.get_by_label("Exclude").check()
+        page.mouse.move(220, 520)
+        page.mouse.down()
+        for angle in np.linspace(0, 6.2, 30):
+            page.mouse.move(130 + 90 * np.cos(angle), 520 + 70 * np.sin(angle))
+        page.mouse.up()
+        page.get_by_text("excluded").wait_for()
+        page.get_by_text("All saved").wait_for()
+        page.wait_for_selector("#map[aria-busy=false]")
+        page.screenshot(path=PICTURES / "viewer.jpg", quality=80)
+
+
 def main() -> None:
     tumour, ki67 = (
         tumour_scene((1024, 1024)),
@@ -101,7 +123,7 @@ def main() -> None:
             "stromal-lymphocytes": stromal_lymphocytes(tumour, result),
             "ki67-hot-spot": hot_spot(ki67, analyse(ki67, Path(scratch), "h-dab")),
         }
-    PICTURES.mkdir(exist_ok=True)
+        photograph_viewer(Path(scratch))
     for name, figure in figures.items():
         figure.savefig(PICTURES / f"{name}.jpg")
 

@@ -16,6 +16,7 @@ from .commands.run import run as run
 from .commands.stains import stains as stains
 from .commands.summarize import summarize as summarize
 from .commands.train import train as train
+from .commands.view import view as view
 from .core.errors import PipelineError as PipelineError
 from .core.errors import SlideError as SlideError
 from .core.errors import UsageError as UsageError

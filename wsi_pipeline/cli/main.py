@@ -19,6 +19,7 @@ from wsi_pipeline.cli import (
     stains,
     summarize,
     train,
+    view,
 )
 from wsi_pipeline.cluster.allocator import keep_freed_memory
 from wsi_pipeline.core.errors import PipelineError, UsageError
@@ -34,6 +35,7 @@ COMMANDS = (
     export,
     evaluate,
     train,
+    view,
 )
 
 

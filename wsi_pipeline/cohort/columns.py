@@ -21,6 +21,7 @@ COHORT_FILES = (*(f"{name}.csv" for name in TABLES), REPORT)
 OUTCOME = ("run_status", "reason", "warnings")
 COUNTS = ("nuclei", "analysed_mm2", "nuclei_per_mm2")
 """In every table, and in no manifest: they tell our tables from a user's files."""
+REVIEW = ("qc_status", "qc_reason", "excluded_mm2")
 TYPE = ("cell_type", "share_of_nuclei")
 SCORES = ("h_score", "allred_score")
 SCORING = ("positive_threshold_od", "compartment")
@@ -46,6 +47,7 @@ FLAGGED = [name for flag in counted(list_columns()) for name in flag_columns(fla
 _FIXED = {
     *OUTCOME,
     *COUNTS,
+    *REVIEW,
     *FLAGGED,
     *TYPE,
     *SCORES,

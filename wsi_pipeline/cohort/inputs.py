@@ -15,6 +15,7 @@ from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.slide.discover import find_slides, slide_id_of
 from wsi_pipeline.slide.settings import check_mpp
+from wsi_pipeline.store.layout import VERDICTS
 
 MAX_ID_BYTES = 200
 """An id names a folder, and file systems allow 255 bytes."""
@@ -183,7 +184,7 @@ def _id_fault(slide_id: str) -> str | None:
         return "holds a line break or another unprintable character"
     if len(slide_id.encode()) > MAX_ID_BYTES:
         return f"is longer than {MAX_ID_BYTES} bytes"
-    if folded(slide_id) in COHORT_FILES:
+    if folded(slide_id) in (*COHORT_FILES, VERDICTS):
         return "is the name of a cohort file"
     return None
 

@@ -19,6 +19,7 @@ from wsi_pipeline.cohort.slide_rows import (
     type_entries,
     vector_columns,
 )
+from wsi_pipeline.cohort.verdicts import ACCEPTED, REJECTED
 from wsi_pipeline.measure.tally import Described, StoredTally, Tally
 from wsi_pipeline.store.statistics import Nuclei, Statistics
 from wsi_pipeline.store.summary import Summary
@@ -48,6 +49,14 @@ class Member(NamedTuple):
     def has_numbers(self) -> bool:
         return self.row["run_status"] == "ok"
 
+    @property
+    def is_rejected(self) -> bool:
+        return self.row.get("qc_status") == REJECTED
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.has_numbers and not self.is_rejected
+
 
 def patient_rows(slides: Sequence[Member]) -> dict[str, list[Row]]:
     """By table: a row for each patient and way of analysis, and for its classes and cell types."""
@@ -65,7 +74,7 @@ def patient_rows(slides: Sequence[Member]) -> dict[str, list[Row]]:
             if name not in of_slides
         }
         pools, warnings = _pools(members)
-        outcome = _outcome(members, warnings)
+        outcome = _outcome(members, warnings) | _review(members)
         for pool in pools:
             shared = known | outcome | analysis_entries(pool[0].summary)
             if "antibody" in pool[0].summary.metadata:
@@ -101,7 +110,7 @@ def _columns_of_slides(patients: Sequence[Sequence[Member]]) -> set[str]:
 def _pools(members: Sequence[Member]) -> tuple[list[list[Member]], list[str]]:
     """The slides that can be added up, and what to know about that."""
     pools, seen, warnings = defaultdict(list), set(), []
-    for member in filter(lambda one: one.has_numbers, members):
+    for member in filter(lambda one: one.is_pooled, members):
         if (pixels := pixels_of(member.summary)) in seen:
             warnings.append(TWICE.format(member.row["slide_id"]))
             continue
@@ -132,6 +141,18 @@ def _outcome(members: Sequence[Member], of_pools: Sequence[str]) -> Row:
         "warnings": " | ".join(warnings) or None,
         "slides_listed": len(members),
     }
+
+
+def _review(members: Sequence[Member]) -> Row:
+    """A patient is rejected if all their slides are, and accepted if all the others are."""
+    others = {member.row.get("qc_status") for member in members} - {REJECTED}
+    reasons = [
+        _about(member.row, member.row["qc_reason"] or REJECTED)
+        for member in members
+        if member.is_rejected
+    ]
+    status = ACCEPTED if others == {ACCEPTED} else None if others else REJECTED
+    return {"qc_status": status, "qc_reason": " | ".join(reasons) or None}
 
 
 def _about(slide: Row, text: str) -> str:
@@ -189,6 +210,7 @@ def _whole_slide_entries(pool: Sequence[Member]) -> Row:
     row = area_entries([member.summary for member in pool]) | spatial_entries(
         [member.statistics for member in pool]
     )
+    row["excluded_mm2"] = rounded(sum(member.summary.excluded_mm2 for member in pool))
     worst = {"stain_spread_deg": max, "stain_residual": max, "stain_separation_deg": min}
     for name, pick in worst.items():
         values = [member.row[name] for member in pool if member.row.get(name) is not None]

@@ -12,6 +12,7 @@ from wsi_pipeline.cohort.columns import FLAGGED, POOL, REPORT, TYPE_TABLES
 from wsi_pipeline.cohort.listing import Listing, list_slides
 from wsi_pipeline.cohort.slide_result import SlideResult
 from wsi_pipeline.cohort.tables import Cohort, build_tables
+from wsi_pipeline.cohort.verdicts import REJECTED, read_verdicts
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
 
@@ -82,6 +83,13 @@ class Results(Mapping[str, SlideResult]):
         summaries = {name: result.summary for name, result in self.items()}
         return {name: s.reason for name, s in summaries.items() if s.run_status == "failed"}
 
+    @cached_property
+    def rejected(self) -> dict[str, str]:
+        """The reason for each slide that the review has rejected."""
+        verdicts = read_verdicts(self.folder)
+        own = {name: verdicts[name.casefold()] for name in self if name.casefold() in verdicts}
+        return {name: one.qc_reason for name, one in own.items() if one.qc_status == REJECTED}
+
     @property
     def unfinished(self) -> tuple[str, ...]:
         """The slides whose run is in progress or was interrupted."""
@@ -148,10 +156,13 @@ class Results(Mapping[str, SlideResult]):
 
         ``box`` is (xmin, ymin, xmax, ymax) in level-0 pixels, and selects by centroid on each
         slide. A column that a slide lacks, such as another stain's, is missing in its rows.
+        Rejected slides are left out unless ``slides`` names them.
         """
         from wsi_pipeline.cohort.nuclei_table import lazy_nuclei
 
-        ids = [slides] if isinstance(slides, str) else list(self if slides is None else slides)
+        if slides is None:
+            slides = [name for name in self if name not in self.rejected]
+        ids = [slides] if isinstance(slides, str) else list(slides)
         for name in ids:
             if name not in self:
                 raise UsageError(
@@ -168,7 +179,7 @@ class Results(Mapping[str, SlideResult]):
         """Plot a column of `slides`: a dot for each slide, grouped ``by`` another column."""
         from wsi_pipeline.report.cohort_figure import plot_feature
 
-        return plot_feature(self.slides, feature, by=by, ax=ax)
+        return plot_feature(self.slides.query(f"qc_status != {REJECTED!r}"), feature, by=by, ax=ax)
 
 
 def _counted(count: int, noun: str) -> str:

@@ -145,6 +145,7 @@ def slide_row(slide_id: str, summary: Summary, statistics: Statistics | None) ->
             return row | {"run_status": "unfinished", "reason": INCOMPLETE}
         row |= _stain_entries(summary) | spatial_entries([statistics])
         row |= nuclear_entries(statistics["slide"], summary.analysed_mm2 or 0.0, statistics)
+        row["excluded_mm2"] = rounded(summary.excluded_mm2)
     return row | {"nuclei": summary.nuclei, "analysed_mm2": summary.analysed_mm2}
 
 

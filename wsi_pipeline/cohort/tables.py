@@ -16,6 +16,7 @@ from wsi_pipeline.cohort.slide_rows import (
     unfinished_row,
     vector_columns,
 )
+from wsi_pipeline.cohort.verdicts import read_verdicts
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.store.result import StoredSlide
@@ -23,7 +24,7 @@ from wsi_pipeline.store.statistics import Statistics
 
 _TEXT = (
     *("slide_id", "slide_format", "pipeline_version", "cell_type", "compartment"),
-    *(*names.OUTCOME, *names.ANALYSIS, *names.REGION),
+    *(*names.OUTCOME, *names.ANALYSIS, *names.REGION, *names.REVIEW[:2]),
 )
 
 
@@ -38,14 +39,18 @@ class Cohort(NamedTuple):
 def build_tables(folder: Folder, listing: Listing) -> Cohort:
     results = listing.finished
     statistics = read_each(folder, _statistics, results.values())
+    verdicts = read_verdicts(folder)
     members = [
         Member(result.summary, numbers, slide_row(slide_id, result.summary, numbers))
         for (slide_id, result), numbers in zip(results.items(), statistics, strict=True)
     ]
+    for member in members:
+        if verdict := verdicts.pop(member.row["slide_id"].casefold(), None):
+            member.row.update(verdict._asdict())
     slides = [member.row for member in members] + list(map(unfinished_row, listing.unfinished))
     slides.sort(key=lambda row: row["slide_id"])
     rows = {"slides": slides, **patient_rows(members)}
-    for member in members:
+    for member in filter(lambda one: not one.is_rejected, members):
         of_slide = member.row["slide_id"], member.summary
         rows.setdefault("regions", []).extend(region_rows(*of_slide, member.stored))
         rows.setdefault("region_types", []).extend(
@@ -69,7 +74,7 @@ def build_tables(folder: Folder, listing: Listing) -> Cohort:
         names.TISSUE_TYPES * any(each["tissues"] for each in readable),
     )
     whole = [*names.AREAS, *tissues, *_in_order(map(vector_columns, stains)), *names.FIT]
-    outcome = [*names.OUTCOME, *names.COUNTS, *scoring]
+    outcome = [*names.OUTCOME, *names.COUNTS, *names.REVIEW, *scoring]
     # For each table: what names a row, what the manifest says of it, and what was measured.
     layouts = {
         "slides": (
@@ -111,6 +116,10 @@ def build_tables(folder: Folder, listing: Listing) -> Cohort:
         )
     warnings = _warnings(members, listing, has_patients=bool(patients))
     warnings += [NO_ANTIBODY] * any(NO_ANTIBODY in (row["warnings"] or "") for row in patients)
+    if unknown := sorted(set(verdicts) - {name.casefold() for name in folder.names()}):
+        warnings.append(
+            f"review.csv names no slide of the study: {_named(unknown)}. Check the ids."
+        )
     return Cohort(tables, metadata, warnings)
 
 
@@ -137,7 +146,7 @@ def _warnings(members: Sequence[Member], listing: Listing, *, has_patients: bool
         "analysed_within": "Some slides were run within regions and some whole",
     }
     for column, difference in differences.items():
-        kinds = Counter(member.row[column] for member in members if member.has_numbers)
+        kinds = Counter(member.row[column] for member in members if member.is_pooled)
         if len(kinds) > 1:
             counts = ", ".join(f"{kind}: {count}" for kind, count in kinds.most_common(5))
             warnings.append(

@@ -30,6 +30,7 @@ from wsi_pipeline.pipeline.progress import Progress
 from wsi_pipeline.pipeline.runner import complete_run, prepare_run
 from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.store import layout
+from wsi_pipeline.store.result import StoredSlide
 
 logger = logging.getLogger(__name__)
 
@@ -73,10 +74,12 @@ def classify(
             "Give --examples with -o FILE.json to learn, or --classifier to apply one."
         )
     require_slides(folder)
-    finished = list_slides(folder).finished.values()
-    requests = [StoredRequest.of(one) for one in finished if one.summary.run_status != "failed"]
-    for result in finished:
-        if result.summary.nuclei and not (result.folder / layout.DETECTIONS).names():
+    requests = _stored_requests(folder)
+    for result in requests:
+        if (
+            StoredSlide(result.folder).summary.nuclei
+            and not (result.folder / layout.DETECTIONS).names()
+        ):
             raise UsageError(
                 f"{result.folder} lacks the stored detections that cell types are learnt from, as "
                 "results of format 1 do. Run its slide again with --overwrite."
@@ -95,17 +98,30 @@ def classify(
             classifier or output, own, [(one.detector, one.settings) for one in requests]
         )
 
+    remember(folder, read_choices(folder), None, Settings(), own)
+    cohort = bring_up_to_date(folder, where, progress or Progress())
+    counts = {one.name: one.examples for one in own.classes} if own else {}
+    return Classification(cohort, counts, confusion)
+
+
+def bring_up_to_date(folder: Folder, where: Where, progress: Progress) -> Results:
+    """Give every finished slide the folder's classifier and its review's exclusions."""
+    own = read_choices(folder).classifier
     requests = [
-        replace(one, classifier=classifier_for(own, one.detector, one.settings)) for one in requests
+        replace(one, classifier=classifier_for(own, one.detector, one.settings))
+        for one in _stored_requests(folder)
     ]
     prepared = prepare_run(requests, folder, overwrite=False)
-    remember(folder, read_choices(folder), None, Settings(), own)
-    outcomes = complete_run(prepared, where, mode="auto", progress=progress or Progress())
+    outcomes = complete_run(prepared, where, mode="auto", progress=progress)
     cohort = summarize(folder)
     if errors := [outcome.error for outcome in outcomes if outcome.error]:
         raise SlideError(f"{len(errors)} of {len(outcomes)} slides failed. {errors[0]}")
-    counts = {one.name: one.examples for one in own.classes} if own else {}
-    return Classification(cohort, counts, confusion)
+    return cohort
+
+
+def _stored_requests(folder: Folder) -> list[StoredRequest]:
+    finished = list_slides(folder).finished.values()
+    return [StoredRequest.of(one) for one in finished if one.summary.run_status != "failed"]
 
 
 def _check_output(path: Path, *, overwrite: bool) -> None:
@@ -125,8 +141,10 @@ def _check_output(path: Path, *, overwrite: bool) -> None:
 def _learn(requests: Sequence[StoredRequest], source: Path) -> tuple[Classifier, Confusion]:
     from wsi_pipeline.classification.learn import Examples, cross_validate, learn
     from wsi_pipeline.pipeline.examples import collect_examples
+    from wsi_pipeline.regions.annotations import read_annotations
 
     files = _example_files(requests, source)
+    files = [one for one in files if read_annotations(one[1]).shapes] or files
     analyses = {
         (one.detector.name, tuple(s.name for s in one.settings.stain.priors)) for one, _ in files
     }

@@ -87,7 +87,15 @@ def _check_replaceable(path: Path, result: StoredSlide) -> None:
         one.name in layout.RESULT_FILES and (one.parent / layout.SUMMARY).exists()
         for one in (real, *real.parents)
     )
-    if in_result or (real.name in COHORT_FILES and (real.parent / result.folder.name).is_dir()):
+    is_review = real.parent.match(layout.EXCLUSIONS) or real.parent.match(layout.EXAMPLES)
+    if (
+        in_result
+        or is_review
+        or (
+            real.name in (*COHORT_FILES, layout.VERDICTS)
+            and (real.parent / result.folder.name).is_dir()
+        )
+    ):
         raise UsageError(f"{path} is part of the results. Choose another name.")
     origin = result.summary.origin
     is_source = origin is not None and fingerprint(path) == origin.fingerprint

@@ -13,6 +13,7 @@ from wsi_pipeline.cohort.publish import check_results_folder
 from wsi_pipeline.cohort.results import Results
 from wsi_pipeline.cohort.slide_settings import settings_by_slide
 from wsi_pipeline.cohort.study import Study
+from wsi_pipeline.cohort.verdicts import read_verdicts
 from wsi_pipeline.commands.summarize import summarize as write_cohort_files
 from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import SlideError, UsageError
@@ -110,6 +111,7 @@ def run(
     _check_writable(results)
     if summarize:
         check_results_folder(results)
+        read_verdicts(results)  # A faulty file is named now, and not after hours of work.
     choices, study = read_choices(results), Study(results)
     lists = study.updated(every)
 

@@ -41,6 +41,10 @@ class Folder:
         return Path(self.url).name
 
     @property
+    def parent(self) -> "Folder":
+        return Folder(Path(self.url).parent if self.is_local else self.url.rpartition("/")[0])
+
+    @property
     def fs(self) -> fsspec.AbstractFileSystem:
         if self.is_local:
             return fsspec.filesystem("file")

@@ -39,6 +39,8 @@ class Job:
     need_mpp: bool = True
     fingerprint: str | None = None
     """If given, the file must still have it when a worker opens it."""
+    keeps_fields: bool = False
+    """The slide's file is not at hand, so the report shows the fields that it showed before."""
     release: str = field(default_factory=release)
 
     @cached_property

@@ -31,7 +31,8 @@ class Search(Record):
 
     @classmethod
     def of(cls, model: SlideModel, regions: "Regions | None", settings: Settings) -> Self:
-        grid, near = model.grid, None
+        # A reviewer's exclusions are searched too, so that they can be taken back.
+        grid, near, regions = model.grid, None, regions and regions.drawn
         if regions is not None and not regions.only_exclusions:
             # Far enough for the holes that are closed, and for every nucleus's neighbours.
             neighbours = rim_px(settings, grid) + max_radius_px(settings, grid)

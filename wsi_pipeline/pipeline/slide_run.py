@@ -12,7 +12,7 @@ from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Grid
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.planning.plan import Plan
-from wsi_pipeline.pipeline.planning.request import Request
+from wsi_pipeline.pipeline.planning.request import Request, StoredRequest
 from wsi_pipeline.pipeline.progress import Clock
 from wsi_pipeline.pipeline.stages.found import Found
 from wsi_pipeline.pipeline.stages.score import score_nuclei
@@ -105,6 +105,7 @@ def _open_job(request: Request, plan: Plan) -> tuple[Job, Grid]:
         regions=regions,
         detector=request.detector,
         classifier=request.classifier,
+        keeps_fields=isinstance(request, StoredRequest),
     ), grid
 
 

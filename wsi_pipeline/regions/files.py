@@ -69,7 +69,7 @@ def read_regions(path: str | Path, slide: SlideInfo, settings: SlideSettings = D
     frame = shapely.box(scanned.left, scanned.top, scanned.right, scanned.bottom)
     inside = outlines.copy()
     beyond = ~shapely.covers(frame, outlines)
-    inside[beyond] = _polygonal(shapely.intersection(outlines[beyond], frame))
+    inside[beyond] = polygonal(shapely.intersection(outlines[beyond], frame))
     share = shapely.area(inside) / shapely.area(outlines)
     if (missed := np.flatnonzero(share == 0)).size:
         raise _missed(path, shapes[missed[0]], outlines[missed[0]], missed.size, scanned, shifted)
@@ -108,7 +108,7 @@ def _areas(path: Path, shapes: list[Shape]) -> tuple[list[Shape], Geometries, li
         outlines[invalid], method="structure", keep_collapsed=False
     )
     invalid[invalid] = ~shapely.is_valid(outlines[invalid])  # Now and then it leaves a fault.
-    outlines[invalid] = _polygonal(shapely.make_valid(outlines[invalid]))
+    outlines[invalid] = polygonal(shapely.make_valid(outlines[invalid]))
     areas = shapely.area(outlines)
     has_area = areas > 0
     # Most freehand outlines cross themselves a little where they close.
@@ -148,7 +148,7 @@ def _refuse_scribbles(path: Path, outlines: Geometries, invalid: Geometries) -> 
         crossings -= len(rings)  # A ring's last edge meets its first.
 
 
-def _polygonal(geometries: Geometries) -> Geometries:
+def polygonal(geometries: Geometries) -> Geometries:
     """Without the points and lines that an overlay leaves where shapes only touch."""
     for index in np.flatnonzero(shapely.get_type_id(geometries) == 7):
         parts = shapely.get_parts(geometries[index])

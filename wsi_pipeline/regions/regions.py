@@ -31,8 +31,14 @@ class Regions:
     """The regions of one slide. They may overlap. Threads may share them."""
 
     def __init__(
-        self, regions: Iterable[Region], warnings: Iterable[str] = (), only_exclusions: bool = False
+        self,
+        regions: Iterable[Region],
+        warnings: Iterable[str] = (),
+        only_exclusions: bool = False,
+        before_review: "Regions | None" = None,
     ) -> None:
+        self.before_review = before_review
+        """If a reviewer has excluded areas: the regions without that, which may be none."""
         self.only_exclusions = only_exclusions
         """True if the one region is the whole slide, less what was excluded."""
         self.regions, self.warnings = tuple(regions), tuple(warnings)
@@ -40,6 +46,11 @@ class Regions:
         self._tree = shapely.STRtree(self._geometries)
         self._bounds = shapely.bounds(self._geometries)
         self._lock = threading.Lock()  # GEOS indexes a prepared geometry at its first use.
+
+    @property
+    def drawn(self) -> "Regions | None":
+        """As they were before any review. None stands for the whole slide."""
+        return self if self.before_review is None else self.before_review or None
 
     def near_blocks(self, grid: Grid, side_px: int, margin_px: int) -> NDArray[np.bool_]:
         """A map of the grid's blocks of ``side_px``: True within a margin of any region."""
@@ -119,6 +130,9 @@ class Regions:
                 "type": "FeatureCollection",
                 "warnings": self.warnings,
                 "only_exclusions": self.only_exclusions,
+                "before_review": None
+                if self.before_review is None
+                else self.before_review.to_json(),
             }
         )
         return f'{head[:-1]},"features":[\n{features}]}}\n'
@@ -133,7 +147,8 @@ class Regions:
             Region(one["name"], one["classification"]["name"], outline)
             for one, outline in zip(properties, outlines, strict=True)
         )
-        return cls(regions, content["warnings"], content.get("only_exclusions", False))
+        before = cls.from_json(earlier) if (earlier := content.get("before_review")) else None
+        return cls(regions, content["warnings"], content.get("only_exclusions", False), before)
 
     @cached_property
     def _areas(self) -> NDArray[np.float64]:
@@ -143,7 +158,7 @@ class Regions:
         return len(self.regions)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.regions, self.warnings, self.only_exclusions)
+        return type(self), (self.regions, self.warnings, self.only_exclusions, self.before_review)
 
     def __repr__(self) -> str:
         classes = sorted({region.class_name for region in self.regions})

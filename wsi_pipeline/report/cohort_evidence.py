@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,14 +129,27 @@ def variance_explained(feature: Feature, factor: Factor) -> Explained | None:
 def find_outliers(features: Sequence[Feature], analyses: Sequence[str]) -> dict[int, list[str]]:
     """For each slide that is far from the others of its analysis, in what."""
     found = defaultdict(list)
+    for feature in features:
+        for slide, text in _outliers_of(feature, analyses):
+            found[slide].append(text)
+    return dict(found)
+
+
+def without_outliers(features: Sequence[Feature], analyses: Sequence[str]) -> list[Feature]:
+    """One odd slide can hold nearly all of a feature's variance, and hide what the rest follow."""
+    usual = [feature._replace(values=feature.values.copy()) for feature in features]
+    for feature in usual:
+        feature.values[[slide for slide, _ in _outliers_of(feature, analyses)]] = np.nan
+    return usual
+
+
+def _outliers_of(feature: Feature, analyses: Sequence[str]) -> Iterator[tuple[int, str]]:
     labels = np.array(analyses)
     for analysis in sorted(set(analyses)):
-        for feature in features:
-            rows = np.flatnonzero((labels == analysis) & ~np.isnan(feature.values).any(axis=1))
-            if len(rows) >= MIN_SLIDES_FOR_OUTLIERS:
-                for index, text in _far_out(feature, feature.values[rows]).items():
-                    found[int(rows[index])].append(text)
-    return dict(found)
+        rows = np.flatnonzero((labels == analysis) & ~np.isnan(feature.values).any(axis=1))
+        if len(rows) >= MIN_SLIDES_FOR_OUTLIERS:
+            for index, text in _far_out(feature, feature.values[rows]).items():
+                yield int(rows[index]), text
 
 
 def _far_out(feature: Feature, values: np.ndarray) -> dict[int, str]:

@@ -4,7 +4,7 @@ import io
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import numpy as np
 from PIL import Image
@@ -13,6 +13,7 @@ from wsi_pipeline.classification.cell_types import CAVEAT
 from wsi_pipeline.report import cohort_evidence as evidence
 from wsi_pipeline.report.cohort_evidence import Factor, Feature, Row
 from wsi_pipeline.report.cohort_plots import plot_feature
+from wsi_pipeline.report.doubts import slide_doubts
 from wsi_pipeline.report.page import image_url, render_page
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.result import StoredSlide
@@ -23,8 +24,6 @@ MARK = '<meta name="generator" content="wsi-pipeline">'
 """Near the top of every report that this program writes."""
 
 THUMBNAIL_PX = (144, 96)
-FEW_NUCLEI = 100
-MUCH_ARTEFACT = 0.25
 CHANCE_P = 0.05
 
 _STATUS_ORDER = ("failed", "unfinished", "no_tissue", "ok")
@@ -53,6 +52,41 @@ def small_thumbnail(result: StoredSlide) -> str | None:
         return None
 
 
+def list_lines(
+    slides: Sequence[Row], summaries: Mapping[str, Summary], thumbnails: Mapping[str, str | None]
+) -> list[Line]:
+    """A line for each row of slides.csv, the doubtful first."""
+    stains = _stains(slides)
+    features = evidence.find_features(_measured(slides), stains)
+    outliers, lines = evidence.find_outliers(features, _analyses(slides)), []
+    for index, row in enumerate(slides):
+        name, far_out = row["slide_id"], outliers.get(index, [])
+        # A slide's own report knows nothing of the cohort, so the link tells it.
+        notes = [f"Outlier in its cohort: {text}." for text in far_out]
+        notes += [f"Rejected in review. {row['qc_reason']}"] if _is_rejected(row) else []
+        link = f"{quote(name, safe='')}/{layout.REPORT}"
+        link += f"#{urlencode({'doubt': notes}, doseq=True)}" if notes else ""
+        lines.append(
+            Line(
+                position=index,
+                row=row,
+                doubts=_doubts(row, summaries.get(name)),
+                outliers=far_out,
+                link=None if row["run_status"] == "unfinished" else link,
+                thumbnail=thumbnails.get(name),
+                vectors=_vectors(row, stains),
+            )
+        )
+    return sorted(
+        lines,
+        key=lambda line: (
+            _STATUS_ORDER.index(line.row["run_status"]),
+            -len(line.doubts),
+            -len(line.outliers),
+        ),
+    )
+
+
 def render_cohort_report(
     *,
     slides: Sequence[Row],
@@ -67,41 +101,21 @@ def render_cohort_report(
     ``slides`` are the rows of slides.csv, ``metadata`` is its columns from the manifest, and
     ``files`` are the tables beside the report. The mappings are by slide id.
     """
-    ids = [row["slide_id"] for row in slides]
-    measured = [row if row["run_status"] == "ok" else {} for row in slides]
+    ids, measured = [row["slide_id"] for row in slides], _measured(slides)
     done = [summaries[row["slide_id"]] for row in measured if row]
-    stains = list(dict.fromkeys(stain.name for summary in done for stain in summary.stains))
-    features = evidence.find_features(measured, stains)
-    factors, explained = _explain(features, measured, metadata)
-    analyses = [f"{row.get('settings_digest')} {row.get('analysed_within')}" for row in slides]
-    outliers = evidence.find_outliers(features, analyses)
-
-    lines = [
-        Line(
-            position=index,
-            row=row,
-            doubts=_doubts(row, summaries.get(name)),
-            outliers=outliers.get(index, []),
-            link=f"{quote(name, safe='')}/{layout.REPORT}" if _has_report(row) else None,
-            thumbnail=thumbnails.get(name),
-            vectors=_vectors(row, stains),
-        )
-        for index, (name, row) in enumerate(zip(ids, slides, strict=True))
-    ]
-    lines.sort(
-        key=lambda line: (
-            _STATUS_ORDER.index(line.row["run_status"]),
-            -len(line.doubts),
-            -len(line.outliers),
-        )
-    )
+    features = evidence.find_features(measured, _stains(slides))
+    lines = list_lines(slides, summaries, thumbnails)
+    usual = evidence.without_outliers(features, _analyses(slides))
+    factors, explained = _explain(usual, measured, metadata)
     panels = [plot_feature(feature, ids) for feature in features] if len(done) > 1 else []
     return render_page(
         "cohort.html",
         lines=lines,
-        statuses=Counter(row["run_status"] for row in slides),
-        doubtful=sum(bool(line.doubts or line.outliers) for line in lines),
-        patients=len({row.get("patient_id") for row in slides} - {None, ""}),
+        statuses=Counter("rejected" if _is_rejected(row) else row["run_status"] for row in slides),
+        doubtful=sum(
+            bool(line.doubts or line.outliers) for line in lines if not line.row.get("qc_status")
+        ),
+        patients=len({row.get("patient_id") for row in measured} - {None, ""}),
         nuclei=sum(summary.nuclei or 0 for summary in done),
         area_mm2=sum(summary.analysed_mm2 or 0.0 for summary in done),
         has_positive=any("positive_fraction" in row for row in slides),
@@ -132,8 +146,22 @@ def _explain(
     return factors, [[evidence.variance_explained(f, by) for f in features] for by in factors]
 
 
-def _has_report(row: Row) -> bool:
-    return row["run_status"] in ("ok", "no_tissue")
+def _is_rejected(row: Row) -> bool:
+    return row.get("qc_status") == "rejected"
+
+
+def _measured(slides: Sequence[Row]) -> list[Row]:
+    """The rows, with nothing in those whose numbers do not count."""
+    return [row if row["run_status"] == "ok" and not _is_rejected(row) else {} for row in slides]
+
+
+def _stains(slides: Sequence[Row]) -> list[str]:
+    names = (name for row in slides for name in (row.get("stain_names") or "").split())
+    return list(dict.fromkeys(names))
+
+
+def _analyses(slides: Sequence[Row]) -> list[str]:
+    return [f"{row.get('settings_digest')} {row.get('analysed_within')}" for row in slides]
 
 
 def _text(value: object) -> str:
@@ -148,12 +176,7 @@ def _vectors(row: Row, stains: Sequence[str]) -> dict[str, Sequence[float]]:
 def _doubts(row: Row, summary: Summary | None) -> list[str]:
     if row["run_status"] != "ok" or summary is None:
         return [row["reason"] or "No reason was recorded."]
-    doubts = list(summary.warnings)
-    if (summary.nuclei or 0) < FEW_NUCLEI:
-        doubts.append(f"Few nuclei ({summary.nuclei}), so the distributions are unsteady.")
-    if (share := row.get("artefact_share") or 0) > MUCH_ARTEFACT:
-        doubts.append(f"{share:.0%} of the tissue is left out as artefact.")
-    return doubts
+    return slide_doubts(summary)
 
 
 def _methods(summaries: Sequence[Summary]) -> list[dict[str, Any]]:

@@ -14,6 +14,7 @@ from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.measure.columns import list_columns, stain_title
 from wsi_pipeline.measure.tally import STATISTICS, Tally
 from wsi_pipeline.report import slide_pictures as pictures
+from wsi_pipeline.report.doubts import slide_doubts
 from wsi_pipeline.report.page import file_url, image_url, render_page, stain_colour
 from wsi_pipeline.report.plots import round_step
 from wsi_pipeline.report.slide_pictures import Frame
@@ -52,7 +53,12 @@ def render_slide_report(result: StoredSlide, density: SlideMap | None = None) ->
         for key, value in values.items()
     ]
     return render_page(
-        "slide.html", summary=summary, settings=settings, title=stain_title, **context
+        "slide.html",
+        summary=summary,
+        doubts=slide_doubts(summary),
+        settings=settings,
+        title=stain_title,
+        **context,
     )
 
 

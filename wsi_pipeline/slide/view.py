@@ -100,11 +100,18 @@ class View(NamedTuple):
         Its maps have one entry a pixel; a pixel is missing if most of it is unscanned.
         """
         span = tuple(step * SQUARE_PX * squares_per_px for step in self.grid.step)
+        return self.picture(square_box.coarser(squares_per_px), span, fill=fill)
+
+    def picture(self, box: Box, span: tuple[float, ...], *, fill: Colour = WHITE) -> Pixels:
+        """From the pyramid, a box of pixels that each span so many rows and columns of level 0."""
+        return self._overview(box, span, self.levels_for(span), fill)
+
+    def levels_for(self, span: tuple[float, ...]) -> list[int]:
+        """The levels that show the slide with enough detail for such pixels, the coarsest last."""
         levels = self.slide.source.levels
         # A downsample of 32.003 is meant as 32.
         fine = [i for i, one in enumerate(levels) if max(one.downsample) <= 1.02 * min(span)]
-        usable = [i for i in fine if levels[i].shows(self.slide.shape)]
-        return self._overview(square_box.coarser(squares_per_px), span, usable, fill)
+        return [i for i in fine if levels[i].shows(self.slide.shape)]
 
     def _overview(
         self, box: Box, span: tuple[float, ...], usable: list[int], fill: Colour

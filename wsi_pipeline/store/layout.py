@@ -30,6 +30,10 @@ RESULT_FILES = (
 PRIVATE = ".wsi-pipeline"
 """Holds the lock and unfinished work, and marks the folder as this program's."""
 
+VERDICTS = "review.csv"
+EXCLUSIONS, EXAMPLES = "review/exclusions", "review/examples"
+"""The user's own work, beside the slides' folders. Each of the two has ID.geojson for a slide."""
+
 FAILURES = ".failures"
 """Beside the slides' folders: a summary for each id whose kept result is of another slide."""
 

@@ -37,6 +37,8 @@ class Origin(Record):
     mpp_forced: bool = False
     regions_digest: str | None = None
     """Hash of the regions file, if one was used."""
+    exclusions_digest: str | None = None
+    """Hash of the areas that a reviewer has excluded, if there are any."""
 
 
 class RegionAreas(TypedDict):
@@ -57,6 +59,8 @@ class Summary(Record):
     nuclei: int | None = None
     analysed_mm2: float | None = None
     """Tissue that was searched for nuclei: without artefacts, and within the regions if any."""
+    excluded_mm2: float = 0.0
+    """Tissue that a review, or a file of nothing but exclusions, took from that."""
     stains: tuple[Stain, ...] = ()
     areas_mm2: dict[str, float] = {}
     """Area of each class of the tissue map."""

@@ -111,6 +111,8 @@ def _changes(request: Request, stored: Summary) -> list[_Change]:
         changes.append(_Change(Stage.SCORE, "no compartment named"))
     if old.regions_digest != new.regions_digest:
         changes.append(_Change(Stage.MEASURE, "other regions"))
+    if old.exclusions_digest != new.exclusions_digest:
+        changes.append(_Change(Stage.MEASURE, "other exclusions"))
     return changes
 
 

@@ -8,12 +8,14 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wsi_pipeline.core.config import digest_of
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.nuclei.built_in import SGMS, Earlier
 from wsi_pipeline.pipeline.planning.digests import Stamps, stamp_stages
 from wsi_pipeline.pipeline.settings import Settings, load_settings
 from wsi_pipeline.slide.discover import fingerprint
+from wsi_pipeline.store import layout
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.stages import Stage
 from wsi_pipeline.store.summary import Origin, RunStatus, Summary
@@ -68,6 +70,7 @@ class Request:
                 mpp=self.mpp,
                 mpp_forced=self.mpp is not None and self.settings.slide.force_mpp,
                 regions_digest=regions,
+                exclusions_digest=self._exclusions_digest(),
             )
         except OSError as error:
             raise SlideError(f"{error.filename}: {error.strerror}. Check the path.") from error
@@ -106,6 +109,28 @@ class Request:
             return len(set(filter(None, patients))) < 2
 
     def read_regions(self, slide: SlideInfo) -> Regions | None:
+        """The drawn regions, less what the review excludes."""
+        drawn = self._read_drawn(slide)
+        if self.origin.exclusions_digest is None:
+            return drawn
+        from wsi_pipeline.regions.review import without_exclusions
+
+        corner = slide.geojson_corner(self.settings.slide.geojson_origin)
+        return without_exclusions(drawn, self._exclusions, slide, corner)
+
+    @property
+    def _exclusions(self) -> Folder:
+        return self.folder.parent / layout.EXCLUSIONS / f"{self.slide_id}.geojson"
+
+    def _exclusions_digest(self) -> str | None:
+        if not self._exclusions.exists():
+            return None
+        from wsi_pipeline.regions.review import read_features
+
+        outlines = [one["geometry"] for one in read_features(self._exclusions)]
+        return digest_of(outlines) if outlines else None
+
+    def _read_drawn(self, slide: SlideInfo) -> Regions | None:
         if self.regions is None:
             return None
         from wsi_pipeline.regions.files import read_regions
@@ -127,7 +152,7 @@ class StoredRequest(Request):
     def origin(self) -> Origin:
         origin = StoredSlide(self.folder).summary.origin
         assert origin is not None
-        return origin
+        return origin.model_copy(update={"exclusions_digest": self._exclusions_digest()})
 
     def file_now(self, stored: Summary) -> FileState | None:
         return stored.file
@@ -135,5 +160,6 @@ class StoredRequest(Request):
     def may_be_of(self, stored: Summary) -> bool:
         return True
 
-    def read_regions(self, slide: SlideInfo) -> Regions | None:
-        return StoredSlide(self.folder).regions
+    def _read_drawn(self, slide: SlideInfo) -> Regions | None:
+        regions = StoredSlide(self.folder).regions
+        return regions and regions.drawn

@@ -82,10 +82,13 @@ def _write_report(
     warnings += [text for text, applies in doubts.items() if applies]
     result = StoredSlide(staged, summary.model_copy(update={"warnings": tuple(warnings)}))
     density = overview_map(result) if summary.nuclei else None
+    boxes = [] if density is None else choose_fields(result, density)
+    if job.keeps_fields and boxes:
+        boxes = list(known)
     fields = {
         box: known.get(box)
         or bytes(imagecodecs.jpeg8_encode(job.view.read(box).rgb, _FIELD_QUALITY))
-        for box in ([] if density is None else choose_fields(result, density))
+        for box in boxes
     }
     write_fields(staged, fields)
     (staged / layout.REPORT).write_bytes(render_slide_report(result, density).encode())

@@ -24,6 +24,7 @@ class Areas(NamedTuple):
     by_class: dict[str, float]
     analysed: float
     by_region: RegionAreas | None
+    excluded: float = 0.0
 
 
 def join_masks(
@@ -41,7 +42,13 @@ def measure_areas(job: Job, grid: Grid, mask: NDArray[np.uint8]) -> Areas:
     if job.regions is None:
         return Areas(by_class, by_class["tissue"], None)
     total, classes, regions = job.regions.areas_mm2(mask == Square.TISSUE, grid)
-    return Areas(by_class, total, {"classes": classes, "regions": regions})
+    before = total
+    if job.regions.only_exclusions:
+        before = by_class["tissue"]
+    elif job.regions.before_review:
+        before = job.regions.before_review.areas_mm2(mask == Square.TISSUE, grid)[0]
+    excluded = max(round(before - total, 9), 0.0)
+    return Areas(by_class, total, {"classes": classes, "regions": regions}, excluded)
 
 
 def with_areas(summary: Summary, areas: Areas, job: Job) -> Summary:
@@ -66,6 +73,7 @@ def with_areas(summary: Summary, areas: Areas, job: Job) -> Summary:
     update = {
         "areas_mm2": by_class,
         "analysed_mm2": areas.analysed,
+        "excluded_mm2": areas.excluded,
         "region_areas_mm2": areas.by_region,
         "warnings": warnings,
     }

@@ -11,6 +11,14 @@ function add(parent, tag, attributes = {}, text = "") {
   return parent.appendChild(element);
 }
 
+// The view is kept in the address, so that Back and a copied link return to it.
+const view = new URLSearchParams(location.hash.includes("=") ? location.hash.slice(1) : "");
+
+function remember(name, value) {
+  view.set(name, value);
+  history.replaceState(null, "", `#${view}`);
+}
+
 // The table of slides
 
 const body = document.querySelector("#slides tbody");
@@ -18,26 +26,35 @@ const rows = [...body.rows];
 const filter = document.getElementById("filter");
 const naturally = new Intl.Collator(undefined, { numeric: true }).compare;
 
-function sortBy(header) {
-  const sign = header.getAttribute("aria-sort") === "ascending" ? -1 : 1;
+function sortBy(header, sign = header.getAttribute("aria-sort") === "ascending" ? -1 : 1) {
+  remember("sort", sign * header.cellIndex);
   for (const other of header.parentElement.cells) other.removeAttribute("aria-sort");
   header.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
   const keyed = rows.map((row) => {
     const entry = row.cells[header.cellIndex];
     return { row, key: entry.dataset.value ?? entry.textContent };
   });
-  const filled = keyed.filter(({ key }) => key !== "");
+  const isEmpty = ({ key }) => /^(|-|na|n\/a|nan|none|null)$/i.test(key);
+  const filled = keyed.filter((one) => !isEmpty(one));
   const compare = filled.every(({ key }) => isFinite(key)) ? (a, b) => a - b : naturally;
   filled.sort((a, b) => sign * compare(a.key, b.key));
   // What was not measured comes last in either direction.
-  body.append(...[...filled, ...keyed.filter(({ key }) => key === "")].map(({ row }) => row));
+  body.append(...[...filled, ...keyed.filter(isEmpty)].map(({ row }) => row));
+}
+
+function startsAWord(word, text) {
+  for (let at = text.indexOf(word); at >= 0; at = text.indexOf(word, at + 1)) {
+    if (!/\p{L}/u.test(text[at - 1] ?? "")) return true;
+  }
+  return false;
 }
 
 function applyFilter() {
+  remember("filter", filter.value);
   const words = filter.value.toLowerCase().split(/\s+/);
   for (const row of rows) {
-    const text = row.textContent.toLowerCase();
-    row.hidden = !words.every((word) => text.includes(word));
+    const text = [...row.cells].map((entry) => entry.textContent.toLowerCase()).join(" ");
+    row.hidden = !words.every((word) => startsAWord(word, text));
   }
   const shown = rows.filter((row) => !row.hidden).length;
   document.getElementById("shown").textContent = filter.value ? `${shown} of ${rows.length}` : "";
@@ -53,6 +70,10 @@ function showSlide(slide) {
 
 for (const button of all("#slides thead button")) button.onclick = () => sortBy(button.parentElement);
 filter.oninput = applyFilter;
+const sorted = all("#slides thead th")[Math.abs(view.get("sort")) || -1];
+if (sorted) sortBy(sorted, Math.sign(view.get("sort")));
+filter.value = view.get("filter") ?? "";
+if (filter.value) applyFilter();
 
 // The plots of features
 
@@ -108,6 +129,7 @@ function showLegend(groups, codes) {
 
 function groupBy(index) {
   const factor = factors[index];
+  remember("by", factor.name);
   const plotted = [...new Set(dots.flat())].map((slide) => factor.codes[slide]);
   const groups = factor.groups.map((name, code) => ({ name, code }));
   if (plotted.includes(-1)) groups.push({ name: "no value", code: -1 });
@@ -141,5 +163,6 @@ if (factors.length) {
       document.getElementById("features").scrollIntoView();
     };
   });
+  choice.selectedIndex = Math.max(factors.findIndex(({ name }) => name === view.get("by")), 0);
   groupBy(choice.selectedIndex);
 }

@@ -1,0 +1,31 @@
+"""Look at results anywhere on a slide, and review them, in a browser."""
+
+import argparse
+import time
+from contextlib import suppress
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("results", metavar="RESULTS", help="the folder that was given to run's -o")
+    add("inputs", nargs="*", metavar="INPUT", help="where the slides are, as for run")
+    add("--port", type=int, default=0, metavar="N", help="by default, any that is free")
+    add("--no-browser", action="store_true", help="only print the link")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from wsi_pipeline.commands.view import view
+
+    with (
+        view(
+            arguments.results,
+            arguments.inputs,
+            port=arguments.port,
+            no_browser=arguments.no_browser,
+        ) as viewer,
+        suppress(KeyboardInterrupt),
+    ):
+        print(f"Open {viewer.url}\nPress Ctrl-C to stop. Each step is saved at once.", flush=True)
+        while True:
+            time.sleep(1)
+    return 0

@@ -1,0 +1,1 @@
+"""The local server and the page on which results are looked at and reviewed."""
