@@ -30,6 +30,9 @@ from wsi_pipeline.stain.presets import Vector
 
 _CENTROID_REACH_PX = DRIFT_PX + VOTE_REACH_PX + 2
 """How far from a nucleus's centroid the maps decide it."""
+_DAB_GAIN, _DAB_LOG_ODDS = 1.5, 0.75
+"""Real counterstains beside DAB are paler than those in training, and their nuclei less distinct.
+So densities are raised by this factor, and every object's log odds by this much."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,8 @@ class NetworkModel:
 
     def maps(self, rgb: NDArray[np.uint8], needed: NDArray[np.bool_], *, piece_px: int) -> Maps:
         """`compute_maps`, of an image at the network's own pixel size."""
-        table = encode_density(optical_density(np.arange(256)[:, None], self.glass).T.copy())
+        density = optical_density(np.arange(256)[:, None], self.glass).T.copy()
+        table = encode_density(density * (_DAB_GAIN if self.has_dab else 1))
         session = open_session(self.weights_file, self.has_dab)
         return compute_maps(rgb, needed, session=session, table=table, piece_px=piece_px)
 
@@ -93,7 +97,8 @@ class NetworkModel:
             ((sums + areas // 2) // areas).astype(np.uint8)
             for sums in (painted.types, painted.features)
         )
-        probability = nucleus_probability(painted, decode_weights(self.weights_file).evidence)
+        weights = decode_weights(self.weights_file).evidence
+        probability = nucleus_probability(painted, weights, _DAB_LOG_ODDS * self.has_dab)
         is_kept = probability >= np.float32(self.settings.min_probability)
         labels = (np.arange(len(areas), dtype=np.int32) * is_kept).take(painted.labels)
 

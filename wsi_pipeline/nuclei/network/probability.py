@@ -21,9 +21,11 @@ def evidence(painted: Painted) -> NDArray[np.float64]:
     return np.stack([np.ones(len(areas)), foreground, log_odds(painted.deepest), smallness, beyond])
 
 
-def nucleus_probability(painted: Painted, weights: NDArray[np.float32]) -> NDArray[np.float32]:
+def nucleus_probability(
+    painted: Painted, weights: NDArray[np.float32], head_start: float = 0.0
+) -> NDArray[np.float32]:
     """By label; 0 for the unused."""
-    log_odds = np.zeros(len(painted.areas))
+    log_odds = np.full(len(painted.areas), head_start)
     for weight, term in zip(weights, evidence(painted), strict=True):
         log_odds += float(weight) * term
     probability = softmax(np.stack([log_odds, np.zeros_like(log_odds)]))[0]
