@@ -136,7 +136,10 @@ def _stage(
         update={"cell_types": job.cell_types}
     )
     detected = request.folder if plan.first in (Stage.MEASURE, Stage.SCORE) else workspace.staged
-    scored = tasks.start(_store_scores, held_job, rows, summary.grid, detected, workspace.parts)
+    found = tasks.start(_found, held_job, summary.grid, detected)
+    shared = held_job, tasks.start(hold, rows), found, workspace.parts
+    files = dict(tasks.map(_store_scores, range(len(rows)), *shared))
+    scored = tasks.start(hold, rows.with_additions([files[at] for at in sorted(files)]))
     fields = read_fields(request.folder) if plan.stored else {}
     report = start_tabulating(held_job, scored, summary, fields, workspace.staged, tasks)
     if finish_images is not None:
@@ -168,18 +171,19 @@ def _under_request(summary: Summary, request: Request, plan: Plan) -> Summary:
     return summary.model_copy(update=update)
 
 
-def _store_scores(job: Job, rows: Batches, grid: Grid, result: Folder, parts: Folder) -> Batches:
+def _found(job: Job, grid: Grid, result: Folder) -> Found:
     store = DetectionStore(result / layout.DETECTIONS)
-    found = Found(store, store.shards(), job.settings, grid)
-    files = [parts / f"scores-{index}.arrow" for index in range(len(rows))]
-    for index, file in enumerate(files):
-        scores = score_nuclei(rows, index, found, job)
-        if not rows.has("nearest_neighbour_um"):
-            from wsi_pipeline.store.earlier.migrate_table import find_neighbours
+    return Found(store, store.shards(), job.settings, grid)
 
-            scores["nearest_neighbour_um"] = find_neighbours(rows, index, grid)
-        write_batch(file, as_table(scores, job.columns))
-    return rows.with_additions(files)
+
+def _store_scores(index: int, job: Job, rows: Batches, found: Found, parts: Folder) -> Folder:
+    scores = score_nuclei(rows, index, found, job)
+    if not rows.has("nearest_neighbour_um"):
+        from wsi_pipeline.store.earlier.migrate_table import find_neighbours
+
+        scores["nearest_neighbour_um"] = find_neighbours(rows, index, found.grid)
+    write_batch(file := parts / f"scores-{index}.arrow", as_table(scores, job.columns))
+    return file
 
 
 @cache
