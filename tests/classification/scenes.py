@@ -12,7 +12,7 @@ from wsi_pipeline.synthetic.scenes import MPP
 def write_scene(path, scene):
     path.parent.mkdir(exist_ok=True)
     box = Box.of_shape(scene.rgb.shape)
-    write_pyramid(path, [(box, scene.rgb)], shape=box.shape, pixel_um=(MPP, MPP))
+    write_pyramid(path, [(box, scene.rgb)], shape=box.shape, pixel_um=(MPP, MPP), jpeg_quality=None)
     return path
 
 

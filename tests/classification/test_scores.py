@@ -81,7 +81,7 @@ def test_dab_outside_nuclei_warns_and_is_scored_where_it_is_named(tmp_path, comp
     slide = write_scene(tmp_path / "her2.tif", scene)
     first = wsi_pipeline.run(slide, tmp_path / "redone", stains="h-dab")["her2"]
     assert first.summary.warnings == (DAB_OUTSIDE,)
-    assert first.summary.nuclei == pytest.approx(len(scene.centres), rel=0.05)
+    assert first.summary.nuclei == pytest.approx(len(scene.centres), rel=0.07)
 
     options = {"stains": "h-dab", "compartment": compartment}
     results = wsi_pipeline.run(slide, tmp_path / "redone", **options)

@@ -77,6 +77,33 @@ def test_the_table_sorts_filters_and_leads_to_a_slides_report(page, example_stud
     expect(page.locator("body")).to_contain_text("no tissue")
 
 
+def test_back_returns_to_the_same_view(page, example_study):
+    page.goto((example_study.folder / "results/report.html").as_uri())
+    page.locator("#factor").select_option("lab")
+    page.locator("#slides").get_by_role("button", name="Median area").click()
+    page.get_by_label("Filter slides").fill("ok")
+    before = listed(page), page.locator("#legend").inner_text()
+    assert "broken" not in before[0]
+    page.locator("#slides tr:visible .id a").first.click()
+    page.go_back()
+    expect(page.locator("#factor")).to_have_value("lab")
+    assert (listed(page), page.locator("#legend").inner_text()) == before
+
+
+def test_an_outlier_hides_no_lab_effect_and_its_own_report_says_so(page, tmp_path):
+    for index in range(15):
+        lab, area = ("north", 30) if index % 2 else ("south", 34)
+        nuclei = random_nuclei(2000, area_um2=110 if index == 14 else area, seed=index)
+        months = "NA" if index == 3 else str(10.5 - index)
+        store_slide(tmp_path, f"s{index}", nuclei, metadata={"lab": lab, "months": months})
+    summarize(tmp_path)
+    page.goto((tmp_path / "report.html").as_uri())
+    assert share(page, "lab", "area_um2_median") > 90
+    assert page.get_by_role("link", name="s14").get_attribute("href").endswith("#outlier")
+    page.locator("#slides").get_by_role("button", name="months").click()
+    assert listed(page) == [f"s{index}" for index in (*range(14, 3, -1), 2, 1, 0, 3)]
+
+
 def test_markup_in_ids_and_columns_stays_text_in_both_reports(page, example_study, tmp_path):
     slide_id = "<img src=x onerror=alert(1)> #?%20&amp;"
     column, value = "<b>site", "</script><script>alert(2)</script>"

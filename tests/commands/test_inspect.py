@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import ndimage
 
 import wsi_pipeline
 from tests.slide.slide_files import spoil
@@ -134,3 +135,17 @@ def test_tissue_that_only_the_pyramid_still_shows_is_a_failure(tmp_path):
         spoil(path, tile, "zero")
     (slide,) = wsi_pipeline.inspect(path)
     assert slide.status == "failed" and "cannot be decoded" in slide.problems[0]
+
+
+def test_a_slide_half_out_of_focus_is_not_called_ready(tmp_path):
+    rgb = render_image(Specimen(shape=(1024, 1536), density_per_mm2=6000)).rgb
+    rgb[:, 768:] = ndimage.gaussian_filter(rgb[:, 768:], (4, 4, 0))
+    Image.fromarray(rgb).save(slide := tmp_path / "half.png")
+    options = {"mpp": 0.5, "contact_sheet": tmp_path / "sheet.html", "overwrite": True}
+    (found,) = wsi_pipeline.inspect(slide, **options)
+    left_out = wsi_pipeline.run(slide, tmp_path / "results", mpp=0.5).slides.artefact_share[0]
+    assert left_out > 0.3
+    assert found.artefact_share == pytest.approx(left_out, abs=0.1)
+    assert "1 of 1 need a look" in (tmp_path / "sheet.html").read_text()
+    wsi_pipeline.inspect(slide, forecast=False, **options)
+    assert "focus not checked" in (tmp_path / "sheet.html").read_text()

@@ -55,6 +55,8 @@ def contents(folder, *, without=()):
         for path, data in snapshot(folder / "ki67").items()
     }
     files["summary.json"] = json.loads(files["summary.json"]) | {"seconds": None}
+    if without:
+        del files["summary.json"]["sizes"]
     return {name: data for name, data in files.items() if not name.startswith((".", *without))}
 
 
@@ -124,10 +126,11 @@ def test_regions_beyond_what_was_searched_need_overwrite(ki67, tmp_path):
 
 
 def test_an_exclusion_keeps_its_patient_in_one_row(ki67, done, tmp_path, monkeypatch):
-    shutil.copytree(done / "ki67", done / "second")
+    (second := tmp_path / "second.tiff").write_bytes(ki67.read_bytes() + b"another slide")
+    run(second, done)
     draw(tmp_path / "fold.geojson", ("Ignore*", cut := shapely.box(900, 200, 1200, 500)))
-    rows = f"{ki67},ki67,p,fold.geojson\n{ki67},second,p,\n"
-    (tmp_path / "m.csv").write_text(f"path,slide_id,patient_id,regions\n{rows}")
+    rows = f"{ki67},ki67,p,Ki-67,fold.geojson\n{second},second,p,Ki-67,\n"
+    (tmp_path / "m.csv").write_text(f"path,slide_id,patient_id,antibody,regions\n{rows}")
     forbid(monkeypatch, shard_tasks, "detect_shard")
     results = run(tmp_path / "m.csv", done) and wsi_pipeline.open_results(done)
     whole = results["second"].nuclei()

@@ -80,6 +80,19 @@ def test_deflated_ycbcr_has_its_true_colours(tmp_path):
     assert open_slide(path).pixel_um == (0.5, 0.5)
 
 
+def test_ycbcr_jpeg_2000_outside_svs_has_its_true_colours(tmp_path):
+    stored = np.asarray(Image.fromarray(texture()).convert("YCbCr"))
+    options = {"compressionargs": {"codecformat": "j2k", "mct": False}}
+    path = write_tiff(tmp_path / "a.tif", stored, compression="jpeg2000", **options)
+    with tifffile.TiffFile(path, mode="r+b") as tiff:
+        tiff.pages[0].tags["Compression"].overwrite(33003)
+    assert np.abs(whole(path) - texture().astype(int)).mean() < 2
+
+
+def test_swapped_red_and_blue_draw_a_warning(tmp_path):
+    assert any("were swapped" in one for one in summary_of(tmp_path, RGB[..., ::-1]).warnings)
+
+
 @pytest.mark.parametrize(("function", "call"), [("open", 0), ("_read_region", 3)])
 def test_a_read_that_fails_once_changes_nothing(tmp_path, monkeypatch, function, call):
     path = write_tiff(tmp_path / "a.svs", texture(), compression="jpeg", description="Aperio x")

@@ -68,9 +68,11 @@ def test_each_slide_gives_a_result_or_its_cause_and_nothing_private(
     }
     for slide_id, keys in private.items():
         properties = openslide.OpenSlide(slides[slide_id]).properties
-        for key in keys:  # As a word: a short id turns up by chance inside encoded pictures.
-            for found in re.finditer(re.escape(properties[key].encode()), written):
-                assert re.fullmatch(rb"[\w+/]+", written[found.start() - 9 : found.start()]), key
+        # Within quotes, tags or spaces: a short id turns up by chance in pictures and numbers.
+        for key in keys:
+            value = properties[key].encode()
+            pattern = re.escape(value) if len(value) > 7 else rb"[\"'> ,]%b[\"'< ,]" % value
+            assert not re.search(pattern, written), key
 
 
 def test_truncated_and_empty_copies_are_refused_or_reported(slides, tmp_path):

@@ -61,7 +61,9 @@ def released(tmp_path):
     summary["origin"]["fingerprint"] = fingerprint(tmp_path / "a.tiff")
     summary["origin"]["regions_digest"] = sha256((tmp_path / "a.geojson").read_bytes()).hexdigest()
     (folder / "a/summary.json").write_text(json.dumps(summary))
-    (tmp_path / "m.csv").write_text("path,slide_id,regions\na.tiff,a,a.geojson\na.tiff,new,\n")
+    (tmp_path / "m.csv").write_text(
+        "path,slide_id,regions,patient_id,site\na.tiff,a,a.geojson,007,north\na.tiff,new\n"
+    )
     return tmp_path / "m.csv", folder
 
 

@@ -13,7 +13,7 @@ from wsi_pipeline.core.new_file import new_file
 from wsi_pipeline.exports.csv import write_csv
 from wsi_pipeline.exports.geojson import write_geojson
 from wsi_pipeline.exports.h5ad import write_h5ad
-from wsi_pipeline.exports.ome_tiff import is_exported, write_ome_tiff
+from wsi_pipeline.exports.ome_tiff import is_another_tiff, write_ome_tiff
 from wsi_pipeline.exports.selection import select
 from wsi_pipeline.slide.discover import fingerprint, is_slide_name
 from wsi_pipeline.store import layout
@@ -99,7 +99,8 @@ def _check_replaceable(path: Path, result: StoredSlide) -> None:
         raise UsageError(f"{path} is part of the results. Choose another name.")
     origin = result.summary.origin
     is_source = origin is not None and fingerprint(path) == origin.fingerprint
-    if is_source or (is_slide_name(path) and not is_exported(path)):
+    is_tiff = path.name.lower().endswith(SUFFIXES["ome-tiff"])
+    if is_source or (is_another_tiff(path) if is_tiff else is_slide_name(path)):
         raise UsageError(f"{path} is a slide or an image, and not an export. Choose another name.")
 
 

@@ -38,12 +38,12 @@ def write_ome_tiff(selection: Selection, path: Path) -> None:
     )
 
 
-def is_exported(path: Path) -> bool:
-    """Whether `write_ome_tiff` wrote a file."""
+def is_another_tiff(path: Path) -> bool:
+    """Whether a file is a TIFF that `write_ome_tiff` did not write."""
     import tifffile
 
     with suppress(tifffile.TiffFileError), tifffile.TiffFile(path) as tiff:
-        return _CONTENT in (tiff.ome_metadata or "")
+        return _CONTENT not in (tiff.ome_metadata or "")
     return False
 
 

@@ -4,7 +4,7 @@ import io
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 import numpy as np
 from PIL import Image
@@ -62,10 +62,8 @@ def list_lines(
     for index, row in enumerate(slides):
         name, far_out = row["slide_id"], outliers.get(index, [])
         # A slide's own report knows nothing of the cohort, so the link tells it.
-        notes = [f"Outlier in its cohort: {text}." for text in far_out]
-        notes += [f"Rejected in review. {row['qc_reason']}"] if _is_rejected(row) else []
-        link = f"{quote(name, safe='')}/{layout.REPORT}"
-        link += f"#{urlencode({'doubt': notes}, doseq=True)}" if notes else ""
+        note = "#rejected" if _is_rejected(row) else "#outlier" * bool(far_out)
+        link = f"{quote(name, safe='')}/{layout.REPORT}{note}"
         lines.append(
             Line(
                 position=index,

@@ -36,5 +36,6 @@ def render_contact_sheet(cards: Sequence[Card]) -> str:
     order = sorted(
         cards, key=lambda c: (not c.slide.problems, c.slide.status == "ok", not c.slide.warnings)
     )
+    doubtful = sum(card.slide.status != "ok" or bool(card.slide.warnings) for card in cards)
     legend = [SQUARE_KINDS[square] for square in (Square.TISSUE, Square.INK)]
-    return render_page("contact_sheet.html", cards=order, legend=legend)
+    return render_page("contact_sheet.html", cards=order, doubtful=doubtful, legend=legend)

@@ -27,6 +27,8 @@ class Inspection(Record):
     mpp_source: str | None = None
     tissue_mm2: float | None = None
     """Stained area in the overview: fat and holes are not in it."""
+    artefact_share: float | None = None
+    """Of a sample of the tissue, what a run would leave out as ink, folds or blur."""
     nuclei: int | None = None
     """A rough forecast."""
     seconds: float | None = None

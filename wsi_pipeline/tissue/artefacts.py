@@ -33,7 +33,7 @@ def find_folds(densities: Densities, norms: Norms) -> Mask:
     Crowded nuclei can be as dark, so a patch of any other shape must be nearly opaque.
     """
     lightest, mean = densities.lightest[1], densities.mean[1]
-    dark = (lightest > max(120, 1.7 * norms.floor)) & (mean > max(330, 2.25 * norms.mean))
+    dark = (lightest > max(120, 1.7 * norms.floor)) & (mean > max(330, 1.6 * norms.mean))
     if not dark.any():
         return dark
     size = max(2, norms.squares(24))

@@ -10,16 +10,22 @@ import numpy as np
 from PIL import Image
 
 from wsi_pipeline.core.errors import PipelineError, SlideError
+from wsi_pipeline.core.grid import SQUARE_PX
+from wsi_pipeline.pipeline.in_memory import fit_here
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.report.inspection import Inspection, Preview
 from wsi_pipeline.slide.view import analysis_grid
 from wsi_pipeline.tissue.classes import Square
 from wsi_pipeline.tissue.ink import guess_ink
+from wsi_pipeline.tissue.mask import classify_squares
 from wsi_pipeline.tissue.norms import Norms
+from wsi_pipeline.tissue.sample import sample_order
 from wsi_pipeline.tissue.square_features import density
 from wsi_pipeline.tissue.survey import Survey, survey_slide
 
 logger = logging.getLogger(__name__)
+
+_SAMPLED_PATCHES, _NOTABLE_SHARE = 32, 0.05
 
 
 def inspect_slide(
@@ -87,9 +93,26 @@ def _look(job: Job, regions: Path | None, workers: int | None, facts: dict[str, 
                 job, survey, drawn, survey_seconds=survey_seconds, workers=workers
             )
             facts["warnings"] += forecast.warnings
+            facts["artefact_share"] = share = _artefact_share(job, survey)
+            if share is not None and share > _NOTABLE_SHARE:
+                facts["warnings"].append(
+                    f"A run will leave out about {share:.0%} of the tissue as ink, folds or blur."
+                )
             facts["empty"] = forecast.nuclei is None
             facts["nuclei"], facts["disk_bytes"] = forecast.nuclei or 0, forecast.disk_bytes
             facts["seconds"], facts["cpu_seconds"] = (round(value, 1) for value in forecast[:2])
+
+
+def _artefact_share(job: Job, survey: Survey) -> float | None:
+    """By the run's own tissue model, in patches that are spread evenly over the tissue."""
+    model, grid = fit_here(replace(job, detector=None)).model.tissue, job.view.grid
+    clean = spoilt = 0
+    for box in sample_order(survey, grid)[:_SAMPLED_PATCHES]:
+        window = box.grown(model.reach_px).aligned(SQUARE_PX).clipped(grid.box)
+        squares = classify_squares(job.view.read(window, fill=model.glass), model)
+        own = squares[box.relative_to(window).coarser(SQUARE_PX).slices]
+        clean, spoilt = clean + (own == Square.TISSUE).sum(), spoilt + (own > Square.TISSUE).sum()
+    return round(float(spoilt / (clean + spoilt)), 3) if clean + spoilt else None
 
 
 def _preview(job: Job, survey: Survey) -> Preview:

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
+from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
 from wsi_pipeline.core.errors import SlideError
@@ -17,6 +18,7 @@ from wsi_pipeline.slide.readers.source import MAX_BLOCK_PX, TILING_ADVICE, Level
 _STRIP_ROWS = 32
 _KEEP_OVER_PX = 4_000_000
 _ADOBE_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
+_CODESTREAM, _SUBSAMPLING_BYTE = b"\xff\x4f\xff\x51", 46
 
 
 class DamagedError(Exception):
@@ -43,6 +45,7 @@ class TiffTiles:
         self._file_size = page.parent.filehandle.size
         self.is_cut_short = bool((self._offsets + self.sizes > self._file_size).any())
         self._decode_with_tifffile: Callable[..., Any] = page.decode
+        self._is_ycbcr_jpeg_2000 = page.compression == COMPRESSION.APERIO_JP2000_YCBC
         self._tables = page.jpegtables
         self.is_jpeg = (
             page.compression == COMPRESSION.JPEG and self._samples == 3 and page.dtype == np.uint8
@@ -238,4 +241,8 @@ class TiffTiles:
         columns = min(self._segment[1], self.shape[1] - left)
         if len(pixels) < self._rows_needed(row) or pixels.shape[1] < columns:
             raise DamagedError
+        if self._is_ycbcr_jpeg_2000 and data[:4] == _CODESTREAM and data[_SUBSAMPLING_BYTE] == 1:
+            # The decoder converts colours only if they are subsampled.
+            planes = [Image.fromarray(plane) for plane in np.moveaxis(pixels, 2, 0)]
+            return np.array(Image.merge("YCbCr", planes).convert("RGB"))
         return pixels
