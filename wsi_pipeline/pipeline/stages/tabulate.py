@@ -26,8 +26,7 @@ _FIELD_QUALITY = 92
 _USUAL_MEDIAN_UM2 = 14, 120
 ODD_SIZE = (
     "The nuclei are far smaller or larger than usual. Check the pixel size, and if it is wrong "
-    "give"
-    "the true one in a manifest's mpp column."
+    "give the true one in a manifest's mpp column."
 )
 
 

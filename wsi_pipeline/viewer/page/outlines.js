@@ -4,6 +4,7 @@ import { ask } from "./api.js";
 
 const GRADES = { 0: "#3d7bff", 1: "#ffd400", 2: "#ff8a00", 3: "#e60000", false: "#00e060", true: "#ff2d2d" };
 const OTHERS = ["#e6281e", "#00c8ff", "#00be46", "#ffc800", "#ff7800", "#2846ff", "#c850ff"];
+const RAMP = ["#3d9bff", "#00ffe5", "#4dff3d", "#ffee00", "#ff5a00"]; // All light, to show on dark nuclei.
 const NO_VALUE = "#888888";
 const MARGIN = 0.12;
 
@@ -77,10 +78,10 @@ export class Outlines {
       };
     }
     known.sort((a, b) => a - b);
-    const steps = slide.ramp.slice(1).map((_, at) => known[Math.floor(((at + 1) * known.length) / slide.ramp.length)]);
+    const steps = RAMP.slice(1).map((_, at) => known[Math.floor(((at + 1) * known.length) / RAMP.length)]);
     const labels = [`< ${brief(steps[0])}`, ...steps.map((step) => `≥ ${brief(step)}`)];
-    labels.forEach((label, at) => this.legend.set(label, slide.ramp[at]));
-    return (value) => slide.ramp[steps.filter((step) => value >= step).length];
+    labels.forEach((label, at) => this.legend.set(label, RAMP[at]));
+    return (value) => RAMP[steps.filter((step) => value >= step).length];
   }
 }
 
