@@ -22,7 +22,7 @@ def lies_outside_nuclei(
     A nuclear marker's rings have a third of its depth. The membranes of large cells lie beyond
     the rings, and show as strong DAB that is in next to no nucleus.
     """
-    is_in_rings = ring_od >= 0.8 * nuclear_od and strong_ring_od >= 0.06
+    is_in_rings = ring_od >= 0.7 * nuclear_od and strong_ring_od >= 0.06
     return is_in_rings or (strong_od >= 0.2 and nuclear_od < 0.05 and positive < 0.001)
 
 
