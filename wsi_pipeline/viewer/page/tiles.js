@@ -30,9 +30,8 @@ export class Tiles {
     const finest = Math.min(Math.max(Math.floor(0.25 - Math.log2(scale)), 0), top);
     for (let zoom = standIn ? top : finest; zoom >= finest; zoom--) {
       const side = slide.tile_px * 2 ** zoom;
-      const [first, last] = [Math.max, Math.min];
-      for (let row = first(Math.floor(box[1] / side), 0); row * side < last(box[3], slide.size[1]); row++) {
-        for (let column = first(Math.floor(box[0] / side), 0); column * side < last(box[2], slide.size[0]); column++) {
+      for (let row = Math.max(Math.floor(box[1] / side), 0); row * side < Math.min(box[3], slide.size[1]); row++) {
+        for (let column = Math.max(Math.floor(box[0] / side), 0); column * side < Math.min(box[2], slide.size[0]); column++) {
           const url = address("tile", { ...query, zoom, row, column });
           const image = this.#use(url);
           if (image) context.drawImage(image, column * side, row * side, image.width * 2 ** zoom, image.height * 2 ** zoom);
@@ -49,7 +48,7 @@ export class Tiles {
     return image;
   }
 
-  async #load() {
+  #load() {
     while (this.#loading < AT_ONCE && this.#wanted.length) this.#fetch(this.#wanted.shift());
   }
 
