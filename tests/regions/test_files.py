@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import wsi_pipeline
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.grid import Box
-from wsi_pipeline.regions.files import find_region_file, read_regions
+from wsi_pipeline.regions.files import find_slide_file, read_regions
 from wsi_pipeline.slide.readers.image_source import ArraySource
 from wsi_pipeline.slide.settings import SlideSettings
 from wsi_pipeline.slide.slide import Slide
@@ -112,7 +112,7 @@ def test_compressed_exports(tmp_path):
     with zipfile.ZipFile(tmp_path / "b.zip", "w") as archive:
         archive.writestr("b.geojson", json.dumps(TUMOR))
     for slide_id in "ab":
-        assert len(read_regions(find_region_file(tmp_path, slide_id), blank_slide().info)) == 1
+        assert len(read_regions(find_slide_file(tmp_path, slide_id), blank_slide().info)) == 1
 
 
 def test_names_are_unique_and_derived_classes_keep_their_parts(read):
@@ -304,11 +304,11 @@ def test_mangled_files_give_valid_regions_or_a_refusal(read, data):
 def test_a_folder_is_matched_by_the_whole_id(tmp_path):
     for name in ("A.1.geojson", "A.svs.XML", "A1.json", "B.json", "B.xml", "C.txt"):
         (tmp_path / name).touch()
-    assert find_region_file(tmp_path, "A.1").name == "A.1.geojson"
-    assert find_region_file(tmp_path, "A").name == "A.svs.XML"
-    assert find_region_file(tmp_path, "C") is None
+    assert find_slide_file(tmp_path, "A.1").name == "A.1.geojson"
+    assert find_slide_file(tmp_path, "A").name == "A.svs.XML"
+    assert find_slide_file(tmp_path, "C") is None
     with pytest.raises(UsageError, match=r"both B\.json and B\.xml"):
-        find_region_file(tmp_path, "B")
+        find_slide_file(tmp_path, "B")
 
 
 def test_regions_keep_the_very_nuclei_of_the_whole_slide_that_lie_in_them(tmp_path):

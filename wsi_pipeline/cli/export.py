@@ -1,14 +1,14 @@
-"""Write a slide's nuclei or stain maps for QuPath, squidpy or a spreadsheet."""
+"""Write a slide's or a cohort's nuclei for QuPath, the scverse or a spreadsheet."""
 
 import argparse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("result", metavar="RESULTS/ID", help="one slide's folder or URL")
+    parser.add_argument("result", metavar="RESULTS[/ID]", help="a cohort's folder, or one slide's")
     parser.add_argument("-o", "--output", metavar="FILE", required=True, help="the file to write")
     parser.add_argument(
         "--format",
-        choices=("geojson", "csv", "h5ad", "ome-tiff"),
+        choices=("geojson", "csv", "parquet", "h5ad", "ome-tiff", "spatialdata"),
         help="by default, what the file's name says; a name ending in .gz compresses the first two",
     )
     parser.add_argument("--region", metavar="NAME", help="only regions of this name or class")
@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         help="only this rectangle, in level-0 pixels",
     )
+    parser.add_argument("--slide", metavar="FILE", help="the slide itself, for SpatialData's image")
     parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
 
 
@@ -31,7 +32,9 @@ def execute(arguments: argparse.Namespace) -> int:
         format=arguments.format,
         region=arguments.region,
         box=arguments.box,
+        slide=arguments.slide,
         overwrite=arguments.overwrite,
     )
-    print(f"Wrote {path} ({path.stat().st_size / 1e6:,.1f} MB).")
+    size = sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
+    print(f"Wrote {path} ({size / 1e6:,.1f} MB).")
     return 0

@@ -20,6 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no-summarize", action="store_true", help="leave the cohort tables to `summarize`")
     add("--allow-failed", action="store_true", help="exit with 0 even if slides failed")
     add_detector_option(parser)
+    add = parser.add_argument_group("tissue microarrays").add_argument
+    add("--tma", metavar="FILE|FOLDER", help="the map of patients; a folder goes by id")
+    add("--tma-flip", action="store_true", help="flip the map left for right, to match the scan")
+    add("--tma-turn", type=int, metavar="DEGREES", help="then turn it clockwise: 0, 90, 180 or 270")
+    add("--tma-anchor", action="append", default=[], metavar="CORE@X,Y", help="where a core lies")
     add_settings_options(parser)
     add_cluster_options(parser)
 
@@ -38,6 +43,10 @@ def execute(arguments: argparse.Namespace) -> int:
             stains=arguments.stains,
             detector=arguments.detector,
             regions=arguments.regions,
+            tma=arguments.tma,
+            tma_turn=arguments.tma_turn,
+            tma_flip=arguments.tma_flip,
+            tma_anchor=arguments.tma_anchor,
             classifier=arguments.classifier,
             compartment=arguments.compartment,
             tile_size=arguments.tile_size,

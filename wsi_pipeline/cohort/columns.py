@@ -10,6 +10,7 @@ from wsi_pipeline.measure.tally import STATISTICS
 TYPE_TABLES = {
     "slides": "slide_types",
     "regions": "region_types",
+    "cores": "core_types",
     "patients": "patient_types",
     "patient_classes": "patient_class_types",
 }
@@ -36,6 +37,8 @@ ANALYSIS = ("stain_names", "settings_digest", "analysed_within")
 FILE = ("slide_mpp", "analysis_mpp", "slide_format", "format_version", "pipeline_version")
 REGION = ("region", "region_class")
 POOL = ("slides_listed", "slides_pooled")
+CORE = ("core_status", "core_x_px", "core_y_px")
+CORE_POOL = ("cores_listed", "cores_pooled")
 
 
 def flag_columns(flag: str) -> list[str]:
@@ -60,6 +63,8 @@ _FIXED = {
     *FILE,
     *REGION,
     *POOL,
+    *CORE,
+    *CORE_POOL,
 }
 # Stains can have any name, so their columns are known by their endings.
 _MEASURES = "|".join(column.name for column in distributions(list_columns([".+"])))

@@ -5,18 +5,22 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from wsi_pipeline.cohort import manifest
 from wsi_pipeline.cohort.columns import COHORT_FILES
 from wsi_pipeline.cohort.manifest import ManifestRow
 from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import UsageError
-from wsi_pipeline.slide.discover import find_slides, slide_id_of
+from wsi_pipeline.core.remote import Place, Remote, locate
+from wsi_pipeline.slide.discover import find_slides, is_slide_name, slide_id_of
 from wsi_pipeline.slide.settings import check_mpp
 from wsi_pipeline.store.layout import VERDICTS
 
+if TYPE_CHECKING:
+    from wsi_pipeline.regions.tma.array_map import ArrayMap
+
+NO_MAP = "none"
 MAX_ID_BYTES = 200
 """An id names a folder, and file systems allow 255 bytes."""
 
@@ -28,11 +32,11 @@ class SlideEntry(NamedTuple):
     """One slide to run, with the options that apply to it."""
 
     slide_id: str
-    path: Path
+    path: Place
     mpp: float | None
     stains: str | None
     """A preset's name or a file."""
-    regions: Path | None
+    regions: Place | None
     metadata: dict[str, str]
     """The manifest's ``patient_id`` and its pass-through columns."""
     mpp_forced: bool = False
@@ -40,8 +44,10 @@ class SlideEntry(NamedTuple):
     problem: str | None = None
     """Why this slide must fail, where that is known before it is opened."""
     compartment: str | None = None
-    manifest: Path | None = None
+    manifest: Place | None = None
     """That which lists it, if one does."""
+    tma: "ArrayMap | None" = None
+    tma_file: Place | None = None
 
 
 def collect_slides(
@@ -50,6 +56,10 @@ def collect_slides(
     mpp: float | None = None,
     stains: PathLike | None = None,
     regions: PathLike | None = None,
+    tma: PathLike | None = None,
+    tma_turn: int | None = None,
+    tma_flip: bool = False,
+    tma_anchor: str | Iterable[str] = (),
 ) -> list[SlideEntry]:
     """List the slides of some files, folders and manifests, in the order given.
 
@@ -65,26 +75,37 @@ def collect_slides(
     rows: list[ManifestRow] = []
     for path in paths:
         try:
-            found, faults = _rows_of(Path(path))
+            found, faults = _rows_of(locate(path))
         except UsageError as error:
             found, faults = [], [str(error)]
+        except OSError as error:
+            found, faults = [], [f"{locate(path)}: {error.strerror}. Check the path."]
         rows += found
         problems += faults
-    if regions is not None and not Path(regions).exists():
-        problems.append(f"{regions}: no such file or folder of regions. Check --regions.")
-        regions = None
+    given = {"regions": regions, "tma": None if str(tma).lower() == NO_MAP else tma}
+    files = {option: locate(one) for option, one in given.items() if one is not None}
+    for option, file in list(files.items()):
+        if not manifest.may_exist(file):
+            problems.append(f"{files.pop(option)}: no such file or folder. Check --{option}.")
+    anchors = tma_anchor if isinstance(tma_anchor, str) else ";".join(tma_anchor)
+    reading = "" if tma_turn is None else str(tma_turn), "yes" * tma_flip, anchors
+    if any(reading) and tma is None and not any(row.tma for row in rows):
+        problems.append("--tma-turn, --tma-flip and --tma-anchor need a map. Give it with --tma.")
 
     placed: dict[object, tuple[str, SlideEntry]] = {}
     stain_problem = cache(manifest.stain_problem)
     for row in rows:
         if row.stains is not None and (problem := stain_problem(row.stains)):
             problems.append(f"{row.place}: {problem}")
-        if row.regions is not None and not os.path.lexists(row.regions):
+        if row.regions is not None and not manifest.may_exist(row.regions):
             problems.append(f"{row.place}: regions {row.regions} not found. Correct the path.")
             row = row._replace(regions=None)
         try:
-            entry = _entry(row, mpp, stains, regions)
-        except UsageError as error:
+            entry = _entry(row, mpp, stains, row.regions or files.get("regions"))
+            if map_file := row.tma or files.get("tma"):
+                stated = [own or one for own, one in zip(row.tma_reading, reading, strict=True)]
+                entry = _with_map(entry, map_file, stated)
+        except (UsageError, OSError) as error:
             problems.append(f"{row.place}: {error}")
             continue
         # A slide that is named twice, say alone and through its folder, is run once.
@@ -126,10 +147,10 @@ def _listed(problems: list[str]) -> str:
     return "\n  ".join(lines)
 
 
-def _rows_of(path: Path) -> tuple[list[ManifestRow], list[str]]:
-    if not os.path.lexists(path):
+def _rows_of(path: Place) -> tuple[list[ManifestRow], list[str]]:
+    if not manifest.may_exist(path):
         raise UsageError(f"{path}: no such file or folder. Check the path.")
-    if path.is_dir():
+    if _is_folder(path):
         slides = find_slides(path)
         if not slides:
             raise UsageError(f"{path}: no slides in this folder or below it. Check the path.")
@@ -142,17 +163,20 @@ def _rows_of(path: Path) -> tuple[list[ManifestRow], list[str]]:
     return [ManifestRow(str(slide), slide, None, None, None, None, {}) for slide in slides], []
 
 
+def _is_folder(path: Place) -> bool:
+    """A slide that cannot be reached fails later, alone."""
+    return not (isinstance(path, Remote) and is_slide_name(path)) and path.is_dir()
+
+
 def _entry(
-    row: ManifestRow, mpp: float | None, stains: PathLike | None, regions: PathLike | None
+    row: ManifestRow, mpp: float | None, stains: PathLike | None, region_file: Place | None
 ) -> SlideEntry:
     check_mpp(row.mpp)
-    slide_id = row.slide_id or slide_id_of(row.path)
-    region_file = row.regions or (None if regions is None else Path(regions))
-    problem = None
-    if region_file is not None and os.path.isdir(region_file):  # noqa: PTH112
-        from wsi_pipeline.regions.files import find_region_file
+    slide_id, problem = row.slide_id or slide_id_of(row.path), None
+    if region_file is not None and region_file.is_dir():
+        from wsi_pipeline.regions.files import find_slide_file
 
-        folder, region_file = region_file, find_region_file(region_file, slide_id)
+        folder, region_file = region_file, find_slide_file(region_file, slide_id)
         if region_file is None:
             problem = (
                 f"{folder}: no region file for slide {slide_id!r}. "
@@ -170,6 +194,17 @@ def _entry(
         compartment=row.compartment,
         manifest=row.manifest,
     )
+
+
+def _with_map(entry: SlideEntry, place: Place, reading: list[str]) -> SlideEntry:
+    from wsi_pipeline.cohort.tma.map_files import SUFFIXES, Reading, read_map
+    from wsi_pipeline.regions.files import find_slide_file
+
+    name = entry.slide_id
+    if (file := find_slide_file(place, name, SUFFIXES) if place.is_dir() else place) is None:
+        problem = f"{place}: no map for slide {name!r}. Add {name}.csv, or leave the slide out."
+        return entry._replace(problem=problem)
+    return entry._replace(tma=read_map(file, name, Reading(*reading)), tma_file=file)
 
 
 def folded(name: str) -> str:
@@ -208,10 +243,12 @@ def _id_problems(placed: Iterable[tuple[str, SlideEntry]]) -> Iterator[str]:
 def _patient_problems(placed: Iterable[tuple[str, SlideEntry]]) -> Iterator[str]:
     seen: dict[str, tuple[str, str]] = {}
     for place, entry in placed:
-        name = entry.metadata.get("patient_id", "")
-        other_place, other = seen.setdefault(folded(name), (place, name))
-        if name != other:
-            yield (
-                f"{place}: patient id {name!r} differs only in case from {other!r} of "
-                f"{other_place}. Spell one patient one way."
-            )
+        cores = entry.tma.positions if entry.tma else ()
+        spellings = {one.patient_id: f"{entry.tma_file}, core {one.core}" for one in cores}
+        for name, own in (spellings or {entry.metadata.get("patient_id", ""): place}).items():
+            other_place, other = seen.setdefault(folded(name), (own, name))
+            if name != other:
+                yield (
+                    f"{own}: patient id {name!r} differs only in case from {other!r} of "
+                    f"{other_place}. Spell one patient one way."
+                )

@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,13 +12,15 @@ from wsi_pipeline.classification.settings import COMPARTMENTS
 from wsi_pipeline.cohort.columns import is_own_column
 from wsi_pipeline.cohort.spreadsheet import NUMBER, WORKBOOK_SUFFIXES, Row, Sheet, read_sheet
 from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.remote import Place, Remote, locate
 
 logger = logging.getLogger(__name__)
 
 SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 COPIED = ("patient_id", "antibody")
 """Columns that mean something to the program, and that the tables have too."""
-COLUMNS = ("path", "slide_id", "mpp", "stains", "regions", "compartment", *COPIED)
+TMA = ("tma", "tma_turn", "tma_flip", "tma_anchor")
+COLUMNS = ("path", "slide_id", "mpp", "stains", "regions", "compartment", *TMA, *COPIED)
 NEAR_NAMES = {
     "patient_id": r"patient(no|number|code)?",
     "slide_id": r"slide(name|no|number)?",
@@ -37,6 +39,7 @@ _DECIMAL_COMMA = re.compile(
 _DECIMAL_POINT = re.compile(r"0\.\d+")
 """No date, version or thousands look like this, so a file that has it has no decimal commas."""
 _NAMING = ("path", "slide_id", "patient_id", "mpp")
+_MAP_FILE = re.compile(r"\.[a-z]{2,7}$|[/\\]$", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}", re.ASCII)
 _MICRONS = re.compile(r"\s*[uµμ]m(/(px|pixel))?$")
 _FORMULA_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!)")
@@ -48,17 +51,20 @@ class ManifestRow(NamedTuple):
 
     place: str
     """The file and the row, for messages."""
-    path: Path
+    path: Place
     slide_id: str | None
     mpp: float | None
     stains: str | None
-    regions: Path | None
+    regions: Place | None
     metadata: dict[str, str]
     compartment: str | None = None
-    manifest: Path | None = None
+    manifest: Place | None = None
+    tma: Place | None = None
+    tma_reading: tuple[str, ...] = ("", "", "")
+    """Its turn, flip and anchor, as typed."""
 
 
-def read_manifest(path: Path) -> tuple[list[ManifestRow], list[str]]:
+def read_manifest(path: Place) -> tuple[list[ManifestRow], list[str]]:
     """The rows of a manifest, and every problem with it, each as one line."""
     sheet = read_sheet(path, is_header=lambda entries: "path" in map(_column_name, entries))
     if sheet is None:
@@ -68,20 +74,16 @@ def read_manifest(path: Path) -> tuple[list[ManifestRow], list[str]]:
         )
     names = [_column_name(entry) for entry in sheet.header.entries]
     problems = [
-        f"{path}, row {sheet.header.number}: {problem}" for problem in _header_problems(names)
+        f"{path}, row {sheet.header.number}: {problem}" for problem in header_problems(names)
     ]
-    # Tables that were joined end to end repeat their header.
-    body = [row for row in sheet.rows if row.entries != sheet.header.entries]
-    if not body:
+    found = read_records(path, sheet, names, keys=_NAMING)
+    if not found:
         problems.append(f"{path}: no slides are listed. Add a row for each below the header.")
-    records = [
-        dict.fromkeys(names, "") | dict(zip(names, row.entries, strict=False)) for row in body
-    ]
+    records = [record for _, record in found]
     _take_near_names(path, records, names)
-    _use_decimal_points(path, records, names, sheet)
 
     rows = []
-    for row, record in zip(body, records, strict=True):
+    for row, record in found:
         place = f"{path}, row {row.number}"
         problems += [f"{place}: {problem}" for problem in _row_problems(row, record, names)]
         if record["path"]:
@@ -101,6 +103,20 @@ def read_manifest(path: Path) -> tuple[list[ManifestRow], list[str]]:
     return rows, problems
 
 
+def read_records(
+    path: Place, sheet: Sheet, names: list[str], *, keys: Sequence[str]
+) -> list[tuple[Row, dict[str, str]]]:
+    """Each row with its entries by name. Outside the ``keys``, numbers get decimal points."""
+    # Tables that were joined end to end repeat their header.
+    body = [row for row in sheet.rows if row.entries != sheet.header.entries]
+    records = [
+        dict.fromkeys(names, "") | dict(zip(names, row.entries, strict=False)) for row in body
+    ]
+    if sheet.delimiter in (";", "\t"):
+        _use_decimal_points(path, records, set(names) - set(keys), sheet.delimiter)
+    return list(zip(body, records, strict=True))
+
+
 def _folded(name: str) -> str:
     return re.sub(r"[\s_.-]+", "", name).casefold()
 
@@ -113,7 +129,7 @@ def _column_name(typed: str) -> str:
     return _COLUMN_OF.get(_folded(typed), " ".join(typed.split()))
 
 
-def _header_problems(names: list[str]) -> list[str]:
+def header_problems(names: list[str]) -> list[str]:
     keys = {name: name.casefold().replace(" ", "_") for name in names if name}
     uses = Counter(keys[name] for name in names if name)
     repeated = [
@@ -128,7 +144,7 @@ def _header_problems(names: list[str]) -> list[str]:
     ]
 
 
-def _take_near_names(path: Path, records: list[dict[str, str]], names: list[str]) -> None:
+def _take_near_names(path: Place, records: list[dict[str, str]], names: list[str]) -> None:
     """Fill an absent column from one that is named nearly so, if its entries are of that kind.
 
     Slide ids are never taken: other ids would mean that finished slides are analysed again.
@@ -137,7 +153,7 @@ def _take_near_names(path: Path, records: list[dict[str, str]], names: list[str]
         "slide_id": lambda _: False,
         "mpp": _pixel_size,
         "stains": lambda text: stain_problem(text) is None,
-        "regions": lambda text: os.path.lexists(_resolved(text, path.parent)),
+        "regions": lambda text: may_exist(_resolved(text, path.parent)),
     }
     for column, pattern in NEAR_NAMES.items():
         near = [name for name in names if re.fullmatch(pattern, _folded(name))]
@@ -165,18 +181,17 @@ def stain_problem(stains: str) -> str | None:
 
 
 def _use_decimal_points(
-    path: Path, records: list[dict[str, str]], names: list[str], sheet: Sheet
+    path: Place, records: list[dict[str, str]], names: set[str], delimiter: str
 ) -> None:
     """Rewrite the columns of numbers that a spreadsheet saved with decimal commas."""
-    entries = (entry for record in records for name, entry in record.items() if name not in _NAMING)
-    if sheet.delimiter not in (";", "\t") or any(map(_DECIMAL_POINT.fullmatch, entries)):
+    if any(_DECIMAL_POINT.fullmatch(record[name]) for record in records for name in names):
         return
-    for name in sorted(set(names).difference(COLUMNS)):
+    for name in sorted(names.difference(COLUMNS)):
         own = [one for one in records if re.search(r"\d", one[name])]
         values = [record[name] for record in own]
         # Semicolons imply decimal commas. With tabs, 1,250 alone could as well be 1250.
         certain = any(
-            "," in value and (sheet.delimiter == ";" or not _THOUSANDS.fullmatch(value))
+            "," in value and (delimiter == ";" or not _THOUSANDS.fullmatch(value))
             for value in values
         )
         if certain and all(map(_DECIMAL_COMMA.fullmatch, values)):
@@ -223,37 +238,56 @@ def _row_problems(row: Row, record: dict[str, str], names: list[str]) -> list[st
             f"compartment is {place!r}. Give {', '.join(COMPARTMENTS)} or nothing, or rename the "
             "column if it does not say where DAB is scored."
         )
-    for name in ("path", "slide_id", "patient_id"):
-        value = record.get(name, "")
-        if _FORMULA_ERROR.fullmatch(value):
-            problems.append(f"{name} is {value!r}, a failed formula. Type the value.")
-        elif _ROUNDED_ID.fullmatch(value):
-            problems.append(
-                f"{name} is {value!r}, a long number that a spreadsheet has rounded. "
-                "Format the column as text and enter it again."
-            )
-    return problems
+    ids = (id_problem(name, record.get(name, "")) for name in ("path", "slide_id", "patient_id"))
+    return [*problems, *filter(None, ids)]
 
 
-def _may_be_slide(path: Path) -> bool:
-    return "\0" not in str(path) and (bool(path.suffix) or os.path.lexists(path))
+def id_problem(name: str, value: str) -> str | None:
+    """What a spreadsheet has done to an id, if anything."""
+    if _FORMULA_ERROR.fullmatch(value):
+        return f"{name} is {value!r}, a failed formula. Type the value."
+    if _ROUNDED_ID.fullmatch(value):
+        return (
+            f"{name} is {value!r}, a long number that a spreadsheet has rounded. "
+            "Format the column as text and enter it again."
+        )
+    return None
 
 
-def _resolved(typed: str, folder: Path) -> Path:
+def _may_be_slide(path: Place) -> bool:
+    return "\0" not in str(path) and (bool(path.suffix) or may_exist(path))
+
+
+def may_exist(path: Place) -> bool:
+    """A URL is not asked after until it is needed."""
+    return isinstance(path, Remote) or os.path.lexists(path)
+
+
+def _resolved(typed: str, folder: Place) -> Place:
     """A path from the manifest's folder, also where it was typed or pasted on Windows."""
     typed = typed.strip('"')
+    if "://" in typed:
+        return locate(typed)
+    if isinstance(folder, Remote):
+        return folder / typed.replace("\\", "/")
     as_typed = folder / (Path(typed).expanduser() if typed.startswith("~/") else typed)
     if "\\" in typed and not os.path.lexists(as_typed):
         return folder / typed.replace("\\", "/")
     return as_typed
 
 
-def _parse(place: str, record: dict[str, str], manifest: Path) -> ManifestRow:
+def _parse(place: str, record: dict[str, str], manifest: Place) -> ManifestRow:
     folder = manifest.parent
     stains, regions = _optional(record, "stains"), _optional(record, "regions")
     if stains and Path(stains).suffix:  # No preset's name has one.
         stains = str(_resolved(stains, folder))
+    tma, *reading = (_optional(record, name) or "" for name in TMA)
+    # A 'tma' that names no file says which block the slide was cut from, and is only copied.
+    is_map = bool(tma) and (bool(_MAP_FILE.search(tma)) or may_exist(_resolved(tma, folder)))
+    copied = (*COPIED, "tma") if tma and not is_map else COPIED
     return ManifestRow(
+        tma=_resolved(tma, folder) if is_map else None,
+        tma_reading=tuple(reading),
         place=place,
         manifest=manifest,
         path=_resolved(record["path"], folder),
@@ -265,6 +299,6 @@ def _parse(place: str, record: dict[str, str], manifest: Path) -> ManifestRow:
         metadata={
             name: value
             for name, value in record.items()
-            if name in COPIED or (name and name not in COLUMNS)
+            if name in copied or (name and name not in COLUMNS)
         },
     )

@@ -23,6 +23,7 @@ class _Partition(NamedTuple):
     slide_id: str
     file: ds.ParquetFileFragment
     row_groups: list[int]
+    cores_left_out: Sequence[str] = ()
 
 
 def lazy_nuclei(
@@ -30,6 +31,7 @@ def lazy_nuclei(
     results: Mapping[str, StoredSlide],
     columns: Sequence[str] | None,
     box: Sequence[float] | None,
+    cores_left_out: Mapping[str, Sequence[str]],
 ) -> dd.DataFrame:
     """Join the slides' tables, reading their footers only. See `Results.nuclei`."""
     if box is not None and not (len(box) == 4 and box[0] < box[2] and box[1] < box[3]):
@@ -52,7 +54,11 @@ def lazy_nuclei(
     reader = _Reader(schema, names, pd.CategoricalDtype(list(results)), box)
     return dd.from_map(
         reader,
-        [partition for of_slide in partitions for partition in of_slide],
+        [
+            one._replace(cores_left_out=cores_left_out[one.slide_id])
+            for own in partitions
+            for one in own
+        ],
         meta=reader.frame(ids[0], schema.empty_table().select(names)),
         label="nuclei",
         enforce_metadata=False,
@@ -87,10 +93,13 @@ class _Reader:
         self._schema, self._names, self._slide_ids, self._box = schema, names, slide_ids, box
 
     def __call__(self, partition: _Partition, columns: list[str] | None = None) -> pd.DataFrame:
+        wanted = ds.scalar(True) if self._box is None else centroid_filter(self._box)
+        if partition.cores_left_out:
+            wanted &= ~ds.field("core").isin(partition.cores_left_out)
         table = partition.file.subset(row_group_ids=partition.row_groups).to_table(
             schema=self._schema,
             columns=[name for name in self._names if columns is None or name in columns],
-            filter=None if self._box is None else centroid_filter(self._box),
+            filter=wanted,
         )
         frame = self.frame(partition.slide_id, table)
         return frame if columns is None else frame[columns]

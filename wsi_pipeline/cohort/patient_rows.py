@@ -21,11 +21,13 @@ from wsi_pipeline.cohort.slide_rows import (
 )
 from wsi_pipeline.cohort.verdicts import ACCEPTED, REJECTED
 from wsi_pipeline.measure.tally import Described, StoredTally, Tally
+from wsi_pipeline.regions.tma.array_map import UNCERTAIN
 from wsi_pipeline.store.statistics import Nuclei, Statistics
 from wsi_pipeline.store.summary import Summary
 
 SPLIT = "This patient's slides were analysed in different ways, and each way has its own row."
 TWICE = "{} has the same pixels as another of this patient's slides, and is not pooled again."
+IN_DOUBT = "The core is {}, and is not pooled unless it is accepted in review."
 NO_ANTIBODY = (
     "Several DAB slides are pooled as if of one marker. If they are of different ones, "
     "add an 'antibody' column to the manifest."
@@ -33,7 +35,7 @@ NO_ANTIBODY = (
 
 
 class Member(NamedTuple):
-    """One of a patient's slides."""
+    """One of a patient's slides, or one of their cores on a microarray."""
 
     summary: Summary
     stored: Statistics | None
@@ -54,8 +56,13 @@ class Member(NamedTuple):
         return self.row.get("qc_status") == REJECTED
 
     @property
+    def is_in_doubt(self) -> bool:
+        """A core that may hold another patient's tissue, until a reviewer has judged it."""
+        return self.row.get("core_status") in UNCERTAIN and not self.row.get("qc_status")
+
+    @property
     def is_pooled(self) -> bool:
-        return self.has_numbers and not self.is_rejected
+        return self.has_numbers and not (self.is_rejected or self.is_in_doubt)
 
 
 def patient_rows(slides: Sequence[Member]) -> dict[str, list[Row]]:
@@ -82,7 +89,7 @@ def patient_rows(slides: Sequence[Member]) -> dict[str, list[Row]]:
             for table, entries in _pooled_rows(pool):
                 tables[table].append(shared | entries)
         if not pools:
-            tables["patients"].append(known | outcome | {"slides_pooled": 0})
+            tables["patients"].append(known | outcome | _counts([], "pooled"))
     return tables
 
 
@@ -111,14 +118,15 @@ def _pools(members: Sequence[Member]) -> tuple[list[list[Member]], list[str]]:
     """The slides that can be added up, and what to know about that."""
     pools, seen, warnings = defaultdict(list), set(), []
     for member in filter(lambda one: one.is_pooled, members):
-        if (pixels := pixels_of(member.summary)) in seen:
+        if (pixels := (pixels_of(member.summary), member.row.get("core"))) in seen:
             warnings.append(TWICE.format(member.row["slide_id"]))
             continue
         seen.add(pixels)
         antibody = re.sub(r"[\s-]", "", member.summary.metadata.get("antibody", "")).casefold()
         measures = [*member.statistics["measures"], *member.statistics["flags"]]
         pools[antibody, *analysis_entries(member.summary).values(), *measures].append(member)
-    if any(len(pool) > 1 and not key[0] and "positive" in key for key, pool in pools.items()):
+    unnamed = (pool for key, pool in pools.items() if not key[0] and "positive" in key)
+    if any(_counts(pool, "pooled")["slides_pooled"] > 1 for pool in unnamed):
         warnings.append(NO_ANTIBODY)
     ways = {key[1:] for key in pools}
     return list(pools.values()), [SPLIT] * (len(ways) > 1) + warnings
@@ -134,12 +142,21 @@ def _outcome(members: Sequence[Member], of_pools: Sequence[str]) -> Row:
     reasons = [_about(row, row["reason"] or row["run_status"]) for row in lacking]
     warnings = list(of_pools)
     for member in members:
-        warnings += [_about(member.row, text) for text in member.summary.warnings]
+        warnings += [f"{member.row['slide_id']}: {text}" for text in member.summary.warnings]
+        if member.is_in_doubt:
+            warnings.append(_about(member.row, IN_DOUBT.format(member.row["core_status"])))
     return {
         "run_status": status,
         "reason": " | ".join(reasons) or None,
-        "warnings": " | ".join(warnings) or None,
-        "slides_listed": len(members),
+        "warnings": " | ".join(dict.fromkeys(warnings)) or None,
+        **_counts(members, "listed"),
+    }
+
+
+def _counts(members: Sequence[Member], how: str) -> Row:
+    return {
+        f"slides_{how}": len({member.row["slide_id"] for member in members}),
+        f"cores_{how}": sum("core" in member.row for member in members),
     }
 
 
@@ -156,7 +173,7 @@ def _review(members: Sequence[Member]) -> Row:
 
 
 def _about(slide: Row, text: str) -> str:
-    prefix = f"{slide['slide_id']}: "
+    prefix = f"{slide['slide_id']} {slide.get('core', '')}".strip() + ": "
     return prefix + text.removeprefix(prefix)
 
 
@@ -190,7 +207,7 @@ def _pooled(
     """A row of the table, then one for each cell type."""
     first, every = pool[0].statistics, _added([part(member.statistics) for member in pool])
     entries = nuclear_entries(every, area_mm2, first)
-    shared = own | {"slides_pooled": len(pool)} | {name: pool[0].row.get(name) for name in SCORING}
+    shared = own | _counts(pool, "pooled") | {name: pool[0].row.get(name) for name in SCORING}
     shared |= {} if "nuclei" in entries else {"run_status": "no_tissue"}
     yield table, shared | entries
     for name in first["types"]:

@@ -8,20 +8,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from wsi_pipeline.cohort.columns import FLAGGED, POOL, REPORT, TYPE_TABLES
+from wsi_pipeline.cohort.columns import CORE_POOL, FLAGGED, POOL, REPORT, TYPE_TABLES
 from wsi_pipeline.cohort.listing import Listing, list_slides
 from wsi_pipeline.cohort.slide_result import SlideResult
 from wsi_pipeline.cohort.tables import Cohort, build_tables
-from wsi_pipeline.cohort.verdicts import REJECTED, read_verdicts
+from wsi_pipeline.cohort.verdicts import REJECTED, read_verdicts, subject
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.regions.tma.array_map import UNCERTAIN
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
     import pandas as pd
     from matplotlib.axes import Axes
 
-_WHOLE_NUMBERS = ("nuclei", *FLAGGED[::2], "allred_score", "format_version", *POOL)
+_WHOLE_NUMBERS = ("nuclei", *FLAGGED[::2], "allred_score", "format_version", *POOL, *CORE_POOL)
 
 
 class Results(Mapping[str, SlideResult]):
@@ -71,7 +72,10 @@ class Results(Mapping[str, SlideResult]):
         slides = _counted(statuses.total(), "slide")
         if set(statuses) - {"ok"}:
             slides += f" ({', '.join(f'{n} {status}' for status, n in statuses.most_common())})"
-        if patients := {s.metadata.get("patient_id") for s in summaries} - {None, ""}:
+        patients = {s.metadata.get("patient_id") for s in summaries}
+        if any(s.origin and s.origin.tma_digest for s in summaries):
+            patients = {row["patient_id"] for row in self._cohort.tables["patients"].rows}
+        if patients := patients - {None, ""}:
             slides += f" of {_counted(len(patients), 'patient')}"
         nuclei = sum(summary.nuclei or 0 for summary in summaries)
         area = sum(summary.analysed_mm2 or 0 for summary in summaries)
@@ -87,8 +91,18 @@ class Results(Mapping[str, SlideResult]):
     def rejected(self) -> dict[str, str]:
         """The reason for each slide that the review has rejected."""
         verdicts = read_verdicts(self.folder)
-        own = {name: verdicts[name.casefold()] for name in self if name.casefold() in verdicts}
+        own = {name: verdicts[subject(name)] for name in self if subject(name) in verdicts}
         return {name: one.qc_reason for name, one in own.items() if one.qc_status == REJECTED}
+
+    def cores_left_out(self, slide_id: str) -> list[str]:
+        """The cores of a microarray that are rejected, or doubled or displaced and not accepted."""
+        verdicts = read_verdicts(self.folder) if self[slide_id].cores else {}
+        return [
+            core.core
+            for core, _, _ in self[slide_id].cores
+            for verdict in [verdicts.get(subject(slide_id, core.core))]
+            if (verdict.qc_status == REJECTED if verdict else core.status in UNCERTAIN)
+        ]
 
     @property
     def unfinished(self) -> tuple[str, ...]:
@@ -107,13 +121,18 @@ class Results(Mapping[str, SlideResult]):
 
     @property
     def slides(self) -> pd.DataFrame:
-        """slides.csv. In all four tables, ids and the manifest's columns are text, as typed."""
+        """slides.csv. In all tables, ids and the manifest's columns are text, as typed."""
         return self._frame("slides")
 
     @property
     def regions(self) -> pd.DataFrame:
         """regions.csv; no rows if no slide was run with regions."""
         return self._frame("regions")
+
+    @property
+    def cores(self) -> pd.DataFrame:
+        """cores.csv; no rows if no slide is a microarray."""
+        return self._frame("cores")
 
     @property
     def patients(self) -> pd.DataFrame:
@@ -126,7 +145,7 @@ class Results(Mapping[str, SlideResult]):
         return self._frame("patient_classes")
 
     def by_type(self, table: str = "slides") -> pd.DataFrame:
-        """One of the four tables with a row for each cell type, such as slide_types.csv."""
+        """One of the tables above, with a row for each cell type, such as slide_types.csv."""
         if table not in TYPE_TABLES:
             raise UsageError(f"There is no table {table!r}. Choose from {', '.join(TYPE_TABLES)}.")
         return self._frame(TYPE_TABLES[table])
@@ -156,7 +175,7 @@ class Results(Mapping[str, SlideResult]):
 
         ``box`` is (xmin, ymin, xmax, ymax) in level-0 pixels, and selects by centroid on each
         slide. A column that a slide lacks, such as another stain's, is missing in its rows.
-        Rejected slides are left out unless ``slides`` names them.
+        Rejected slides are left out unless ``slides`` names them, and so are `cores_left_out`.
         """
         from wsi_pipeline.cohort.nuclei_table import lazy_nuclei
 
@@ -171,7 +190,8 @@ class Results(Mapping[str, SlideResult]):
         chosen = {name: self[name] for name in ids if self[name].summary.run_status != "failed"}
         if not chosen:
             raise UsageError(f"{self.folder}: no chosen slide has a result. See results.failed.")
-        return lazy_nuclei(self.folder, chosen, columns, box)
+        left_out = {name: self.cores_left_out(name) for name in chosen}
+        return lazy_nuclei(self.folder, chosen, columns, box, left_out)
 
     def plot(
         self, feature: str = "area_um2_median", *, by: str | None = None, ax: Axes | None = None

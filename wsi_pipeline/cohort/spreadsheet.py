@@ -7,14 +7,17 @@ import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from itertools import islice
+from statistics import median_high
 from typing import Any, NamedTuple, TypeVar
 
 from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.remote import Place
 
 MAX_BYTES = 50_000_000
 """The largest table that is read; for a workbook, once unpacked."""
 MAX_ENTRIES = 2_000_000
+_GRID_ROWS = 100
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 """Those in which Excel saves text."""
@@ -45,15 +48,15 @@ class Sheet(NamedTuple):
     delimiter: str | None = None
 
 
-def read_sheet(path: Path, *, is_header: Callable[[list[str]], bool]) -> Sheet | None:
+def read_sheet(path: Place, *, is_header: Callable[[list[str]], bool] = any) -> Sheet | None:
     """Read a table from the first row that ``is_header`` accepts; None if there is no such row."""
     try:
         _check_size(path, path.stat().st_size)
-        if path.suffix.lower() in WORKBOOK_SUFFIXES:
-            return _read_workbook(path, is_header)
-        return _read_delimited(path, is_header)
+        content = path.read_bytes()
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}. Check the path and its rights.") from error
+    read = _read_workbook if path.suffix.lower() in WORKBOOK_SUFFIXES else _read_delimited
+    return read(path, content, is_header)
 
 
 def format_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> bytes:
@@ -80,7 +83,7 @@ def _unescaped(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
-def _check_size(path: Path, size: int) -> None:
+def _check_size(path: Place, size: int) -> None:
     if size > MAX_BYTES:
         raise UsageError(
             f"{path}: the table is over the limit of {MAX_BYTES // 10**6} MB. "
@@ -97,10 +100,12 @@ def _from_header(rows: Iterable[Row], is_header: Callable[[list[str]], bool]) ->
             yield Row(number, entries)
 
 
-def _read_delimited(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | None:
-    from charset_normalizer import from_path
+def _read_delimited(
+    path: Place, content: bytes, is_header: Callable[[list[str]], bool]
+) -> Sheet | None:
+    from charset_normalizer import from_bytes
 
-    decoded = from_path(path, cp_isolation=_ENCODINGS, threshold=1).best()
+    decoded = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()
     if decoded is None:
         raise UsageError(f'{path}: the file is not text. Save it as "CSV UTF-8" or as .xlsx.')
     text = str(decoded)
@@ -118,11 +123,12 @@ def _read_delimited(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet
                 f"{path}, line {start}: cannot be read as CSV ({error}). Check its quotation marks."
             ) from error
 
-    # The delimiter is the one that splits the header into most columns.
+    # The delimiter is the one that splits the header, or else a grid's rows, into most columns.
     widths = {}
     for delimiter in ",;\t|" if path.suffix.lower() == ".csv" else "\t,;|":
-        if header := next(_from_header(rows(delimiter, strict=False), is_header), None):
-            widths[delimiter] = len(header.entries)
+        found = _from_header(rows(delimiter, strict=False), is_header)
+        if first := list(islice(found, _GRID_ROWS if is_header is any else 1)):
+            widths[delimiter] = median_high(len(row.entries) for row in first)
     if not widths:
         return None
     delimiter = max(widths, key=widths.__getitem__)
@@ -130,15 +136,20 @@ def _read_delimited(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet
     return Sheet(header, body, delimiter)
 
 
-def _read_workbook(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | None:
+def _read_workbook(
+    path: Place, content: bytes, is_header: Callable[[list[str]], bool]
+) -> Sheet | None:
     import openpyxl
 
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
             _check_size(path, sum(member.file_size for member in archive.infolist()))
         with warnings.catch_warnings(action="ignore"):  # They are about styles and extensions.
-            values, typed = (openpyxl.load_workbook(path, data_only=only) for only in (True, False))
-    except (UsageError, PermissionError):
+            values, typed = (
+                openpyxl.load_workbook(io.BytesIO(content), data_only=only)
+                for only in (True, False)
+            )
+    except UsageError:
         raise
     except Exception as error:  # openpyxl passes on whatever its parsers raise.
         raise UsageError(
@@ -158,7 +169,7 @@ def _read_workbook(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet 
     return next((Sheet(rows[0], rows[1:]) for rows in sheets.values()), None)
 
 
-def _sheet_rows(path: Path, values: Any, typed: Any) -> list[Row]:
+def _sheet_rows(path: Place, values: Any, typed: Any) -> list[Row]:
     if values.max_row * values.max_column > MAX_ENTRIES:
         raise UsageError(
             f"{path}: sheet {values.title!r} spans {values.dimensions}, over the limit of "
@@ -168,11 +179,10 @@ def _sheet_rows(path: Path, values: Any, typed: Any) -> list[Row]:
         Row(number, [_shown(entry, typed.cell(number, entry.column)) for entry in entries])
         for number, entries in enumerate(values.iter_rows(), start=1)
     ]
-    # One patient's entry is often merged down over the rows of their slides.
+    # One patient's entry is often merged over the rows of their slides, or over their cores.
     for merged in values.merged_cells.ranges:
-        column = merged.min_col - 1
-        for row in rows[merged.min_row : merged.max_row]:
-            row.entries[column] = rows[merged.min_row - 1].entries[column]
+        for row, column in merged.cells:
+            rows[row - 1].entries[column - 1] = rows[merged.min_row - 1].entries[merged.min_col - 1]
     return rows
 
 

@@ -14,6 +14,7 @@ from wsi_pipeline.core.config import digest_of
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.records import Record
+from wsi_pipeline.core.remote import Place
 
 MANIFESTS = ".manifests"
 
@@ -72,11 +73,12 @@ class Study:
         for name, record in records.items():
             (self._folder / name).write_bytes(record.model_dump_json().encode())
 
-    def _places(self, manifest: Path) -> frozenset[str]:
+    def _places(self, manifest: Place) -> frozenset[str]:
         path = manifest.resolve()
         places = [str(path)]
         if (
             self._results.is_local
+            and isinstance(path, Path)
             and (own := Path(self._results.url).resolve()).drive == path.drive
         ):
             places.append(os.path.relpath(path, own))

@@ -19,6 +19,7 @@ from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.new_file import check_free, new_file
+from wsi_pipeline.core.remote import Place
 from wsi_pipeline.pipeline.planning.choices import read_choices, remember
 from wsi_pipeline.pipeline.planning.classifiers import (
     check_classifier,
@@ -188,16 +189,16 @@ def _one_spelling(classes: np.ndarray) -> np.ndarray:
 
 def _example_files(
     requests: Sequence[StoredRequest], source: Path
-) -> list[tuple[StoredRequest, Path]]:
+) -> list[tuple[StoredRequest, Place]]:
     """A file goes by its name too, unless there is only one slide."""
-    from wsi_pipeline.regions.files import SUFFIXES, find_region_file
+    from wsi_pipeline.regions.files import SUFFIXES, find_slide_file
 
     if not source.exists():
         raise UsageError(f"{source}: no such file or folder of examples. Check --examples.")
     if source.is_file() and len(requests) == 1:
         return [(requests[0], source)]
     folder = source if source.is_dir() else source.parent
-    named = ((one, find_region_file(folder, one.slide_id)) for one in requests)
+    named = ((one, find_slide_file(folder, one.slide_id)) for one in requests)
     files = [(one, file) for one, file in named if file and (source.is_dir() or file == source)]
     if not files:
         raise UsageError(

@@ -13,6 +13,7 @@ from wsi_pipeline.cohort.spreadsheet import format_csv
 from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.new_file import check_free, new_file
+from wsi_pipeline.core.remote import Place, Remote
 from wsi_pipeline.pipeline.inspection.check import inspect_slide
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.planning.choices import DetectorChoice, choose_detector
@@ -84,10 +85,24 @@ def inspect(
     return found
 
 
+def _map_columns(entry: SlideEntry, file: str | None) -> dict[str, object]:
+    if entry.tma is None:
+        return {}
+    stated, anchors = entry.tma.orientation, entry.tma.anchors
+    return {
+        "tma": file,
+        "tma_turn": stated and stated.turn_deg,
+        "tma_flip": stated and stated.flip,
+        "tma_anchor": ";".join(f"{one.core}@{one.x_px:.0f},{one.y_px:.0f}" for one in anchors),
+    }
+
+
 def _manifest(entries: Sequence[SlideEntry], found: Sequence[Inspection], folder: Path) -> bytes:
     """A manifest with which ``run`` needs none of the options that ``inspect`` was given."""
 
-    def relative(path: PathLike) -> str:
+    def relative(path: str | Place) -> str:
+        if isinstance(path, Remote):
+            return str(path)
         # Links to slides keep their names; the folders are resolved so that ".." leads back.
         return os.path.relpath(Path(path).parent.resolve() / Path(path).name, folder.resolve())
 
@@ -104,6 +119,7 @@ def _manifest(entries: Sequence[SlideEntry], found: Sequence[Inspection], folder
             "stains": entry.stains and preset_or_file(entry.stains),
             "regions": entry.regions and relative(entry.regions),
             **({"compartment": entry.compartment} if entry.compartment else {}),
+            **_map_columns(entry, relative(entry.tma_file) if entry.tma_file else None),
             **entry.metadata,
         }
         for entry, slide in zip(entries, found, strict=True)

@@ -14,11 +14,12 @@ from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.new_file import check_free, new_file
+from wsi_pipeline.core.remote import locate
 from wsi_pipeline.pipeline.in_memory import Source, fit_slide_stains
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.progress import Progress
 from wsi_pipeline.pipeline.settings import Overrides, Settings, load_settings
-from wsi_pipeline.slide.discover import slide_id_of
+from wsi_pipeline.slide.discover import is_slide_name, slide_id_of
 from wsi_pipeline.stain.files import read_fit
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.normalize import Normalizer, median_model
@@ -61,15 +62,15 @@ def normalize(
         raise UsageError(f"--jpeg-quality is {jpeg_quality}. Give 1 to 100, or leave it out.")
     _check_output(output, [slide, to], overwrite=overwrite)
     normalizer = make_normalizer(slide, to, mpp=mpp, config=chosen)
-    job = Job(Path(slide).absolute(), chosen, mpp, need_mpp=False)
-    watcher, slide_id = progress or Progress(), slide_id_of(Path(slide))
+    job = Job(locate(slide).absolute(), chosen, mpp, need_mpp=False)
+    watcher, slide_id = progress or Progress(), slide_id_of(locate(slide))
     with (
         job.view.slide as opened,
         new_file(path, overwrite=overwrite) as temporary,
         connect(where, mode=chosen.execution.mode) as client,
     ):
         for warning in opened.info.warnings:
-            _log.warning("%s: %s", slide, warning)
+            _log.warning("%s: %s", job.source, warning)
         watcher.begin([slide_id])
         write_normalized(
             job,
@@ -93,7 +94,7 @@ def open_normalized(
     """What `normalize` would write at level 0, as a lazy (rows, columns, 3) array of uint8."""
     chosen = load_settings(config, settings, stains=stains)
     normalizer = make_normalizer(slide, to, config=chosen)
-    source = slide if isinstance(slide, np.ndarray) else Path(slide)
+    source = slide if isinstance(slide, np.ndarray) else locate(slide)
     pixels = Job(source, chosen, need_mpp=False).view.slide.to_dask()
     return pixels.map_blocks(normalizer, meta=np.empty((0, 0, 3), np.uint8))
 
@@ -123,8 +124,9 @@ def _find_stains(place: Reference, settings: Settings, mpp: float | None) -> Sta
     elif Path(place).suffix.lower() == ".json":
         name, model = str(place), read_fit(place)
     else:
-        stored = _stored_stains(Folder(place), settings)
-        name, model = str(place), stored or fit_slide_stains(place, settings, mpp=mpp)
+        is_remote_slide = "://" in str(place) and is_slide_name(locate(place))
+        stored = None if is_remote_slide else _stored_stains(Folder(place), settings)
+        name, model = str(locate(place)), stored or fit_slide_stains(place, settings, mpp=mpp)
     if not any(model.present):
         raise SlideError(f"{name}: too little is stained to normalise by. Choose another slide.")
     for warning in model.warnings:

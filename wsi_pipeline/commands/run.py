@@ -35,6 +35,7 @@ from wsi_pipeline.pipeline.planning.request import Request
 from wsi_pipeline.pipeline.progress import Progress
 from wsi_pipeline.pipeline.runner import complete_run, prepare_run
 from wsi_pipeline.pipeline.settings import Overrides, Settings, load_settings
+from wsi_pipeline.store.cores import read_array_map
 
 SMALL_JOB_BYTES = 200_000_000
 """Slide files smaller than this in all are done before worker processes would have started."""
@@ -49,6 +50,10 @@ def run(
     mpp: float | None = None,
     stains: PathLike | None = None,
     regions: PathLike | None = None,
+    tma: PathLike | None = None,
+    tma_turn: int | None = None,
+    tma_flip: bool = False,
+    tma_anchor: str | Iterable[str] = (),
     tile_size: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -76,6 +81,10 @@ def run(
         mpp: Pixel size, in µm, of slides whose own is missing or implausible.
         stains: A preset's name, or a file of hues or fixed vectors.
         regions: A file of drawn regions, or a folder of them named by slide id.
+        tma: A tissue microarray's map, a folder of them named by slide id, or "none".
+        tma_flip, tma_turn: How to make the map look like the scan: flip it left for right, and
+            then turn it so many degrees clockwise.
+        tma_anchor: Cores whose place you know, such as "B3@1200,3400", in level-0 pixels.
         tile_size: Side of a tile in analysed pixels. It changes memory, never the result.
         workers, scheduler, cluster: Cores of this machine to use, the address of a running
             scheduler, or a file like conf/slurm.toml. Give at most one.
@@ -104,7 +113,16 @@ def run(
     )
     choose_detector(detector, given)  # A wrong one is refused before the folder is made.
     own_types = read_classifier(classifier)
-    every = collect_slides(inputs, mpp=mpp, stains=stains, regions=regions)
+    every = collect_slides(
+        inputs,
+        mpp=mpp,
+        stains=stains,
+        regions=regions,
+        tma=tma,
+        tma_turn=tma_turn,
+        tma_flip=tma_flip,
+        tma_anchor=tma_anchor,
+    )
     entries = select_slides(every, only=only, part=part)
     slide_settings = settings_by_slide(entries, config, settings)
     results = Folder(output)
@@ -121,6 +139,10 @@ def run(
         chosen = choose_detector(detector, own, results=results, remembered=choices.detector)
         return choices.under(own), chosen, classifier_for(own_types, chosen, own)
 
+    def keeps_map(entry: SlideEntry) -> bool:
+        """As a run of the bare file keeps a manifest's columns."""
+        return not (tma or entry.manifest or entry.regions or overwrite)
+
     # Slides that are analysed alike share one object of settings.
     methods = {key: method(own) for key, own in {id(one): one for one in slide_settings}.items()}
     requests = [
@@ -133,6 +155,7 @@ def run(
             entry.regions,
             entry.metadata if entry.manifest else None,
             entry.problem,
+            read_array_map(results / entry.slide_id) if keeps_map(entry) else entry.tma,
         )
         for entry, own_settings in zip(entries, slide_settings, strict=True)
     ]
@@ -177,10 +200,14 @@ def _check_writable(results: Folder) -> None:
 
 
 def _sizes(entries: Sequence[SlideEntry]) -> Iterator[int]:
-    """The sizes of the slides' files. Slides made of many files count as large."""
+    """The sizes of the slides' files. Slides at URLs, or made of many files, count as large."""
     for entry in entries:
-        path = Path(entry.path)
-        if path.is_dir() or path.suffix.lower() in (".mrxs", ".dcm", ".vms", ".vmu"):
+        path = entry.path
+        if (
+            not isinstance(path, Path)
+            or path.is_dir()
+            or path.suffix.lower() in (".mrxs", ".dcm", ".vms", ".vmu")
+        ):
             yield SMALL_JOB_BYTES
         elif path.exists():
             yield path.stat().st_size

@@ -6,12 +6,23 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import fsspec
 
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.new_file import replacing
+
+
+def file_system(scheme: str, **options: Any) -> fsspec.AbstractFileSystem:
+    try:
+        # Other processes write there too, so a remembered listing would be wrong.
+        return fsspec.filesystem(scheme, use_listings_cache=False, **options)
+    except (ImportError, ValueError) as error:
+        raise UsageError(
+            f"{scheme}:// cannot be used: {error}. Install its fsspec package. For S3 or Google "
+            'Cloud Storage, run in the wsi-pipeline checkout: pip install ".[s3]" or ".[gcs]"'
+        ) from error
 
 
 @dataclass(frozen=True, init=False)
@@ -48,15 +59,7 @@ class Folder:
     def fs(self) -> fsspec.AbstractFileSystem:
         if self.is_local:
             return fsspec.filesystem("file")
-        try:
-            # Other processes write here too, so a remembered listing would be wrong.
-            return fsspec.url_to_fs(self.url, use_listings_cache=False)[0]
-        except (ImportError, ValueError) as error:
-            raise UsageError(
-                f"{self.url.partition('://')[0]}:// cannot be used: {error}. Install its fsspec "
-                "package; "
-                'for S3, run in the wsi-pipeline checkout: pip install ".[s3]"'
-            ) from error
+        return file_system(self.url.partition("://")[0])
 
     @property
     def path(self) -> str:

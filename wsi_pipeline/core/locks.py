@@ -13,7 +13,9 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def locked(file: Folder, keep_waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
+def locked(
+    file: Folder, keep_waiting: Callable[[], None] = lambda: None, *, is_quiet: bool = False
+) -> Iterator[None]:
     """Be the only holder of a lock file. ``keep_waiting`` raises to give up waiting for it.
 
     The operating system frees the lock of a run that dies. Object stores and some cluster file
@@ -22,7 +24,7 @@ def locked(file: Folder, keep_waiting: Callable[[], None] = lambda: None) -> Ite
     if not file.is_local:
         yield
         return
-    lock, announced = filelock.FileLock(file.path, fallback_to_soft=False), False
+    lock, announced = filelock.FileLock(file.path, fallback_to_soft=False), is_quiet
     while not lock.is_locked:
         try:
             lock.acquire(timeout=0.5)

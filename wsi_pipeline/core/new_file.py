@@ -1,6 +1,7 @@
 """Files that appear whole or not at all."""
 
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -50,3 +51,14 @@ def new_file(path: str | os.PathLike[str], *, overwrite: bool = False) -> Iterat
             f"{path} could not be written: {error.strerror or error}. "
             "Check the folder's permissions and free space."
         ) from error
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Give a path at which to make a folder, which takes the place of ``path`` once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.parent) as scratch:
+        yield (partial := Path(scratch, f"new{path.suffix}"))
+        if path.exists():
+            path.replace(Path(scratch, "old"))
+        partial.replace(path)

@@ -49,9 +49,10 @@ def _features(
         parts += [',"classification":', _type_classes(batch, types)]
     elif "positive" in batch.schema.names:
         parts += [',"classification":', pc.if_else(batch["positive"], _POSITIVE, _NEGATIVE)]
-    if "region" in batch.schema.names:
-        parts += [',"metadata":{"region":', _quoted(batch["region"])]
-        parts += [',"region_class":', _quoted(batch["region_class"]), "}"]
+    places = [name for name in ("region", "region_class", "core") if name in batch.schema.names]
+    for index, name in enumerate(places):
+        parts += [f',"{name}":' if index else f',"metadata":{{"{name}":', _quoted(batch[name])]
+    parts += ["}"] * bool(places)
     parts += [',"measurements":{"touches_edge":', _numbers(batch["touches_edge"], 0)]
     # A null is left out with its name, since QuPath cannot read one.
     parts += [

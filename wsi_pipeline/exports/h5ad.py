@@ -16,62 +16,80 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from wsi_pipeline.core.errors import import_extra
-from wsi_pipeline.exports.selection import Selection, measurement_columns
+from wsi_pipeline.exports.rows import CELL_ID, Rows
+from wsi_pipeline.exports.selection import measurement_columns
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.result import StoredSlide
 
 _SPOT_UM = 7.0
 """Diameter of the dot that squidpy draws for a nucleus."""
 
+_SCORES: dict[str, list[Any]] = {"positive": [False, True], "dab_grade": [0, 1, 2, 3]}
+_NOT_MEASURES = ("x_um", "y_um", *_SCORES)
 _VERSIONS = {"anndata": "0.1.0", "dict": "0.1.0"}
 
 
-def write_h5ad(selection: Selection, path: Path) -> None:
-    """Write measurements as ``X``, labels as ``obs`` and centroids as ``obsm["spatial"]``."""
+def write_h5ad(rows: Rows, path: Path, *, slide: StoredSlide | None = None) -> None:
+    """Write measurements as ``X``, labels as ``obs`` and centroids as ``obsm["spatial"]``.
+
+    Those are in µm, unless the rows are of one ``slide``: then in pixels, beside its picture.
+    """
     h5py = import_extra("h5py", extra="h5ad")
-    result, text = selection.result, h5py.string_dtype()
-    schema, slide_id = result.dataset().schema, result.summary.slide_id
-    measures = measurement_columns(schema)
-    plain = [name for name in ("nucleus_id", "touches_edge", "positive") if name in schema.names]
-    categories = {"slide_id": [slide_id]}
-    if result.summary.cell_types:
-        categories["cell_type"] = list(result.summary.cell_types)
-    if result.regions is not None:
-        categories["region"] = [one.name for one in result.regions.regions]
-        categories["region_class"] = sorted({one.class_name for one in result.regions.regions})
-    rows = sum(map(len, selection.batches(["nucleus_id"])))
+    text, names = h5py.string_dtype(), [name for name in rows.schema.names if name != "geometry"]
+    measures = [name for name in measurement_columns(rows.schema) if name not in _NOT_MEASURES]
+    plain = ["nucleus_id", "touches_edge", *(["x_px", "y_px"] if slide is None else [])]
+    categories: dict[str, list[Any]] = {"slide_id": [slide.summary.slide_id]} if slide else {}
+    categories |= rows.categories | {name: own for name, own in _SCORES.items() if name in names}
+    keys = {name: name.replace("/", "_") for name in categories}  # A slash would start a group.
+    position, index = (("x_px", "y_px"), "nucleus_id") if slide else (("x_um", "y_um"), CELL_ID)
+    count = sum(map(len, rows.batches(["nucleus_id"])))
 
     with h5py.File(path, "w") as file:
         _mark(file, "anndata")
-        obs = _frame(file, "obs", [*plain, *categories])
+        obs = _frame(file, "obs", [*plain, *keys.values()])
         var = _frame(file, "var", [])
         _mark(var.create_dataset("_index", data=measures, dtype=text), "string-array")
-        index = _mark(obs.create_dataset("_index", rows, text), "string-array")
-        matrix = _mark(file.create_dataset("X", (rows, len(measures)), np.float32), "array")
+        ids = _mark(obs.create_dataset("_index", count, text), "string-array")
+        matrix = _mark(file.create_dataset("X", (count, len(measures)), np.float32), "array")
         obsm = _mark(file.create_group("obsm"), "dict")
-        spatial = _mark(obsm.create_dataset("spatial", (rows, 2), np.float64), "array")
-        for name in plain:
-            _mark(
-                obs.create_dataset(name, rows, schema.field(name).type.to_pandas_dtype()), "array"
+        spatial = _mark(obsm.create_dataset("spatial", (count, 2), np.float64), "array")
+        arrays = {
+            name: _mark(
+                obs.create_dataset(name, count, rows.schema.field(name).type.to_pandas_dtype()),
+                "array",
             )
-        for name, words in categories.items():
-            group = _mark(obs.create_group(name), "categorical")
-            group.attrs["ordered"] = False
-            _mark(group.create_dataset("categories", data=words, dtype=text), "string-array")
-            _mark(group.create_dataset("codes", rows, np.int32), "array")
-        _write_nested(file, "uns", {"spatial": {slide_id: _slide_picture(result)}})
+            for name in plain
+        }
+        codes = {
+            name: _categorical(obs, keys[name], own, count, text)
+            for name, own in categories.items()
+        }
+        if slide is not None:
+            _write_nested(file, "uns", {"spatial": {slide.summary.slide_id: _slide_picture(slide)}})
 
         start = 0
-        for batch in selection.batches([name for name in schema.names if name != "geometry"]):
+        for batch in rows.batches(names):
             part, start = slice(start, start + len(batch)), start + len(batch)
-            index[part] = _stack(batch["nucleus_id"].cast(pa.string()))[:, 0]
+            ids[part] = batch[index].cast(pa.string()).to_numpy(zero_copy_only=False)
             matrix[part] = _stack(*batch.select(measures).columns)
-            spatial[part] = _stack(batch["x_px"], batch["y_px"])
-            for name in plain:
-                obs[name][part] = _stack(batch[name])[:, 0]
-            for name in categories.keys() - {"slide_id"}:
-                codes = pc.index_in(batch[name], pa.array(categories[name])).fill_null(-1)
-                obs[name]["codes"][part] = codes.to_numpy()
+            spatial[part] = _stack(*batch.select(position).columns)
+            for name, array in arrays.items():
+                array[part] = batch[name].to_numpy(zero_copy_only=False)
+            for name in codes.keys() & set(names):
+                words = pa.array(categories[name], batch[name].type)
+                codes[name][part] = pc.index_in(batch[name], words).fill_null(-1).to_numpy()
+
+
+def _categorical(obs: Any, name: str, values: list[Any], count: int, text: Any) -> Any:
+    """Gives the array of its codes, which are 0 so far."""
+    group, is_text = (
+        _mark(obs.create_group(name), "categorical"),
+        all(isinstance(one, str) for one in values),
+    )
+    group.attrs["ordered"] = name == "dab_grade"
+    words = group.create_dataset("categories", data=values, dtype=text if is_text else None)
+    _mark(words, "string-array" if is_text else "array")
+    return _mark(group.create_dataset("codes", count, np.int32), "array")
 
 
 def _stack(*columns: pa.Array) -> NDArray[Any]:

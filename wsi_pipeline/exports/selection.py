@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import shapely
 
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import Box, Grid
-from wsi_pipeline.regions.regions import Regions
+from wsi_pipeline.regions.regions import Region, Regions
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.table import centroid_filter
 
@@ -54,6 +55,8 @@ class Selection(NamedTuple):
     regions: Regions | None
     pixels: Box
     """The analysed pixels that cover the selection."""
+    cores: Sequence[str] | None = None
+    """Of a microarray, the only ones to take."""
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         """The selected rows, holding one row group in memory at a time."""
@@ -62,6 +65,8 @@ class Selection(NamedTuple):
         inside = centroid_filter((left, top, right, bottom))
         if self.box is not None:
             inside &= centroid_filter(self.box)
+        if self.cores is not None:
+            inside &= pc.field("core").isin(pa.array(self.cores, pa.string()))
         wanted = list(columns or dataset.schema.names)
         for file in dataset.get_fragments():
             for group in file.split_by_row_group(inside):
@@ -77,15 +82,20 @@ class Selection(NamedTuple):
 def select(
     result: StoredSlide, *, region: str | None = None, box: Sequence[float] | None = None
 ) -> Selection:
-    """Select by a region's name or class, by a box of level-0 pixels, or by both."""
+    """Select by a region's name or class, by a core, by a box of level-0 pixels, or by both."""
     pixels = result.grid.box if box is None else analysed_box(result.grid, box)
     if region is None:
         return Selection(result, box, None, pixels)
-    if result.regions is None:
+    cores = [
+        Region(core.core, "", shapely.Polygon(core.outline))
+        for core, _, _ in result.cores
+        if core.outline
+    ]
+    if result.regions is None and not cores:
         raise UsageError(
             f"{result.folder} was run without regions. Use --box, or run it again with --regions."
         )
-    drawn = result.regions.regions
+    drawn = [*(result.regions.regions if result.regions else ()), *cores]
     chosen = [one for one in drawn if region in (one.name, one.class_name)]
     if not chosen:
         known = sorted({word for one in drawn for word in (one.name, one.class_name) if word})

@@ -35,6 +35,7 @@ class Needs(Enum):
 
     NETWORK = auto()
     REGIONS = auto()
+    CORES = auto()
     SECOND_NUCLEAR_STAIN = auto()
     BODIES = auto()
     BUILT_IN_TYPES = auto()
@@ -251,6 +252,13 @@ CONTEXT = (
         needs=Needs.REGIONS,
     ),
     Column("region_class", "", "The class of that region.", type="string", needs=Needs.REGIONS),
+    Column(
+        "core",
+        "",
+        "With `--tma`: the core that holds the centroid, if any does.",
+        type="string",
+        needs=Needs.CORES,
+    ),
 )
 
 

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
 from wsi_pipeline.classification.learn import Examples
 from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.remote import Place
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.planning.request import StoredRequest
 from wsi_pipeline.pipeline.stages.found import Found
@@ -26,7 +26,7 @@ MOST_OF_A_CLASS = 2000
 _NEAR_PX = 200
 
 
-def collect_examples(request: StoredRequest, file: Path) -> Iterator[Examples]:
+def collect_examples(request: StoredRequest, file: Place) -> Iterator[Examples]:
     """Those of each batch of the slide's nuclei that has any."""
     result = StoredSlide(request.folder)
     slide, grid = SlideInfo.model_validate(result.summary.slide), result.grid

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from wsi_pipeline.cluster.tasks import InlineTasks, hold
 from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Grid
+from wsi_pipeline.core.remote import Place, locate
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.planning.choices import DetectorChoice, choose_detector
 from wsi_pipeline.pipeline.planning.classifiers import (
@@ -117,8 +117,8 @@ def analyse_fitted(job: Job, fit: Fit) -> tuple[Analysis, NDArray[np.uint8]]:
     return Analysis(labels, nuclei, grid, _stains(job, fit)), depths
 
 
-def _source(source: Source) -> Path | NDArray[np.uint8]:
-    return Path(source) if isinstance(source, str | os.PathLike) else source
+def _source(source: Source) -> Place | NDArray[np.uint8]:
+    return locate(source) if isinstance(source, str | os.PathLike) else source
 
 
 def _stains(job: Job, fit: Fit) -> StainModel | None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.core.remote import Place
 from wsi_pipeline.measure.columns import Column, Needs, list_columns
 from wsi_pipeline.nuclei.built_in import is_network
 from wsi_pipeline.nuclei.network.layers import CELL_TYPES
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from wsi_pipeline.classification.classifier import Classifier
     from wsi_pipeline.nuclei.detector import Detector
     from wsi_pipeline.regions.regions import Regions
+    from wsi_pipeline.regions.tma.array_map import ArrayMap
     from wsi_pipeline.slide.view import View
 
 
@@ -29,13 +30,14 @@ if TYPE_CHECKING:
 class Job:
     """What tasks know of a slide. Each process opens the slide itself, if it needs its ``view``."""
 
-    source: Path | NDArray[np.uint8]
+    source: Place | NDArray[np.uint8]
     settings: Settings
     mpp: float | None = None
     regions: Regions | None = None
     detector: Detector | None = None
     """None if no nuclei are wanted."""
     classifier: Classifier | None = None
+    tma: ArrayMap | None = None
     need_mpp: bool = True
     fingerprint: str | None = None
     """If given, the file must still have it when a worker opens it."""
@@ -73,6 +75,7 @@ class Job:
         has = {
             Needs.NETWORK: is_network(self.detector),
             Needs.REGIONS: self.regions is not None,
+            Needs.CORES: self.tma is not None,
             Needs.SECOND_NUCLEAR_STAIN: self.scored_stain is not None,
             Needs.BODIES: self.has_bodies,
             Needs.BUILT_IN_TYPES: self.has_built_in_types,
@@ -90,7 +93,7 @@ class Job:
                 f"A worker runs wsi-pipeline {release()}, not {self.release}. "
                 "Install the same version on every node."
             )
-        if not isinstance(self.source, Path):
+        if not isinstance(self.source, Place):
             slide = Slide.from_array(self.source, mpp=self.mpp)
         else:
             slide = open_slide(self.source, mpp=self.mpp, settings=self.settings.slide)

@@ -6,8 +6,9 @@ import errno
 import json
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
@@ -18,9 +19,11 @@ from wsi_pipeline.cluster.watchdog import Watchdog
 from wsi_pipeline.core.config import digest_of
 from wsi_pipeline.core.errors import PipelineError, SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.remote import Remote
 from wsi_pipeline.pipeline.planning.plan import Plan, plan_slide
 from wsi_pipeline.pipeline.planning.request import Request
 from wsi_pipeline.pipeline.progress import Outcome, Progress
+from wsi_pipeline.regions.tma.array_map import MapMismatch
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.stages import Stage
@@ -38,6 +41,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 MOST_SLIDES_AT_ONCE = 128
+MOST_REMOTE_BYTES = 10**10
+"""While slides at URLs of this size in all are in progress, no other is begun."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,7 @@ def complete_run(run: Run, where: Where, *, mode: str, progress: Progress) -> li
         outcomes.append(outcome)
         if outcome.error is None and outcome.summary.slide_id in outdated:
             (failures / outcome.summary.slide_id).remove()
+            (run.results / outcome.summary.slide_id / layout.TMA_DOUBT).remove()
         if outcome.summary.slide_id in run.to_renew and outcome.error is None:
             renewed.append(outcome.summary.slide_id)
             run.journal.write_bytes(json.dumps(renewed).encode())
@@ -90,7 +96,7 @@ def complete_run(run: Run, where: Where, *, mode: str, progress: Progress) -> li
     if pending:
         from wsi_pipeline.pipeline.worker_check import check_workers
 
-        with connect(where, mode=mode) as client:
+        with _freeing_scratch(pending, where, mode) as client:
             check_workers(client, [request.path for request in pending], run.results)
             progress.begin([request.slide_id for request in pending])
             _Batch(client, failures, run.to_renew, progress).run(
@@ -98,6 +104,29 @@ def complete_run(run: Run, where: Where, *, mode: str, progress: Progress) -> li
             )
     run.journal.remove()
     return outcomes
+
+
+@contextmanager
+def _freeing_scratch(pending: Sequence[Request], where: Where, mode: str) -> Iterator[Client]:
+    """`connect`. Workers may outlive the run, or be killed at its end, with slides in scratch."""
+    if not any(isinstance(request.path, Remote) for request in pending):
+        with connect(where, mode=mode) as client:
+            yield client
+        return
+    from wsi_pipeline.slide.remote.mirror import forget_mirrors
+
+    try:
+        with connect(where, mode=mode) as client:
+            yield client
+            client.run(forget_mirrors, on_error="ignore")
+    finally:
+        forget_mirrors()
+
+
+def _remote_bytes(request: Request) -> int:
+    with suppress(OSError):  # It fails in its turn.
+        return request.path.stat().st_size if isinstance(request.path, Remote) else 0
+    return 0
 
 
 def _is_as_renewed(request: Request) -> bool:
@@ -142,16 +171,22 @@ class _Batch:
         from wsi_pipeline.pipeline import slide_run  # noqa: F401  Imported once, not by each thread.
 
         waiting = list(enumerate(requests))[::-1]
-        running: set[Future[Outcome]] = set()
+        running: dict[Future[Outcome], int] = {}
         with ThreadPoolExecutor(MOST_SLIDES_AT_ONCE) as pool:
             try:
                 while waiting or running:
                     watchdog.check(threads := count_threads(self.client))
                     at_once = min(1 + threads, MOST_SLIDES_AT_ONCE)
-                    while waiting and len(running) < at_once:
-                        running.add(pool.submit(self._attempt, *waiting.pop()))
-                    done, running = wait(running, timeout=5, return_when=FIRST_COMPLETED)
-                    for future in done:
+                    while (
+                        waiting
+                        and len(running) < at_once
+                        and sum(running.values()) < MOST_REMOTE_BYTES
+                    ):
+                        position, request = waiting.pop()
+                        future = pool.submit(self._attempt, position, request)
+                        running[future] = _remote_bytes(request)
+                    for future in wait(running, timeout=5, return_when=FIRST_COMPLETED).done:
+                        del running[future]
                         note(future.result())
             finally:
                 self.stop.set()
@@ -197,12 +232,17 @@ class _Batch:
         if not request.path.name.startswith(request.slide_id):
             reason = reason.replace(request.path.stem, request.slide_id)
         summary = request.summary("failed").model_copy(update={"reason": reason})
+        if isinstance(error, MapMismatch) and error.picture:
+            (picture := request.folder / layout.TMA_DOUBT).write_bytes(error.picture)
+            message += f" The picture is {picture}."
         stored = read_summary(request.folder)
         if stored is not None and stored.run_status != "failed":
             kept = f"{message} Its earlier result is kept"
             if not request.may_be_of(stored):
                 write_summary(self.failures / request.slide_id, summary)
-                return Outcome(summary, error=f"{kept}, but is of another slide and is left out.")
+                return Outcome(
+                    summary, error=f"{kept}, but is of another slide or map, and is left out."
+                )
             if (current := request.with_metadata(stored)) != stored:
                 write_summary(request.folder, current)
             (self.failures / request.slide_id).remove()

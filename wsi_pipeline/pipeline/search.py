@@ -16,6 +16,7 @@ from wsi_pipeline.tissue.shortlist import Shortlist
 
 if TYPE_CHECKING:
     from wsi_pipeline.regions.regions import Regions
+    from wsi_pipeline.regions.tma.array_map import ArrayMap
 
 BLOCK_PX = 256
 """With drawn regions, blocks of this side are searched or skipped whole."""
@@ -30,10 +31,21 @@ class Search(Record):
     near_regions: Shortlist | None = None
 
     @classmethod
-    def of(cls, model: SlideModel, regions: "Regions | None", settings: Settings) -> Self:
+    def of(
+        cls,
+        model: SlideModel,
+        regions: "Regions | None",
+        settings: Settings,
+        tma: "ArrayMap | None" = None,
+    ) -> Self:
+        """A microarray is searched whole, since its grid is found from all of its cores."""
         # A reviewer's exclusions are searched too, so that they can be taken back.
         grid, near, regions = model.grid, None, regions and regions.drawn
-        if regions is not None and not regions.only_exclusions:
+        if (
+            regions is not None
+            and not regions.only_exclusions
+            and (tma is None or tma.has_outlines)
+        ):
             # Far enough for the holes that are closed, and for every nucleus's neighbours.
             neighbours = rim_px(settings, grid) + max_radius_px(settings, grid)
             margin = max(neighbours, round(settings.tissue.max_hole_um / grid.mpp))

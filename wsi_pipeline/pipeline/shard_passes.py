@@ -87,7 +87,10 @@ class ShardPasses:
         job, tasks, staged = self.job, self.tasks, self.workspace.staged
         fit, model = self._fit()
         check_ids_fit(model.grid, job.source)
-        search, has_images = Search.of(model, job.regions, job.settings), job.settings.output.images
+        search, has_images = (
+            Search.of(model, job.regions, job.settings, job.tma),
+            job.settings.output.images,
+        )
         write_search(staged, search)
         place = staged if has_images else self.workspace.parts
         images = ImageWriter(place / layout.IMAGES, model.grid, search.shard_px, has_images)
@@ -118,7 +121,7 @@ class ShardPasses:
         model, done = read_model(folder), read_search(folder)
         assert model is not None and done is not None
         self.workspace.carry_over(layout.THUMBNAIL)
-        search = Search.of(model, self.job.regions, self.job.settings)
+        search = Search.of(model, self.job.regions, self.job.settings, self.job.tma)
         search = search.model_copy(update={"shard_px": done.shard_px})
         depths, labels = (
             ImageWriter(place / layout.IMAGES, model.grid, done.shard_px)

@@ -10,6 +10,7 @@ from wsi_pipeline.core.config import digest_of
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Grid
+from wsi_pipeline.core.remote import Remote
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.planning.plan import Plan
 from wsi_pipeline.pipeline.planning.request import Request, StoredRequest
@@ -17,12 +18,14 @@ from wsi_pipeline.pipeline.progress import Clock
 from wsi_pipeline.pipeline.stages.found import Found
 from wsi_pipeline.pipeline.stages.score import score_nuclei
 from wsi_pipeline.pipeline.stages.tabulate import start_tabulating
-from wsi_pipeline.slide.file_state import file_state
+from wsi_pipeline.regions.tma.array_map import Core, MapMismatch
+from wsi_pipeline.slide.file_state import FileState, file_state
 from wsi_pipeline.slide.info import SlideInfo
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.batches import Batches, as_table, write_batch
 from wsi_pipeline.store.detections import DetectionStore
 from wsi_pipeline.store.fields import read_fields
+from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.stages import Stage
 from wsi_pipeline.store.summary import Summary
 from wsi_pipeline.store.workspace import Workspace
@@ -50,7 +53,7 @@ def run_slide(
     ``advance`` is told the share of the work that is done.
     """
     assert plan.first is not None
-    job, grid = _open_job(request, plan)
+    job, grid = _open_job(request, plan, tasks)
     reads_slide = plan.first.is_before(Stage.MEASURE)
     file = plan.stored.file if plan.stored else None
     if reads_slide:
@@ -59,8 +62,9 @@ def run_slide(
         job.release,
         plan.first,
         plan.stamps[Stage.DETECT].digest,
-        request.origin.model_dump(),
-        file and file.checksum,
+        request.origin.model_dump(exclude={"tma_digest"}),  # So a corrected map resumes the work.
+        request.array_map and request.array_map.has_outlines,
+        file and (file.touched if file.checksum is None else file.checksum),
         request.settings.slide.model_dump(),
         request.settings.execution.shard_px,
         request.settings.output.images,
@@ -75,13 +79,14 @@ def run_slide(
             summary = tasks.get(tasks.start(_stage, *arguments))
         else:
             summary = _stage(request, plan, job, workspace, tasks, advance)
-        if reads_slide and file is not None and file.now(request.path).checksum != file.checksum:
-            raise SlideError(
-                f"{request.path}: the file changed while it was analysed. "
-                "Run again once it is fully copied."
-            )
+        if reads_slide:
+            _check_unchanged(request, file)
+    except MapMismatch:
+        raise
     except SlideError:
         workspace.discard()  # What was read of a faulty slide is not to be built on.
+        if reads_slide:
+            _check_unchanged(request, file)
         raise
     summary = summary.model_copy(
         update={"file": file, "sizes": plan.stored.sizes if plan.stored else {}}
@@ -90,14 +95,28 @@ def run_slide(
     return summary
 
 
-def _open_job(request: Request, plan: Plan) -> tuple[Job, Grid]:
+def _check_unchanged(request: Request, file: FileState | None) -> None:
+    if file is not None and file.may_be_changed_in(file.now(request.path)):
+        raise SlideError(
+            f"{request.path}: the file changed while it was analysed. "
+            "Run again once it is fully copied."
+        )
+
+
+def _look_at(job: Job) -> tuple[SlideInfo, Grid]:
+    with job.view.slide as slide:
+        return slide.info, job.view.grid
+
+
+def _open_job(request: Request, plan: Plan, tasks: Tasks) -> tuple[Job, Grid]:
     """A bad file or bad regions fail here, before any task. A redo leaves the slide closed."""
     job = Job(request.path, request.settings, request.mpp, fingerprint=request.origin.fingerprint)
     if plan.stored is not None and plan.stored.grid is not None:
         info, grid = SlideInfo.model_validate(plan.stored.slide), plan.stored.grid
+    elif isinstance(request.path, Remote):  # It may have to be copied, and only workers do that.
+        info, grid = tasks.get(tasks.start(_look_at, job))
     else:
-        with job.view.slide as slide:
-            info, grid = slide.info, job.view.grid
+        info, grid = _look_at(job)
     regions = request.read_regions(info)
     return replace(
         job,
@@ -105,6 +124,7 @@ def _open_job(request: Request, plan: Plan) -> tuple[Job, Grid]:
         regions=regions,
         detector=request.detector,
         classifier=request.classifier,
+        tma=request.array_map,
         keeps_fields=isinstance(request, StoredRequest),
     ), grid
 
@@ -137,11 +157,17 @@ def _stage(
     )
     detected = request.folder if plan.first in (Stage.MEASURE, Stage.SCORE) else workspace.staged
     found = tasks.start(_found, held_job, summary.grid, detected)
-    shared = held_job, tasks.start(hold, rows), found, workspace.parts
+    cores = None
+    if job.tma is not None:
+        from wsi_pipeline.pipeline.stages.cores import place_cores
+
+        cores = tasks.start(place_cores, held_job, StoredSlide(workspace.staged, summary))
+        tasks.get(cores)  # A map that does not fit ends the run here.
+    shared = held_job, tasks.start(hold, rows), found, cores, workspace.parts
     files = dict(tasks.map(_store_scores, range(len(rows)), *shared))
     scored = tasks.start(hold, rows.with_additions([files[at] for at in sorted(files)]))
     fields = read_fields(request.folder) if plan.stored else {}
-    report = start_tabulating(held_job, scored, summary, fields, workspace.staged, tasks)
+    report = start_tabulating(held_job, scored, cores, summary, fields, workspace.staged, tasks)
     if finish_images is not None:
         finish_images()
     summary = tasks.get(report)
@@ -176,8 +202,14 @@ def _found(job: Job, grid: Grid, result: Folder) -> Found:
     return Found(store, store.shards(), job.settings, grid)
 
 
-def _store_scores(index: int, job: Job, rows: Batches, found: Found, parts: Folder) -> Folder:
+def _store_scores(
+    index: int, job: Job, rows: Batches, found: Found, cores: list[Core] | None, parts: Folder
+) -> Folder:
     scores = score_nuclei(rows, index, found, job)
+    if cores is not None:
+        from wsi_pipeline.pipeline.stages.cores import name_cores
+
+        scores["core"] = name_cores(cores, rows.positions_px(index))
     if not rows.has("nearest_neighbour_um"):
         from wsi_pipeline.store.earlier.migrate_table import find_neighbours
 

@@ -9,12 +9,13 @@ from distributed import Client
 
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.remote import Place
 from wsi_pipeline.pipeline.planning.digests import release
 
 WAIT_SECONDS = 600
 
 
-def check_workers(client: Client, slides: Sequence[Path], results: Folder) -> None:
+def check_workers(client: Client, slides: Sequence[Place], results: Folder) -> None:
     """Raise UsageError if a worker has another version, or cannot see a slide or the results.
 
     Workers that join later are checked by their tasks.
@@ -26,7 +27,7 @@ def check_workers(client: Client, slides: Sequence[Path], results: Folder) -> No
             f"The scheduler at {client.scheduler.address} has had no worker for "
             f"{WAIT_SECONDS // 60} minutes. Start some with `dask worker`."
         ) from error
-    visible = [slide.absolute() for slide in slides if slide.exists()]
+    visible = [slide.absolute() for slide in slides if isinstance(slide, Path) and slide.exists()]
     probe = results / f".probe-{uuid.uuid4().hex}"
     probe.write_bytes(b"")
     try:

@@ -1,11 +1,12 @@
 """Parsing annotation files: QuPath's GeoJSON, and the XML of ASAP and of ImageScope."""
 
 import gzip
+import io
 import json
 import zipfile
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import suppress
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
@@ -15,6 +16,7 @@ import shapely
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.core.remote import Place
 
 MAX_BYTES = 200_000_000
 MAX_VERTICES = 2_000_000
@@ -26,8 +28,14 @@ Ring = NDArray[np.float64]
 
 _QUPATH_DETECTIONS = ("detection", "cell", "tile")
 _QUPATH_0_2_DETECTIONS = ("PathDetectionObject", "PathCellObject", "PathTileObject")
+_QUPATH_CORES = ("tmaCore", "tma_core", "TMACoreObject")
 _VERTEX_TAGS = ("Coordinate", "Vertex", "V")
 _ELLIPSE_VERTICES = 256
+
+
+class TmaCore(NamedTuple):
+    is_missing: bool
+    metadata: dict[str, str]
 
 
 class Shape(NamedTuple):
@@ -45,6 +53,7 @@ class Shape(NamedTuple):
     """Those of a GeoJSON Point or MultiPoint, or of ASAP's dots."""
     nucleus: list[list[Ring]] | None = None
     """The polygons of a QuPath cell's nucleus."""
+    core: TmaCore | None = None
 
 
 def shape_geometry(polygons: list[list[Ring]]) -> shapely.Geometry:
@@ -68,7 +77,7 @@ class _Refused(Exception):
     """Cause and next step, without the file's name."""
 
 
-def read_annotations(path: Path) -> Annotations:
+def read_annotations(path: Place) -> Annotations:
     """Parse a file, which may be gzipped or zipped. Its content tells its format."""
     try:
         data = _read_bytes(path)
@@ -88,20 +97,27 @@ def read_annotations(path: Path) -> Annotations:
         ) from e
 
 
-def _read_bytes(path: Path) -> bytes:
+def may_hold_cores(path: Place) -> bool:
+    """A test that is much quicker than parsing. A faulty file is left for that to name."""
+    with suppress(_Refused, OSError, EOFError, zlib.error, zipfile.BadZipFile, NotImplementedError):
+        data = _read_bytes(path)
+        return any(f'"{kind}"'.encode() in data for kind in _QUPATH_CORES)
+    return False
+
+
+def _read_bytes(path: Place) -> bytes:
+    _check_limit(path.stat().st_size, MAX_BYTES, "bytes")
+    data = path.read_bytes()
     if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
             names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
             if len(names) != 1:
                 raise _Refused(f"the archive holds {len(names)} files, not one. Unpack it.")
             with archive.open(names[0]) as member:
                 data = member.read(MAX_BYTES + 1)
     elif path.suffix.lower() == ".gz":
-        with gzip.open(path) as file:
+        with gzip.open(io.BytesIO(data)) as file:
             data = file.read(MAX_BYTES + 1)
-    else:
-        _check_limit(path.stat().st_size, MAX_BYTES, "bytes")
-        data = path.read_bytes()
     _check_limit(len(data), MAX_BYTES, "bytes")
     if not data or data.isspace():
         raise _Refused("the file is empty. Export the annotations again.")
@@ -150,7 +166,8 @@ def _features(node: Any) -> Iterator[Shape]:
         properties = node.get("properties") or {}
         kind = properties.get("objectType") or properties.get("object_type")
         detection = kind in _QUPATH_DETECTIONS or node.get("id") in _QUPATH_0_2_DETECTIONS
-        if kind != "root" and not properties.get("isMissing"):  # A TMA core can be missing.
+        is_core = kind in _QUPATH_CORES or node.get("id") in _QUPATH_CORES
+        if kind != "root":
             yield Shape(
                 name=_text(properties.get("name")),
                 class_name=_class_of(properties),
@@ -158,8 +175,14 @@ def _features(node: Any) -> Iterator[Shape]:
                 detection=detection,
                 points=_points(node.get("geometry")),
                 nucleus=_polygons(node.get("nucleusGeometry")) or None,
+                core=_core_of(properties) if is_core or properties.get("isMissing") else None,
             )
         yield from _features(properties.get("childObjects") or [])
+
+
+def _core_of(properties: dict[str, Any]) -> TmaCore:
+    metadata = properties.get("metadata") or {}
+    return TmaCore(bool(properties.get("isMissing")), {k: _text(v) for k, v in metadata.items()})
 
 
 def _class_of(properties: dict[str, Any]) -> str:

@@ -1,7 +1,6 @@
 """Examples of cell types: points and painted areas, each with a class."""
 
 from collections import defaultdict
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.core.remote import Place
 from wsi_pipeline.regions.annotations import read_annotations, shape_geometry
 from wsi_pipeline.regions.regions import Region, Regions
 from wsi_pipeline.slide.info import SlideInfo
@@ -51,7 +51,7 @@ def slack_px(slide: SlideInfo) -> float:
     return _SLACK_UM / min(slide.pixel_um or (1, 1))
 
 
-def read_marks(path: Path, slide: SlideInfo, settings: SlideSettings) -> Marks:
+def read_marks(path: Place, slide: SlideInfo, settings: SlideSettings) -> Marks:
     """Read QuPath GeoJSON, ASAP XML or ImageScope XML. What has no class is passed over."""
     annotations, corner = read_annotations(path), np.zeros(2)
     if annotations.is_geojson:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
 import shapely
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.grid import Box
+from wsi_pipeline.core.remote import Place, locate
 from wsi_pipeline.regions.annotations import Shape, read_annotations, shape_geometry
 from wsi_pipeline.regions.regions import Region, Regions
 from wsi_pipeline.slide.discover import slide_id_of
@@ -27,29 +28,34 @@ MAX_LENGTH_PX = 200_000_000
 Geometries = NDArray[np.object_]
 
 
-def find_region_file(folder: str | Path, slide_id: str) -> Path | None:
+def find_slide_file(
+    folder: Place, slide_id: str, suffixes: Sequence[str] = SUFFIXES
+) -> Place | None:
     """The file in a folder that is named after a slide: ``ID.geojson``, ``ID.svs.xml``, ..."""
     found = [
-        path
-        for path in sorted(Path(folder).iterdir())
-        if path.name.startswith(slide_id)
-        for suffix in (*SUFFIXES, ".zip")
-        if path.name.lower().endswith(suffix)
-        and slide_id in (stem := path.name[: -len(suffix)], slide_id_of(stem))
+        folder / name
+        for name in sorted(path.name for path in folder.iterdir())
+        if name.startswith(slide_id)
+        for suffix in (*suffixes, ".zip")
+        if name.lower().endswith(suffix)
+        and slide_id in (stem := name[: -len(suffix)], slide_id_of(stem))
     ]
     if len(found) > 1:
         raise UsageError(
             f"{folder}: both {found[0].name} and {found[1].name} match slide {slide_id!r}. "
-            "Move one away, or name the right one in a manifest's regions column."
+            "Move one away, or name the right one in a manifest."
         )
     return found[0] if found else None
 
 
-def read_regions(path: str | Path, slide: SlideInfo, settings: SlideSettings = DEFAULTS) -> Regions:
+def read_regions(
+    path: str | Place, slide: SlideInfo, settings: SlideSettings = DEFAULTS
+) -> Regions:
     """Read QuPath GeoJSON, ASAP XML or ImageScope XML that was drawn on a slide."""
-    path = Path(path)
+    path = locate(path)
     annotations = read_annotations(path)
-    shapes, outlines, warnings = _areas(path, annotations.shapes)
+    present = [one for one in annotations.shapes if not (one.core and one.core.is_missing)]
+    shapes, outlines, warnings = _areas(path, present)
     corner = slide.geojson_corner(settings.geojson_origin)
     if shifted := annotations.is_geojson and any(corner):
         outlines = shapely.transform(outlines, lambda xy: np.add(xy, corner))
@@ -91,7 +97,7 @@ def read_regions(path: str | Path, slide: SlideInfo, settings: SlideSettings = D
     return Regions(kept, warnings, only_exclusions=only_exclusions)
 
 
-def _areas(path: Path, shapes: list[Shape]) -> tuple[list[Shape], Geometries, list[str]]:
+def _areas(path: Place, shapes: list[Shape]) -> tuple[list[Shape], Geometries, list[str]]:
     """The annotations that enclose an area, their valid geometries, and notes on the others."""
     drawn = [shape for shape in shapes if not shape.detection]
     if shapes and not drawn:
@@ -127,7 +133,7 @@ def _areas(path: Path, shapes: list[Shape]) -> tuple[list[Shape], Geometries, li
     return kept, outlines[has_area], [f"{what} ({count})." for count, what in notes if count]
 
 
-def _refuse_scribbles(path: Path, outlines: Geometries, invalid: Geometries) -> None:
+def _refuse_scribbles(path: Place, outlines: Geometries, invalid: Geometries) -> None:
     advice = "Simplify or redraw them."
     if shapely.length(outlines).sum() > MAX_LENGTH_PX:
         raise SlideError(f"{path}: its outlines are over {MAX_LENGTH_PX:,} px long. {advice}")
@@ -157,7 +163,7 @@ def polygonal(geometries: Geometries) -> Geometries:
 
 
 def _missed(
-    path: Path, shape: Shape, outline: shapely.Geometry, count: int, scanned: Box, shifted: bool
+    path: Place, shape: Shape, outline: shapely.Geometry, count: int, scanned: Box, shifted: bool
 ) -> SlideError:
     left, top, right, bottom = outline.bounds
     label = shape.name or shape.class_name

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 from scipy import ndimage
 
@@ -204,7 +204,7 @@ def regions_in(result: StoredSlide, frame: Frame) -> NDArray[np.object_]:
     return shapely.clip_by_rect(drawn, x - width, y - height, x + 2 * width, y + 2 * height)
 
 
-def svg_path(polygons: NDArray[np.object_]) -> str:
+def svg_path(polygons: ArrayLike) -> str:
     """Path data for the rings of some polygons."""
     rings = shapely.get_rings(shapely.get_parts(polygons))
     text = "".join(shapely.to_wkt(rings, rounding_precision=1))

@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections import Counter
 from typing import Any, Literal
 
 import numpy as np
@@ -37,11 +38,24 @@ def render_slide_report(result: StoredSlide, density: SlideMap | None = None) ->
     """The report of a stored result of any status. ``density`` saves making its map again."""
     summary, model = result.summary, result.summary.stain_model
     context: Context = dict.fromkeys(
-        ["tissue", "regions", "model", "hues", "nuclei", "density", "types", "scores"]
+        [
+            "tissue",
+            "regions",
+            "model",
+            "hues",
+            "nuclei",
+            "density",
+            "types",
+            "scores",
+            "doubt_picture",
+        ]
     )
-    context |= {"fields": [], "crops": [], "achromatic": ACHROMATIC_COLOUR}
+    if summary.run_status == "failed" and (doubt := result.folder / layout.TMA_DOUBT).exists():
+        context["doubt_picture"] = file_url(doubt.read_bytes(), "png")
+    context |= {"cores": [], "fields": [], "crops": [], "achromatic": ACHROMATIC_COLOUR}
     if summary.run_status != "failed" and (result.folder / layout.MASK).exists():
         context |= {"tissue": _tissue(result), "regions": _regions(result)}
+        context["cores"] = _cores(result)
     if summary.run_status == "ok" and model is not None:
         context |= {"model": model, "hues": hue_plot(model) if any(model.hue_histogram) else None}
         if summary.nuclei:
@@ -112,6 +126,27 @@ def _regions(result: StoredSlide) -> Context | None:
             row("regions", region.name) | {"class": region.class_name}
             for region in largest[:LISTED_REGIONS]
         ],
+    }
+
+
+def _cores(result: StoredSlide) -> Context | None:
+    shown = [one for one in result.cores if one.core.status != "empty"]
+    outlines = np.array([shapely.Polygon(one.core.outline) for one in shown])
+    if not shapely.area(outlines).any():
+        return None
+    radius = float(np.median(shapely.minimum_bounding_radius(outlines[shapely.area(outlines) > 0])))
+    places = np.array([(one.core.x_px, one.core.y_px) for one in shown])
+    corner = places.min(axis=0) - 1.6 * radius
+    frame = Frame(*corner.tolist(), *(places.max(axis=0) + 1.6 * radius - corner).tolist())
+    return {
+        "frame": frame,
+        "radius": radius,
+        "width": max(frame.width / radius * 26, 700),
+        "drawn": [
+            (one, pictures.svg_path([outline]))
+            for one, outline in zip(shown, outlines, strict=True)
+        ],
+        "counts": Counter(one.core.status for one in shown).most_common(),
     }
 
 

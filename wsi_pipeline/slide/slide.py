@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import Box
+from wsi_pipeline.core.remote import Place, Remote, locate
 from wsi_pipeline.slide.colour import choose_colours
 from wsi_pipeline.slide.discover import fingerprint, main_file, unreadable
 from wsi_pipeline.slide.info import SlideInfo
@@ -36,13 +37,13 @@ class Slide:
     """
 
     def __init__(
-        self, source: Source, path: Path | None, mpp: float | None, settings: SlideSettings
+        self, source: Source, path: Place | None, mpp: float | None, settings: SlideSettings
     ) -> None:
         self.source, self.path = source, path
         self._mpp, self.settings = mpp, settings
         self.name = str(path or "the array")
         self.shape = source.levels[0].shape
-        check_size(Path(self.name), self.shape)
+        check_size(self.name, self.shape)
         pixel_um, origin, doubts = _choose_pixel_size(source, mpp, force=settings.force_mpp)
         self.pixel_um = pixel_um
         icc, self._table = choose_colours(
@@ -135,16 +136,20 @@ class Slide:
 
 
 def open_slide(
-    path: str | Path, *, mpp: float | None = None, settings: SlideSettings = DEFAULTS
+    path: str | Place, *, mpp: float | None = None, settings: SlideSettings = DEFAULTS
 ) -> Slide:
     """Open a slide or an ordinary image, or raise ``SlideError`` with the cause.
 
     ``mpp`` is the pixel size, in µm, to use if the file's own is missing or implausible.
     A folder that holds one DICOM series stands for that slide.
     """
-    path = Path(path)
+    path = locate(path)
     try:
-        return Slide(open_source(main_file(path), settings), path, mpp, settings)
+        if isinstance(path, Remote):
+            from wsi_pipeline.slide.remote.remote_source import RemoteSource
+
+            return Slide(RemoteSource(path, settings), path, mpp, settings)
+        return Slide(open_source(Path(str(main_file(path))), settings), path, mpp, settings)
     except OSError as error:
         raise unreadable(path, error) from error
 

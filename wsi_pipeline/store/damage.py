@@ -18,6 +18,7 @@ MADE_BY = {
     layout.MASK: Stage.MEASURE,
     layout.TABLE: Stage.MEASURE,
     layout.STATISTICS: Stage.SCORE,
+    layout.CORES: Stage.SCORE,
     layout.REPORT: Stage.SCORE,
 }
 _IN_EVERY_RESULT = (layout.THUMBNAIL, layout.MASK, layout.TABLE, layout.STATISTICS, layout.REPORT)
@@ -42,6 +43,8 @@ def part_sizes(folder: Folder) -> dict[str, int]:
 def damaged_parts(folder: Folder, summary: Summary) -> list[str]:
     """The images and detections may be deleted whole, to save room. That is not damage."""
     sizes = dict.fromkeys(_IN_EVERY_RESULT, 0) | part_sizes(folder)
+    if layout.CORES in summary.sizes:
+        sizes.setdefault(layout.CORES, 0)
     if (folder / layout.IMAGES).exists():
         sizes = {part: 0 for part in (DEPTHS, LABELS) if part in summary.sizes} | sizes
     return [part for part, size in sizes.items() if not size or size < summary.sizes.get(part, 0)]

@@ -9,6 +9,7 @@ MASK = "tissue.png"
 REGIONS = "regions.json"
 STATISTICS = "statistics.json"
 FIELDS = "fields.json"
+TMA_MAP, CORES, TMA_DOUBT = "tma.json", "cores.json", "tma-doubt.png"
 MODEL = "model.json"
 DETECTIONS = "detections"
 
@@ -20,6 +21,9 @@ RESULT_FILES = (
     MASK,
     REGIONS,
     STATISTICS,
+    TMA_MAP,
+    CORES,
+    TMA_DOUBT,
     THUMBNAIL,
     FIELDS,
     REPORT,

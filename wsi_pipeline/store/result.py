@@ -19,6 +19,7 @@ from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Box, Grid
 from wsi_pipeline.store import layout
+from wsi_pipeline.store.cores import CoreResult, read_cores
 from wsi_pipeline.store.earlier.migrate import migrate_statistics
 from wsi_pipeline.store.statistics import Statistics
 from wsi_pipeline.store.summary import Summary
@@ -79,6 +80,11 @@ class StoredSlide:
         """Counts and distributions of the nuclei, in the form that cohort tables pool."""
         stored = json.loads(self._existing(layout.STATISTICS).read_bytes())
         return cast(Statistics, migrate_statistics(stored))
+
+    @cached_property
+    def cores(self) -> list[CoreResult]:
+        """Each position of a microarray's map, with its outline and its numbers."""
+        return read_cores(self.folder, self.summary)
 
     def dataset(self) -> ds.Dataset:
         """The table of nuclei, unread."""

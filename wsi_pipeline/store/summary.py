@@ -39,6 +39,8 @@ class Origin(Record):
     """Hash of the regions file, if one was used."""
     exclusions_digest: str | None = None
     """Hash of the areas that a reviewer has excluded, if there are any."""
+    tma_digest: str | None = None
+    """Hash of the microarray's map, if the slide is one."""
 
 
 class RegionAreas(TypedDict):

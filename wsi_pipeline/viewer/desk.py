@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -14,10 +14,11 @@ from pydantic import Field
 from wsi_pipeline.classification.cell_types import CAVEAT, type_colours
 from wsi_pipeline.cohort.listing import list_slides
 from wsi_pipeline.cohort.tables import build_tables
-from wsi_pipeline.cohort.verdicts import Verdict, read_verdicts, set_verdict
-from wsi_pipeline.core.errors import PipelineError, UsageError
+from wsi_pipeline.cohort.verdicts import Verdict, read_verdicts, set_verdict, subject
+from wsi_pipeline.core.errors import PipelineError, SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.records import Record
+from wsi_pipeline.core.remote import Place
 from wsi_pipeline.regions.review import edit_features, read_features
 from wsi_pipeline.report.cohort_report import list_lines
 from wsi_pipeline.report.page import hex_colour
@@ -58,12 +59,14 @@ class Edit(Record):
     remove: Mark | None = None
     qc_status: Literal["", "accepted", "rejected"] | None = None
     qc_reason: str = Field(default="", max_length=2000)
+    core: str = Field(default="", max_length=200)
+    """Whose verdict it is, if not the whole slide's."""
 
 
 class Desk:
     """Threads may share it."""
 
-    def __init__(self, results: Folder, paths: Mapping[str, Path], updates: Updates) -> None:
+    def __init__(self, results: Folder, paths: Mapping[str, Place], updates: Updates) -> None:
         self._results, self._paths, self._updates = results, paths, updates
         self._worker, self._work = ThreadPoolExecutor(1), list[Future[None]]()
         self._said, self._version = "", 0
@@ -112,7 +115,7 @@ class Desk:
             "pixel_um": result.grid.level_0_um[::-1].tolist(),
             "tile_px": TILE_PX,
             "max_outlined_mm2": MAX_AREA_MM2,
-            "has_file": self._path_of(result) is not None,
+            "has_file": tiles.path is not None,
             "nuclei": summary.nuclei,
             "analysed_mm2": summary.analysed_mm2,
             "excluded_mm2": summary.excluded_mm2,
@@ -122,6 +125,11 @@ class Desk:
             "types_note": CAVEAT if colours and summary.classifier is None else "",
             "ramp": list(map(hex_colour, DENSITY_RAMP)),
             "artefacts": {name: hex_colour(rgb) for name, rgb in SQUARE_KINDS.values()},
+            "cores": [
+                one.core.model_dump(exclude={"metadata"})
+                for one in result.cores
+                if one.core.status != "empty"
+            ],
             "regions": [
                 shapely.get_coordinates(ring).tolist()
                 for region in (drawn.regions if drawn else ())
@@ -139,14 +147,19 @@ class Desk:
                     points = shapely.get_coordinates(getattr(part, "exterior", part)) + corner
                     mark = {"id": feature["id"], "kind": kind, "name": name or ""}
                     marks.append(mark | {"points": points.tolist()})
-        verdict = read_verdicts(self._results).get(slide_id.casefold(), Verdict("", ""))
-        return {"marks": marks, **verdict._asdict()}
+        verdicts, result = read_verdicts(self._results), StoredSlide(self._results / slide_id)
+        cores = self.tiles(slide_id).result.cores if result.summary.slide else []
+        own = {
+            name: verdicts.get(subject(slide_id, name), Verdict("", ""))._asdict()
+            for name in ["", *(one.core.core for one in cores)]
+        }
+        return {"marks": marks, **own.pop(""), "cores": own}
 
     def edit(self, slide_id: str, edit: Edit) -> Json:
         """Save a step at once. The tables follow in the background."""
         corner, mark = self._corner(slide_id), edit.add or edit.remove
         if edit.qc_status is not None:
-            set_verdict(self._results, slide_id, Verdict(edit.qc_status, edit.qc_reason))
+            set_verdict(self._results, slide_id, Verdict(edit.qc_status, edit.qc_reason), edit.core)
         if mark is not None:
             added = [_as_feature(mark, corner)] if edit.add else []
             edit_features(self._file(slide_id, mark.kind), add=added, remove=[mark.id])
@@ -187,11 +200,13 @@ class Desk:
             raise UsageError(result.summary.reason or "This slide has no picture.")
         return Tiles(result, self._path_of(result))
 
-    def _path_of(self, result: StoredSlide) -> Path | None:
+    def _path_of(self, result: StoredSlide) -> Place | None:
         """The slide's file, unless it is gone or is not the one that was analysed."""
         path, origin = self._paths.get(result.folder.name), result.summary.origin
-        is_same = path and origin and path.exists() and fingerprint(path) == origin.fingerprint
-        return path if is_same else None
+        with suppress(SlideError):
+            if path and origin and fingerprint(path) == origin.fingerprint:
+                return path
+        return None
 
 
 def _as_feature(mark: Mark, corner: tuple[int, int]) -> Json:

@@ -3,7 +3,6 @@
 import io
 import math
 from functools import cached_property
-from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -12,6 +11,7 @@ from PIL import Image
 
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import SQUARE_PX, Box
+from wsi_pipeline.core.remote import Place
 from wsi_pipeline.pipeline.settings import load_settings
 from wsi_pipeline.report import slide_pictures as pictures
 from wsi_pipeline.slide.info import SlideInfo
@@ -31,8 +31,8 @@ Picture = NDArray[np.uint8]
 class Tiles:
     """Threads may share it. Without ``path``, the picture is drawn from the stored stains."""
 
-    def __init__(self, result: StoredSlide, path: Path | None) -> None:
-        self.result, self._path = result, path
+    def __init__(self, result: StoredSlide, path: Place | None) -> None:
+        self.result, self.path = result, path
         self.info = SlideInfo.model_validate(result.summary.slide)
         self.levels = sum(map(str.isdigit, (result.folder / layout.IMAGES).names()))
 
@@ -62,10 +62,10 @@ class Tiles:
 
     @cached_property
     def _view(self) -> View | None:
-        if self._path is None:
+        if self.path is None:
             return None
         settings = load_settings(overrides=self.result.summary.settings).slide
-        return View(open_slide(self._path, settings=settings), self.result.grid)
+        return View(open_slide(self.path, settings=settings), self.result.grid)
 
     @cached_property
     def _mask(self) -> Image.Image:

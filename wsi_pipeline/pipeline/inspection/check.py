@@ -3,7 +3,6 @@
 import logging
 import time
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from PIL import Image
 
 from wsi_pipeline.core.errors import PipelineError, SlideError
 from wsi_pipeline.core.grid import SQUARE_PX
+from wsi_pipeline.core.remote import Place
 from wsi_pipeline.pipeline.in_memory import fit_here
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.report.inspection import Inspection, Preview
@@ -29,7 +29,7 @@ _SAMPLED_PATCHES, _NOTABLE_SHARE = 32, 0.05
 
 
 def inspect_slide(
-    slide_id: str, job: Job, *, regions: Path | None, workers: int | None, problem: str | None
+    slide_id: str, job: Job, *, regions: Place | None, workers: int | None, problem: str | None
 ) -> tuple[Inspection, Preview | None]:
     """Look at a slide as far as it allows. With ``workers`` None, nothing is forecast.
 
@@ -51,7 +51,7 @@ def inspect_slide(
     return Inspection.model_validate(found), preview
 
 
-def _look(job: Job, regions: Path | None, workers: int | None, facts: dict[str, Any]) -> None:
+def _look(job: Job, regions: Place | None, workers: int | None, facts: dict[str, Any]) -> None:
     """Add to ``facts`` step by step, so that an error keeps what was learnt before it."""
     with job.view.slide as slide:
         facts |= slide.info.model_dump(include={"format", "width_px", "height_px", "levels"})

@@ -89,7 +89,7 @@ def _changes(request: Request, stored: Summary) -> list[_Change]:
     if old is None or old.fingerprint != new.fingerprint:
         return [_Change(Stage.FIT, "another slide with the same id")]
     file = request.file_now(stored)
-    if file and stored.file and file.checksum != stored.file.checksum:
+    if file and stored.file and stored.file.may_be_changed_in(file):
         return [_Change(Stage.FIT, "the slide as it was before its file changed")]
     changes = []
     if (name := stored.detector.get("name", request.detector.name)) != request.detector.name:
@@ -113,6 +113,9 @@ def _changes(request: Request, stored: Summary) -> list[_Change]:
         changes.append(_Change(Stage.MEASURE, "other regions"))
     if old.exclusions_digest != new.exclusions_digest:
         changes.append(_Change(Stage.MEASURE, "other exclusions"))
+    if old.tma_digest != new.tma_digest:
+        stage = Stage.MEASURE if stored.analysed_within == "regions" else Stage.SCORE
+        changes.append(_Change(stage, "another map of its cores"))
     return changes
 
 
@@ -124,4 +127,7 @@ def _was_searched(request: Request) -> bool | None:
     model, done = read_model(request.folder), read_search(request.folder)
     if model is None or done is None:
         return None
-    return done.covers(Search.of(model, request.read_regions(model.slide), request.settings), model)
+    return done.covers(
+        Search.of(model, request.read_regions(model.slide), request.settings, request.array_map),
+        model,
+    )

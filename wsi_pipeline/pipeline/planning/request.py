@@ -11,11 +11,14 @@ from typing import TYPE_CHECKING
 from wsi_pipeline.core.config import digest_of
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.remote import Place
 from wsi_pipeline.nuclei.built_in import SGMS, Earlier
 from wsi_pipeline.pipeline.planning.digests import Stamps, stamp_stages
 from wsi_pipeline.pipeline.settings import Settings, load_settings
+from wsi_pipeline.regions.tma.array_map import ArrayMap
 from wsi_pipeline.slide.discover import fingerprint
 from wsi_pipeline.store import layout
+from wsi_pipeline.store.cores import read_array_map
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.stages import Stage
 from wsi_pipeline.store.summary import Origin, RunStatus, Summary
@@ -33,17 +36,29 @@ class Request:
     """One slide of a run."""
 
     slide_id: str
-    path: Path
+    path: Place
     folder: Folder
     settings: Settings
     detector: Detector
     classifier: Classifier | None = None
     mpp: float | None = None
-    regions: Path | None = None
+    regions: Place | None = None
     metadata: dict[str, str] | None = None
     """None without a manifest: a run of the bare file keeps the columns that one gave."""
     problem: str | None = None
     """Why the slide must fail, if that is known before it is opened."""
+    tma: ArrayMap | None = None
+
+    @cached_property
+    def array_map(self) -> ArrayMap | None:
+        """The map that was given, or else the cores among regions from QuPath."""
+        if self.tma is not None or self.regions is None:
+            return self.tma
+        from wsi_pipeline.regions.annotations import may_hold_cores
+        from wsi_pipeline.regions.tma.qupath import read_qupath_cores
+
+        cores = read_qupath_cores(self.regions) if may_hold_cores(self.regions) else []
+        return ArrayMap(positions=tuple(cores)) if cores else None
 
     @cached_property
     def stamps(self) -> Stamps:
@@ -71,6 +86,7 @@ class Request:
                 mpp_forced=self.mpp is not None and self.settings.slide.force_mpp,
                 regions_digest=regions,
                 exclusions_digest=self._exclusions_digest(),
+                tma_digest=self._tma_digest,
             )
         except OSError as error:
             raise SlideError(f"{error.filename}: {error.strerror}. Check the path.") from error
@@ -100,6 +116,8 @@ class Request:
 
     def may_be_of(self, stored: Summary) -> bool:
         """Whether a result is of this slide. If the file is gone, the patient must be the same."""
+        if self.tma and stored.origin and stored.origin.tma_digest not in (None, self._tma_digest):
+            return False  # Its cores may be given to the wrong patients.
         try:
             return stored.origin is not None and fingerprint(self.path) == stored.origin.fingerprint
         except SlideError:
@@ -117,6 +135,10 @@ class Request:
 
         corner = slide.geojson_corner(self.settings.slide.geojson_origin)
         return without_exclusions(drawn, self._exclusions, slide, corner)
+
+    @property
+    def _tma_digest(self) -> str | None:
+        return self.array_map.digest if self.array_map else None
 
     @property
     def _exclusions(self) -> Folder:
@@ -146,7 +168,8 @@ class StoredRequest(Request):
         summary = result.summary
         detector = Earlier(summary.detector.get("name", SGMS))
         settings = load_settings(overrides=summary.settings)
-        return cls(result.folder.name, Path(summary.slide_id), result.folder, settings, detector)
+        name, tma = result.folder.name, read_array_map(result.folder)
+        return cls(name, Path(summary.slide_id), result.folder, settings, detector, tma=tma)
 
     @cached_property
     def origin(self) -> Origin:

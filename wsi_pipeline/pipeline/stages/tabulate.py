@@ -8,17 +8,17 @@ from wsi_pipeline.classification.grades import DAB_OUTSIDE, lies_outside_nuclei
 from wsi_pipeline.cluster.tasks import Held, Tasks
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Box
-from wsi_pipeline.measure.columns import Column
 from wsi_pipeline.measure.tally import STATISTICS
 from wsi_pipeline.pipeline.job import Job
+from wsi_pipeline.pipeline.stages.describe import columns_of, describe
+from wsi_pipeline.regions.tma.array_map import Core
 from wsi_pipeline.report.slide_pictures import choose_fields, overview_map
 from wsi_pipeline.report.slide_report import render_slide_report
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.batches import Batches
 from wsi_pipeline.store.fields import write_fields
 from wsi_pipeline.store.result import StoredSlide
-from wsi_pipeline.store.spatial import find_hotspot, find_tissue_types
-from wsi_pipeline.store.statistics import Statistics, describe_nuclei
+from wsi_pipeline.store.statistics import Statistics
 from wsi_pipeline.store.summary import Summary
 from wsi_pipeline.store.table import table_schema, write_table
 
@@ -33,36 +33,33 @@ ODD_SIZE = (
 def start_tabulating(
     job: Held[Job],
     rows: Held[Batches],
+    cores: Held[list[Core]] | None,
     summary: Summary,
     known_fields: dict[Box, bytes],
     staged: Folder,
     tasks: Tasks,
 ) -> Held[Summary]:
     """Start on the table, its statistics and the report. ``staged`` must hold the slide's maps."""
-    table = tasks.start(_write_table, job, rows, staged)
-    statistics = tasks.start(_write_statistics, job, rows, StoredSlide(staged, summary))
-    return tasks.start(_write_report, job, summary, known_fields, staged, table, statistics)
+    result = StoredSlide(staged, summary)
+    parts = [
+        tasks.start(_write_table, job, rows, staged),
+        tasks.start(_write_statistics, job, rows, result),
+    ]
+    if cores is not None:
+        from wsi_pipeline.pipeline.stages.cores import describe_cores
 
-
-def _columns(job: Job, rows: Batches) -> list[Column]:
-    """A table from an earlier version lacks the measurements that were added since."""
-    return [column for column in job.columns if not len(rows) or rows.has(column.name)]
+        parts.append(tasks.start(describe_cores, job, rows, cores, result))
+    return tasks.start(_write_report, job, summary, known_fields, staged, *parts)
 
 
 def _write_table(job: Job, rows: Batches, staged: Folder) -> None:
-    schema = table_schema(_columns(job, rows))
+    schema = table_schema(columns_of(job, rows))
     batches = (rows.read(index, schema.names) for index in range(len(rows)))
     write_table(staged / layout.TABLE, batches, schema)
 
 
 def _write_statistics(job: Job, rows: Batches, result: StoredSlide) -> None:
-    statistics = describe_nuclei(rows, _columns(job, rows), job.regions, job.cell_types)
-    if job.scored_stain is not None:
-        statistics["hotspot"] = find_hotspot(rows, result.grid, job.settings.score.hotspot_nuclei)
-    if job.cell_types and (
-        found := find_tissue_types(rows, job.cell_types, result.mask(), job.regions, result.grid)
-    ):
-        statistics["tissues"] = found.tissues
+    statistics = describe(job, rows, columns_of(job, rows), result.mask(), result.grid)
     (result.folder / layout.STATISTICS).write_bytes(
         json.dumps(statistics, separators=(",", ":")).encode()
     )

@@ -18,8 +18,8 @@ from wsi_pipeline.slide.readers.tiff_metadata import (
 from wsi_pipeline.slide.readers.tiff_source import SAMPLED_BLOCKS, FastTiffSource, TiffSource
 from wsi_pipeline.slide.settings import SlideSettings
 
-_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_PLAIN_TILE_GRIDS = ("aperio", "philips")
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+PLAIN_TILE_GRIDS = ("aperio", "philips")
 
 
 def open_source(path: Path, settings: SlideSettings) -> Source:
@@ -30,14 +30,14 @@ def open_source(path: Path, settings: SlideSettings) -> Source:
         raise SlideError(f"{path}: the file is empty. Copy it again.")
     # A read that fails once looks like a format that OpenSlide does not know.
     vendor = OpenSlide.detect_format(path) or OpenSlide.detect_format(path)
-    if vendor not in (None, "generic-tiff", *_PLAIN_TILE_GRIDS):
+    if vendor not in (None, "generic-tiff", *PLAIN_TILE_GRIDS):
         return _open_with_openslide(path)
     if start[128:] == b"DICM" and not vendor:
         raise SlideError(
             f"{path}: this DICOM file is cut short, or is no whole-slide image. "
             "Copy the slide's whole series again."
         )
-    if start.startswith(_TIFF_STARTS):
+    if start.startswith(TIFF_STARTS):
         return _open_tiff(path, vendor, settings)
     if path.suffix.lower() == ".mrxs":  # By its content it is a JPEG: the preview.
         raise SlideError(
@@ -76,12 +76,12 @@ def _open_tiff(path: Path, vendor: str | None, settings: SlideSettings) -> Sourc
             return _open_with_openslide(path)
         raise
     except UnparsedTiffError:
-        if vendor in _PLAIN_TILE_GRIDS:
+        if vendor in PLAIN_TILE_GRIDS:
             return _open_with_openslide(path)
         raise
     sample = content.levels[0].telling_blocks(SAMPLED_BLOCKS)
     source: Source
-    if vendor in _PLAIN_TILE_GRIDS or (vendor and content.is_plain):
+    if vendor in PLAIN_TILE_GRIDS or (vendor and content.is_plain):
         with suppress(SlideError):
             source = (
                 FastTiffSource(path, content) if settings.fast_decode else OpenSlideSource(path)

@@ -74,7 +74,7 @@ class Source(ABC):
         """Release files and caches. A later read takes them up again."""
 
 
-def check_size(path: Path, shape: tuple[int, int]) -> None:
+def check_size(path: str | Path, shape: tuple[int, int]) -> None:
     """Refuse an image that is empty or past the stated limits."""
     rows, columns = shape
     if min(shape) < 1:

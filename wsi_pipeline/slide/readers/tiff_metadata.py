@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 from xml.etree import ElementTree
 
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage, TiffPages
@@ -52,13 +52,13 @@ class TiffContent(NamedTuple):
 
 def read_tiff(path: Path) -> TiffContent:
     """Parse a TIFF, and refuse it unless its largest image is one whole RGB plane."""
-    with _opened(path) as tiff:
-        pages = _pages(tiff.pages)
+    with path.open("rb") as file, parsing(path, file) as tiff:
+        pages = list_pages(tiff.pages)
         main = max(pages, key=_area)
         check_size(path, _shape(main))
         alike = [p for p in pages if (_shape(p), p.is_tiled) == (_shape(main), main.is_tiled)]
         _check_rgb(path, main, alike)
-        below = _pages(TiffPages(main)) if main.subifds else []
+        below = list_pages(TiffPages(main)) if main.subifds else []
         # In an OME-TIFF, a smaller page that is not marked as reduced is another scene.
         beside = [page for page in pages if page.is_reduced or not tiff.is_ome]
         reduced = [page for page in below + beside if _is_reduction(page, main)]
@@ -87,11 +87,11 @@ def read_tiff(path: Path) -> TiffContent:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[TiffFile]:
+def parsing(path: Path, file: IO[bytes]) -> Iterator[TiffFile]:
     _parsing.active = True
     try:
         # The suffix must not choose how the file is parsed.
-        with path.open("rb") as file, TiffFile(file, name="slide.tif") as tiff:
+        with TiffFile(file, name="slide.tif") as tiff:
             yield tiff
     except SlideError:
         raise
@@ -106,7 +106,7 @@ def _opened(path: Path) -> Iterator[TiffFile]:
         _parsing.active = False
 
 
-def _pages(pages: TiffPages) -> list[TiffPage]:
+def list_pages(pages: TiffPages) -> list[TiffPage]:
     return [page.aspage() for page in itertools.islice(pages, _MAX_PAGES)]
 
 

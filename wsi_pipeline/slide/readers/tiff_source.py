@@ -16,7 +16,7 @@ from wsi_pipeline.slide.readers.tiff_tiles import DamagedError, TiffTiles
 
 logger = logging.getLogger(__name__)
 
-_CHECKED_TILES = 4
+CHECKED_TILES = 4
 SAMPLED_BLOCKS = 12
 _WIDE_STRIP_PX = 20_000
 _USUAL_WHITE = 246
@@ -102,7 +102,7 @@ class FastTiffSource(OpenSlideSource):
         image = self._images[0]
         if image is None or image.block != self._tiles[0]:
             return False
-        boxes = image.telling_blocks(_CHECKED_TILES)
+        boxes = image.telling_blocks(CHECKED_TILES)
         for ours, theirs in zip(image.read(boxes), super().read(0, boxes), strict=True):
             if theirs.rgb is None:
                 continue

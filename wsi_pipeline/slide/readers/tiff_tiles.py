@@ -104,6 +104,18 @@ class TiffTiles:
             boxes.add(Box(top, left, top + rows, left + columns).clipped(Box.of_shape(self.shape)))
         return sorted(boxes)
 
+    def spans(self, box: Box) -> Iterator[tuple[int, int]]:
+        """Where in the file the blocks under a box start and end."""
+        (height, width), rows = self._segment, self.block[0]
+        top, bottom = max(box.top, 0) // rows * rows, -(-box.bottom // rows) * rows
+        for plane in range(self._planes):
+            for row in range(top // height, min(bottom // height, self._down)):
+                for column in range(
+                    max(box.left, 0) // width, min(-(-box.right // width), self._across)
+                ):
+                    index = (plane * self._down + row) * self._across + column
+                    yield (start := self._offsets.item(index)), start + self.sizes.item(index)
+
     def open(self) -> BinaryIO:
         return self.path.open("rb", buffering=0)
 

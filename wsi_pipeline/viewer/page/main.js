@@ -2,13 +2,14 @@
 
 import { ask } from "./api.js";
 import { Camera } from "./camera.js";
+import { coreAt, drawCores } from "./cores.js";
 import { Outlines, brief } from "./outlines.js";
 import { $, showLegend, showNucleus, showProblem, showReview, showScale, showSlide, showSlides } from "./panel.js";
 import { Review, pathOf } from "./review.js";
 import { Tiles } from "./tiles.js";
 
 const HINTS = {
-  look: "Click a nucleus for its measures.",
+  look: "Click a nucleus for its measures, or a core to judge it.",
   exclusion: "Drag round an area to leave it out. Hold Shift to pan.",
   example: "Name a type, then click its nuclei or drag round them. Hold Shift to pan.",
   erase: "Click a mark to remove it.",
@@ -23,7 +24,7 @@ const tiles = new Tiles(redraw);
 const outlines = new Outlines(redraw, showProblem);
 const reviews = new Map();
 const taught = new Set();
-const state = { slides: [], id: null, slide: null, version: 0, stroke: null, chosen: null, densityTop: null };
+const state = { slides: [], id: null, slide: null, version: 0, stroke: null, chosen: null, core: null, densityTop: null };
 const tool = () => document.querySelector("[name=tool]:checked").value;
 const review = () => reviews.get(state.id);
 
@@ -83,6 +84,7 @@ function draw() {
 
 function drawMarks(context, scale) {
   review().draw(context, (name) => state.slide.types[name] ?? EXAMPLE_COLOURS[[...taught].indexOf(name) % EXAMPLE_COLOURS.length] ?? "#ffffff", scale);
+  if ($("regions").checked) drawCores(context, state.slide.cores, review(), state.core?.core, scale);
   context.strokeStyle = "#ffe600";
   for (const ring of $("regions").checked ? state.slide.regions : []) context.stroke(pathOf(ring));
   if (state.stroke) context.stroke(pathOf(state.stroke));
@@ -124,7 +126,7 @@ async function followAddress() {
 
 async function open(id, { picture = $("picture").value, column = $("column").value } = {}) {
   if (!reviews.has(id)) reviews.set(id, new Review(id, reviewed, showProblem));
-  Object.assign(state, { id, slide: null, chosen: null });
+  Object.assign(state, { id, slide: null, chosen: null, core: null });
   showProblem(null);
   showNucleus(null);
   showSlides(state.slides, id);
@@ -156,7 +158,7 @@ async function loadDensityScale() {
 
 function reviewed(wasStep) {
   for (const mark of review().marks) if (mark.kind === "example") taught.add(mark.name);
-  showReview(review(), taught);
+  showReview(review(), taught, state.core);
   if (wasStep) {
     showProblem(null);
     catchUp();
@@ -214,18 +216,20 @@ function step(by) {
 
 /** The same verdict a second time takes it back. */
 function judge(status) {
-  const isSame = review().qc_status === status && review().qc_reason === $("reason").value;
-  review().judge(isSame ? "" : status, isSame ? "" : $("reason").value);
+  const { qc_status, qc_reason } = review().verdict(state.core?.core);
+  const isSame = qc_status === status && qc_reason === $("reason").value;
+  review().judge(isSame ? "" : status, isSame ? "" : $("reason").value, state.core?.core);
 }
 
 async function click(place) {
   if (!state.slide) return;
   const centre = outlines.nearest(place, NUCLEUS_REACH_UM / state.slide.pixel_um[0]);
   if (tool() === "example") review().add("example", $("type").value, [centre ?? place]);
-  if (tool() === "erase") review().eraseAt(place, 8 / camera.scale, new OffscreenCanvas(1, 1).getContext("2d"));
+  const plain = new OffscreenCanvas(1, 1).getContext("2d");
+  if (tool() === "erase") review().eraseAt(place, 8 / camera.scale, plain);
   if (tool() !== "look") return;
-  state.chosen = centre;
-  redraw();
+  Object.assign(state, { chosen: centre, core: coreAt(state.slide.cores, place, plain) });
+  reviewed(false);
   showNucleus(centre && (await ask("nucleus", { id: state.id, x: centre[0], y: centre[1] }).catch(showProblem)));
 }
 
@@ -249,7 +253,10 @@ for (const id of ["picture", "column", "outlines", "mask", "regions"]) $(id).onc
 for (const radio of document.getElementsByName("tool")) radio.onchange = showTool;
 $("density").onchange = loadDensityScale;
 $("slides").onchange = () => open($("slides").value);
-$("reason").onkeydown = ({ key }) => key === "Enter" && review().qc_status && review().judge(review().qc_status, $("reason").value);
+$("reason").onkeydown = ({ key }) => {
+  const { qc_status } = review().verdict(state.core?.core);
+  if (key === "Enter" && qc_status) review().judge(qc_status, $("reason").value, state.core?.core);
+};
 $("overview").onclick = ({ offsetX, offsetY, target }) => {
   const [left, top, right, bottom] = camera.frame;
   camera.moveTo(left + (offsetX / target.clientWidth) * (right - left), top + (offsetY / target.clientHeight) * (bottom - top));

@@ -40,9 +40,11 @@ export function showSlide(slide, picture, column) {
   $("note").textContent = slide.types_note.replaceAll("`", "");
 }
 
-export function showReview(review, knownTypes) {
-  for (const status of ["accepted", "rejected"]) $(status).ariaPressed = review.qc_status === status;
-  if (document.activeElement !== $("reason")) $("reason").value = review.qc_reason;
+export function showReview(review, knownTypes, core) {
+  const { qc_status, qc_reason } = review.verdict(core?.core);
+  $("judged").textContent = core ? `Verdict on core ${core.core} ${core.patient_id}` : "Verdict on the slide";
+  for (const status of ["accepted", "rejected"]) $(status).ariaPressed = qc_status === status;
+  if (document.activeElement !== $("reason")) $("reason").value = qc_reason;
   $("undo").disabled = !review.canUndo;
   $("types").replaceChildren(...[...knownTypes].map((name) => new Option(name)));
 }

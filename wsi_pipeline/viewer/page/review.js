@@ -6,6 +6,7 @@ export class Review {
   marks = [];
   qc_status = "";
   qc_reason = "";
+  cores = {};
   #reversals = [];
   #queue = Promise.resolve();
 
@@ -21,8 +22,14 @@ export class Review {
     return this.#send();
   }
 
-  judge(qc_status, qc_reason) {
-    this.#send({ qc_status, qc_reason }, { qc_status: this.qc_status, qc_reason: this.qc_reason });
+  /** That of a core, or without one that of the slide. */
+  verdict(core) {
+    const { qc_status, qc_reason } = this.cores[core] ?? this;
+    return { qc_status, qc_reason };
+  }
+
+  judge(qc_status, qc_reason, core = "") {
+    this.#send({ qc_status, qc_reason, core }, { ...this.verdict(core), core });
   }
 
   add(kind, name, points) {

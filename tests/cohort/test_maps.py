@@ -1,0 +1,120 @@
+"""A microarray's map, as people save and type it."""
+
+import openpyxl
+import pytest
+
+from wsi_pipeline.cohort.tma.map_files import Reading, read_map
+from wsi_pipeline.core.errors import UsageError
+
+CLEAN = {
+    "A1": "P1",
+    "A2": "P2",
+    "A3": "",
+    "B1": "P3",
+    "B2": "P3",
+    "B3": "P4",
+    "C1": "",
+    "C2": "P5",
+    "C3": "P6",
+}
+TABLE = "".join(f"{core},{patient}\n" for core, patient in CLEAN.items() if patient)
+SPELLINGS = {
+    "bare": "P1,P2,\nP3,P3,P4\n,P5,P6\n",
+    "headings": ",1,2,3\nA,P1,P2,\nB,P3,P3,P4\nC,,P5,P6\n",
+    "top only": "1,2,3\nP1,P2,\nP3,P3,P4\n,P5,P6\n",
+    "left only": "A,P1,P2,\nB,P3,P3,P4\nC,,P5,P6\n",
+    "from R": '"1","2","3"\n"A","P1","P2",NA\n"B","P3","P3","P4"\n"C",NA,"P5","P6"\n',
+    "in words": "Row/Col;Col 1;Col 2;Col 3\nRow A;P1;P2;empty\nRow B;P3;P3;P4\nRow C;-;P5;P6\n",
+    "title and note": "TMA 7, breast\n\nP1\tP2\nP3\tP3\tP4\n\tP5\tP6\n\nCut on 3 May\n",
+    "short title": "BR1505,,,\n,1,2,3\nA,P1,P2,\nB,P3,P3,P4\nC,,P5,P6\n",
+    "margins": "\ufeff,,,\r\n,, P1 ,P2\r\n\r\n,,P3,P3,P4\r\n\r\n,,,P5,P6\r\n",
+    "headings on both sides": ",1,2,3,\nA,P1,P2,,A\nB,P3,P3,P4,B\nC,,P5,P6,C\n,1,2,3,\n",
+    "a table": "Map of block 7\nCore ID,Case ID\n" + TABLE,
+    "a table with rows": "Row;Col;Patient\n"
+    + "".join(f"{c[0]};{c[1]};{p}\n" for c, p in reversed(CLEAN.items())),
+    "a table of many slides": "slide_id,core,patient_id\nother,A1,P9\n"
+    + "".join(f"S.svs,{line}\n" for line in TABLE.split()),
+}
+
+
+def read(tmp_path, text, *reading):
+    (tmp_path / "map.csv").write_text(text, "utf-8", newline="")
+    return read_map(tmp_path / "map.csv", "s", Reading(*reading))
+
+
+def layout(array):
+    names = [*(one.patient_id for one in array.positions), "|"]
+    return [[names[index] for index in row] for row in array.table() if (row >= 0).any()]
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_each_spelling_gives_the_clean_map(name, tmp_path):
+    array = read(tmp_path, SPELLINGS[name])
+    assert {one.core: one.patient_id for one in array.positions} == CLEAN
+    assert [row[-3:] for row in layout(array)] == [
+        ["P1", "P2", ""],
+        ["P3", "P3", "P4"],
+        ["", "P5", "P6"],
+    ]
+
+
+def test_patients_numbered_from_one_are_not_taken_for_headings(tmp_path):
+    assert layout(read(tmp_path, "1,2,3\n4,5,6\n")) == [["1", "2", "3"], ["4", "5", "6"]]
+    assert layout(read(tmp_path, "1,3\n2,4\n")) == [["1", "3"], ["2", "4"]]
+    assert layout(read(tmp_path, "C1,C2\nC3,C4\n")) == [["C1", "C2"], ["C3", "C4"]]
+    assert layout(read(tmp_path, "1,2,3\n504,17,99\n")) == [["504", "17", "99"]]
+
+
+def test_a_lone_marker_and_a_gap_between_sectors_are_kept(tmp_path):
+    array = read(tmp_path, "liver\nP1,P2,,P3\nP4,P5,,P6\n")
+    assert layout(array) == [
+        ["liver", "", "|", ""],
+        ["P1", "P2", "|", "P3"],
+        ["P4", "P5", "|", "P6"],
+    ]
+
+
+def test_a_workbook_with_a_patient_merged_over_their_cores(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (
+        ["Block 7"],
+        [None, 1, 2, 3],
+        ["A", "P1", "P2"],
+        ["B", "P3", None, "P4"],
+        ["C", None, "P5", "P6"],
+    ):
+        book.active.append(row)
+    book.active.merge_cells("B4:C4")
+    book.active.merge_cells("A1:D1")
+    book.save(tmp_path / "map.xlsx")
+    array = read_map(tmp_path / "map.xlsx", "s", Reading())
+    assert {one.core: one.patient_id for one in array.positions} == CLEAN
+
+
+def test_a_table_keeps_its_further_columns(tmp_path):
+    first, second = read(
+        tmp_path, "core;patient_id;size;Missing\nA-1;P1;1,5;false\nA-2;P2;2;true\n"
+    ).positions
+    assert (first.metadata, first.is_missing, second.is_missing) == ({"size": "1.5"}, False, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "reading", "cause"),
+    [
+        ("", (), "must have 1 to"),
+        ("1,2,3\n1,2,3\n4,5,6\n", (), "headings or patients"),
+        ("core,site\nA1,x\n", (), "no column 'patient_id'"),
+        ("core,patient\nA1,P1\nA1,P2\n", (), "two rows give the position of A1"),
+        ("core,patient\n17,P1\n", (), "row 2 does not say where"),
+        ("core,patient,nuclei\nA1,P1,3\n", (), "name of a column in the results"),
+        ("P1,1.23E+11\nP2,P3\n", (), "has rounded"),
+        ("P1,P2\n", ("45",), "its turn is '45'"),
+        ("P1,P2\n", ("", "", "Z9@1,2"), "no core 'Z9'"),
+        ("P1,P2\n", ("", "", "A1"), "its anchor is 'A1'"),
+        ("P,P\n" * 6000, (), "1 to 5,000"),
+    ],
+    ids=range(11),
+)
+def test_what_is_unclear_is_named(text, reading, cause, tmp_path):
+    with pytest.raises(UsageError, match=f"map.csv: .*{cause}"):
+        read(tmp_path, text, *reading)

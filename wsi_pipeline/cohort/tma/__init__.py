@@ -1,0 +1,1 @@
+"""The maps of tissue microarrays as labs keep them, and the rows of their cores."""

@@ -1,0 +1,225 @@
+"""Files and folders at URLs, with as much of `pathlib.Path` as reading slides needs.
+
+A URL may hold a password or a signature. Only the requests themselves ever see those.
+"""
+
+import errno
+import io
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO, Any, NamedTuple, TypeVar
+from urllib.parse import quote, unquote, urlsplit
+
+from wsi_pipeline.core.folder import file_system
+
+Value = TypeVar("Value")
+Span = tuple[int, int]
+"""The start and the end of some bytes."""
+
+ATTEMPTS, FIRST_PAUSE_SECONDS = 6, 0.3
+_AT_ONCE = 16
+_READ_AHEAD_BYTES = 1 << 16
+_VERSION_KEYS = ("ETag", "etag", "md5Hash", "generation", "Last-Modified", "LastModified", "mtime")
+
+
+class Stat(NamedTuple):
+    st_size: int
+    version: str
+    """Changes when the object is replaced, as far as its server tells."""
+
+
+@dataclass(frozen=True, repr=False)
+class Remote:
+    """Every failure is an OSError whose text is fit for logs and results."""
+
+    url: str
+
+    def __str__(self) -> str:
+        parts = urlsplit(self.url)
+        if not self._is_web:
+            return self.url.replace(parts.netloc, parts.netloc.rpartition("@")[2], 1)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+    __repr__ = __str__
+
+    def __truediv__(self, name: str) -> "Remote":
+        """A query string goes along, since a signature can be that of a whole folder."""
+        scheme, _, rest = self.url.partition("://")
+        place, mark, query = rest.partition("?") if self._is_web else (rest, "", "")
+        host, _, path = place.partition("/")
+        path = os.path.normpath(PurePosixPath("/", path, quote(name) if self._is_web else name))
+        return Remote(f"{scheme}://{host}{path.replace(os.sep, '/')}{mark}{query}")
+
+    @property
+    def name(self) -> str:
+        name = PurePosixPath(str(self)).name
+        return unquote(name) if self._is_web else name
+
+    @property
+    def stem(self) -> str:
+        return PurePosixPath(self.name).stem
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix
+
+    @property
+    def parent(self) -> "Remote":
+        return self / ".."
+
+    def absolute(self) -> "Remote":
+        return self
+
+    resolve = absolute
+
+    def stat(self) -> Stat:
+        facts = self._ask(lambda fs: fs.info(self.url))
+        if facts["type"] == "directory" or facts["size"] is None:
+            raise OSError(errno.EISDIR, "it is no file of a known size", str(self))
+        version = next((facts[key] for key in _VERSION_KEYS if facts.get(key)), "")
+        return Stat(facts["size"], str(version))
+
+    def is_dir(self) -> bool:
+        """A web server has no folders as such, but may list one at a URL that has no suffix."""
+        if self._is_web:
+            facts = {} if self.suffix else self._ask(lambda fs: fs.info(self.url))
+            return facts.get("mimetype") == "text/html"
+        return self._ask(lambda fs: fs.info(self.url))["type"] == "directory"
+
+    def listing(self) -> tuple[list[str], list[str]]:
+        """The names of the folders in this one, and of the files."""
+        inside = str(self).rstrip("/") + "/"
+        url = self.url.replace("?", "/?") if "?" in self.url else self.url.rstrip("/") + "/"
+        names: tuple[set[str], set[str]] = set(), set()
+        for entry in self._ask(lambda fs: fs.ls(url, detail=True)):
+            own = (
+                Remote(entry["name"]) if self._is_web else self / PurePosixPath(entry["name"]).name
+            )
+            is_folder = entry["type"] == "directory"
+            if str(own).startswith(inside) and (is_folder or entry["name"][-1] != "/"):
+                names[not is_folder].add(own.name if str(own) != inside else "")
+        return sorted(names[0] - {""}), sorted(names[1] - {""})
+
+    def iterdir(self) -> Iterator["Remote"]:
+        return (self / name for names in self.listing() for name in names)
+
+    def read_bytes(self) -> bytes:
+        return self._ask(lambda fs: fs.cat_file(self.url))
+
+    def open(self, mode: str = "rb") -> IO[bytes]:
+        """For reading by ranges."""
+        return io.BufferedReader(_Ranges(self), _READ_AHEAD_BYTES)
+
+    def has_ranges(self, size: int) -> bool:
+        """Whether the server sends part of a file if asked. Some send the whole of it."""
+
+        def last_byte(fs: Any) -> bool:
+            with fs.open(self.url, size=size, cache_type="none") as file:
+                file.seek(size - 1)
+                try:
+                    return len(file.read(1)) == 1
+                except ValueError:
+                    return False
+
+        return not self._is_web or (size > 1 and self._ask(last_byte))
+
+    def read_spans(self, spans: Sequence[Span]) -> Iterator[bytes]:
+        """The bytes of each span, in order, from several requests at a time."""
+
+        def read(span: Span) -> bytes:
+            data = self._ask(lambda fs: fs.cat_file(self.url, *span))
+            if len(data) != span[1] - span[0]:
+                raise OSError(errno.EIO, "it has changed since it was opened", str(self))
+            return data
+
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            for first in range(0, len(spans), 4 * _AT_ONCE):  # So that few wait in memory.
+                yield from pool.map(read, spans[first : first + 4 * _AT_ONCE])
+
+    def download(self, target: Path) -> None:
+        self._ask(lambda fs: fs.get_file(self.url, str(target)))
+
+    @property
+    def _is_web(self) -> bool:
+        return self.url.startswith("http")
+
+    def _ask(self, request: Callable[[Any], Value]) -> Value:
+        import tenacity
+
+        options = {}
+        if self._is_web:
+            from aiohttp import ClientTimeout
+
+            # A signature is of the URL as it was given, which must not be encoded anew.
+            waits = {"timeout": ClientTimeout(sock_connect=30, sock_read=60), "trust_env": True}
+            options = {
+                "client_kwargs": waits,
+                "encoded": " " not in self.url and self.url.isascii(),
+            }
+        fs = file_system(self.url.partition("://")[0], **options)
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda error: _explain(error)[0] == errno.EIO),
+            wait=tenacity.wait_exponential(FIRST_PAUSE_SECONDS),
+            stop=tenacity.stop_after_attempt(ATTEMPTS),
+            reraise=True,
+        )
+        try:
+            return retrying(request, fs)
+        except Exception as error:  # Each file system has errors of its own, which quote the URL.
+            explained = OSError(*_explain(error), str(self))
+        raise explained
+
+
+Place = Path | Remote
+
+
+def locate(typed: "str | os.PathLike[str] | Remote") -> Place:
+    """A local path or a URL, as the user gave it."""
+    if isinstance(typed, Remote):
+        return typed
+    text = os.fspath(typed).removeprefix("file://")
+    scheme, mark, rest = text.partition("://")
+    return Remote(f"{scheme.lower()}://{rest}") if mark and scheme.isalnum() else Path(text)
+
+
+def _explain(error: BaseException) -> tuple[int, str]:
+    """An error number and a few words. EIO stands for what may pass."""
+    if not isinstance(error, Exception):
+        return errno.EINTR, "interrupted"
+    cause = error.__cause__ or error
+    status, is_refused = getattr(cause, "status", None), isinstance(error, PermissionError)
+    if status in (401, 403) or is_refused or "Credential" in type(error).__name__:
+        return errno.EACCES, "access is refused; check the credentials, or whether the link expired"
+    # fsspec takes any failure to reach a web server for a missing file.
+    is_unreached = isinstance(cause, TimeoutError) or type(cause).__module__.startswith("aiohttp")
+    if status == 404 or (isinstance(error, FileNotFoundError) and not is_unreached):
+        return errno.ENOENT, "No such file or directory"
+    if isinstance(status, int):
+        may_pass = status >= 500 or status in (408, 429)
+        return errno.EIO if may_pass else errno.EPROTO, f"the server answers {status}"
+    return errno.EIO, f"the connection fails with {type(cause).__name__}"
+
+
+class _Ranges(io.RawIOBase):
+    def __init__(self, remote: Remote) -> None:
+        self._remote, self._size, self._at = remote, remote.stat().st_size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, self._size)[whence]
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        span = self._at, min(self._at + len(buffer), self._size)
+        data = next(self._remote.read_spans([span])) if span[0] < span[1] else b""
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)
