@@ -2,6 +2,9 @@
 
 from functools import cache
 
+import numpy as np
+
+import wsi_pipeline
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
 from wsi_pipeline.synthetic.microarray import lay_out_cores
@@ -48,3 +51,23 @@ def _render():
         for row, names in enumerate(MAP)
     ]
     return lay_out_cores(fields, DIAMETER_PX)
+
+
+def change_from_alone(folder, fields, *, snap_px, **options):
+    """For cores of 0.6 mm, how far their count and median area in an array are from those alone.
+
+    Only with a ``snap_px`` of 16 do both lie alike on the grids of the mask and of the network.
+    """
+    fields = [np.pad(one, ((0, 1200), (0, 1200), (0, 0)), "symmetric") for one in fields]
+    numbers = np.arange(10, 10 + len(fields)).reshape(-1, 3)
+    (folder / "alone").mkdir()
+    for name, rows in {"array": numbers, **{f"alone/{n}": [[n]] for n in numbers.flat}}.items():
+        rgb, _ = lay_out_cores(
+            [[fields[n - 10] for n in row] for row in rows], 1200, snap_px=snap_px
+        )
+        save_slide(folder / f"{name}.tiff", rgb, quality=None)
+    tma = write_map(folder / "map.csv", [[f"P{n}" for n in row] for row in numbers])
+    together = wsi_pipeline.run(folder / "array.tiff", folder / "one", tma=tma, **options).cores
+    alone = wsi_pipeline.run(folder / "alone", folder / "other", **options).slides
+    columns = ["nuclei", "area_um2_median"]
+    return (together[columns] / alone[columns] - 1).abs()

@@ -22,9 +22,11 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import openslide
 import pandas as pd
 import psutil
+import tifffile
 from dask.system import CPU_COUNT
 from llvmlite import binding
 from mosaic_slides import BLOCK_PX, Mosaic
@@ -84,7 +86,7 @@ class Bench:
     def cli(self, *words: object, **options: object) -> Timing:
         return self.command(sys.executable, "-m", "wsi_pipeline", *words, **options)
 
-    def run(self, slide: Path, *words: object, **options: object) -> Timing:
+    def run(self, slide: Path | str, *words: object, **options: object) -> Timing:
         shutil.rmtree(self.results, ignore_errors=True)
         return self.cli("run", slide, "-o", self.results, *words, **options)
 
@@ -178,6 +180,42 @@ def classify(bench: Bench) -> None:
     bench.check("applying, s a million nuclei", 1e6 * applying.seconds / len(nuclei), most=5)
 
 
+def remote(bench: Bench) -> None:
+    """From a web server on loopback that adds 30 ms to each request, and shares our cores."""
+    sys.path.insert(0, str(Path(__file__).parents[2]))
+    from tests.web_server import serving
+
+    path = TISSUE_1_GPX.build(bench.folder)
+    with tifffile.TiffFile(path) as tiff:
+        sizes = np.reshape(tiff.pages[0].databytecounts, tiff.pages[0].chunked[:2])
+    tissue = sum(sizes[box.coarser(256).slices].sum() for box in TISSUE_1_GPX.tissue())
+    with serving(bench.folder) as server:
+        server.delay_seconds = 0.03
+        near, far = bench.medians(
+            partial(bench.run, path), partial(bench.run, f"{server.url}/{path.name}")
+        )
+    print(
+        f"  {near[0]:.1f} s from the disk; {far[0]:.1f} s in {len(server.sent) // bench.repeats} requests"
+    )
+    bench.check("from the server / from the disk", far[0] / near[0], most=1.5)
+    bench.check("bytes fetched / the tissue's", sum(server.sent) / bench.repeats / tissue, most=1.5)
+
+
+def cohort_export(bench: Bench) -> None:
+    """One slide's result under 23 ids."""
+    bench.run(TISSUE_1_GPX.build(bench.folder))
+    first = next(bench.results.glob("*/summary.json")).parent
+    for number in range(22):
+        shutil.copytree(first, bench.results / f"copy-{number}", copy_function=os.link)
+    print(f"  {23 * json.loads((first / 'summary.json').read_text())['nuclei']:,} nuclei")
+    for suffix in ("parquet", "csv", "h5ad"):
+        seconds, peak = bench.cli(
+            "export", bench.results, "-o", file := bench.folder / f"all.{suffix}"
+        )
+        bench.check(f"MB for {suffix}, in {seconds:.0f} s", peak, most=1000)
+        file.unlink()
+
+
 def peer(bench: Bench) -> None:
     path = TISSUE_400_MPX.build(bench.folder)
     script = next(bench.peers.glob("lib/*/site-packages/histomicstk/cli/*/NucleiDetection.py"))
@@ -259,6 +297,8 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "scaling": scaling,
     "growth": growth,
     "sparse": sparse,
+    "remote": remote,
+    "export": cohort_export,
     "peer": peer,
 }
 

@@ -12,11 +12,17 @@ import shapely
 from PIL import Image
 
 import wsi_pipeline
-from tests.microarrays import DIAMETER_PX, MAP, POSITIVE, save_slide, write_map, write_microarray
+from tests.microarrays import (
+    DIAMETER_PX,
+    MAP,
+    POSITIVE,
+    change_from_alone,
+    write_map,
+    write_microarray,
+)
 from wsi_pipeline import SlideError
 from wsi_pipeline.cli.main import main
 from wsi_pipeline.pipeline import shard_tasks
-from wsi_pipeline.synthetic.microarray import lay_out_cores
 
 
 @pytest.fixture(scope="module")
@@ -177,21 +183,7 @@ def test_a_core_is_labelled_and_rejected_in_the_viewer(study, browser):
     assert results.cores_left_out("array") == ["A1"] and not results.rejected
 
 
-@pytest.mark.parametrize("detector", ["network", "sgms"])
-def test_a_real_cores_nuclei_are_as_if_it_were_scanned_alone(detector, shared_data, tmp_path):
+def test_a_real_cores_nuclei_are_as_if_it_were_scanned_alone(shared_data, tmp_path):
     files = sorted((shared_data / "stains/ucsb_breast_he").glob("*.png"))[::5]
     fields = [np.asarray(Image.open(file).convert("RGB")) for file in files]
-    fields = [np.pad(one, ((0, 500), (0, 500), (0, 0)), "symmetric") for one in fields]
-    for name, rows in {
-        "all": [fields[:3], fields[3:]],
-        **{n: [[one]] for n, one in enumerate(fields)},
-    }.items():
-        save_slide(tmp_path / f"{name}.tiff", lay_out_cores(rows, 1200)[0], 0.25, None)
-        write_map(
-            tmp_path / f"{name}.csv",
-            [["P0", "P1", "P2"], ["P3", "P4", "P5"]] if name == "all" else [[f"P{name}"]],
-        )
-    cores = wsi_pipeline.run(tmp_path, tmp_path / "results", tma=tmp_path, detector=detector).cores
-    together, alone = cores.query("slide_id == 'all'"), cores.query("slide_id != 'all'")
-    for column in ("nuclei", "area_um2_median"):
-        assert list(together[column]) == pytest.approx(list(alone[column]), rel=0.03)
+    assert (change_from_alone(tmp_path, fields, snap_px=16) <= 0.03).all(axis=None)

@@ -138,7 +138,7 @@ def test_a_blank_slide_exports_empty_tables_and_no_maps(results, tmp_path):
 @pytest.mark.parametrize(
     ("slide", "words", "message"),
     [
-        ("", [], "holds no finished result"),
+        ("nothing", [], "holds no results"),
         ("broken", [], "it failed"),
         ("plain", ["--format", "h5ad"], "is named as csv"),
         ("plain", ["--region", "left"], "without regions"),

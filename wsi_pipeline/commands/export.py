@@ -14,6 +14,7 @@ from wsi_pipeline.cohort.spreadsheet import escaped
 from wsi_pipeline.commands.open_results import open_results
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.new_file import new_file, new_folder
+from wsi_pipeline.core.remote import locate
 from wsi_pipeline.exports.csv import write_csv
 from wsi_pipeline.exports.geojson import write_geojson
 from wsi_pipeline.exports.h5ad import write_h5ad
@@ -130,7 +131,7 @@ def _export_spatialdata(
     if summary.stain_model is None or summary.origin is None:
         raise UsageError(f"{selection.result.folder} has no tissue, and so nothing to export.")
     if slide is not None:
-        opened = open_slide(slide, settings=load_settings(overrides=summary.settings).slide)
+        opened = open_slide(locate(slide), settings=load_settings(overrides=summary.settings).slide)
         if opened.fingerprint() != summary.origin.fingerprint:
             raise UsageError(
                 f"{opened.name} is not the slide of {selection.result.folder}. Give that."

@@ -6,6 +6,7 @@ A URL may hold a password or a signature. Only the requests themselves ever see 
 import errno
 import io
 import os
+import string
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -55,7 +56,7 @@ class Remote:
 
     @property
     def name(self) -> str:
-        name = PurePosixPath(str(self)).name
+        name = PurePosixPath(str(self).partition("://")[2].partition("/")[2]).name
         return unquote(name) if self._is_web else name
 
     @property
@@ -76,7 +77,7 @@ class Remote:
     resolve = absolute
 
     def stat(self) -> Stat:
-        facts = self._ask(lambda fs: fs.info(self.url))
+        facts = self._info()
         if facts["type"] == "directory" or facts["size"] is None:
             raise OSError(errno.EISDIR, "it is no file of a known size", str(self))
         version = next((facts[key] for key in _VERSION_KEYS if facts.get(key)), "")
@@ -85,9 +86,8 @@ class Remote:
     def is_dir(self) -> bool:
         """A web server has no folders as such, but may list one at a URL that has no suffix."""
         if self._is_web:
-            facts = {} if self.suffix else self._ask(lambda fs: fs.info(self.url))
-            return facts.get("mimetype") == "text/html"
-        return self._ask(lambda fs: fs.info(self.url))["type"] == "directory"
+            return not self.suffix and self._info()["mimetype"] == "text/html"
+        return self._info()["type"] == "directory"
 
     def listing(self) -> tuple[list[str], list[str]]:
         """The names of the folders in this one, and of the files."""
@@ -113,24 +113,15 @@ class Remote:
         """For reading by ranges."""
         return io.BufferedReader(_Ranges(self), _READ_AHEAD_BYTES)
 
-    def has_ranges(self, size: int) -> bool:
+    def has_ranges(self) -> bool:
         """Whether the server sends part of a file if asked. Some send the whole of it."""
-
-        def last_byte(fs: Any) -> bool:
-            with fs.open(self.url, size=size, cache_type="none") as file:
-                file.seek(size - 1)
-                try:
-                    return len(file.read(1)) == 1
-                except ValueError:
-                    return False
-
-        return not self._is_web or (size > 1 and self._ask(last_byte))
+        return not self._is_web or self._ask(lambda fs: _web_info(fs, self.url, "GET"))["partial"]
 
     def read_spans(self, spans: Sequence[Span]) -> Iterator[bytes]:
         """The bytes of each span, in order, from several requests at a time."""
 
         def read(span: Span) -> bytes:
-            data = self._ask(lambda fs: fs.cat_file(self.url, *span))
+            data = self._ask(lambda fs: fs.cat_file(self.url, start=span[0], end=span[1]))
             if len(data) != span[1] - span[0]:
                 raise OSError(errno.EIO, "it has changed since it was opened", str(self))
             return data
@@ -146,6 +137,11 @@ class Remote:
     def _is_web(self) -> bool:
         return self.url.startswith("http")
 
+    def _info(self) -> dict[str, Any]:
+        return self._ask(
+            lambda fs: _web_info(fs, self.url, "HEAD") if self._is_web else fs.info(self.url)
+        )
+
     def _ask(self, request: Callable[[Any], Value]) -> Value:
         import tenacity
 
@@ -155,10 +151,7 @@ class Remote:
 
             # A signature is of the URL as it was given, which must not be encoded anew.
             waits = {"timeout": ClientTimeout(sock_connect=30, sock_read=60), "trust_env": True}
-            options = {
-                "client_kwargs": waits,
-                "encoded": " " not in self.url and self.url.isascii(),
-            }
+            options = {"client_kwargs": waits, "encoded": True}
         fs = file_system(self.url.partition("://")[0], **options)
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(lambda error: _explain(error)[0] == errno.EIO),
@@ -182,30 +175,61 @@ def locate(typed: "str | os.PathLike[str] | Remote") -> Place:
         return typed
     text = os.fspath(typed).removeprefix("file://")
     scheme, mark, rest = text.partition("://")
-    return Remote(f"{scheme.lower()}://{rest}") if mark and scheme.isalnum() else Path(text)
+    if not (mark and scheme.isalnum()):
+        return Path(text)
+    is_web = scheme.lower().startswith("http")
+    return Remote(f"{scheme.lower()}://{quote(rest, string.punctuation) if is_web else rest}")
+
+
+def _web_info(fs: Any, url: str, method: str) -> dict[str, Any]:
+    """A signed link refuses HEAD. fsspec's own ``info`` would then ask for the whole file."""
+    from fsspec.asyn import sync
+
+    async def ask(method: str) -> dict[str, Any]:
+        headers = {"Accept-Encoding": "identity"} | (
+            {"Range": "bytes=0-0"} if method == "GET" else {}
+        )
+        session = await fs.set_session()
+        async with session.request(method, fs.encode_url(url), headers=headers) as answer:
+            if method == "HEAD" and answer.status in (400, 401, 403, 405, 501):
+                return await ask("GET")
+            answer.raise_for_status()
+            is_part, total = (
+                answer.status == 206,
+                answer.headers.get("Content-Range", "").rpartition("/")[2],
+            )
+            return {key: answer.headers.get(key) for key in _VERSION_KEYS} | {
+                "size": int(total) if is_part and total.isdigit() else answer.content_length,
+                "type": "file",
+                "mimetype": answer.content_type,
+                "partial": is_part,
+            }
+
+    return sync(fs.loop, ask, method)
 
 
 def _explain(error: BaseException) -> tuple[int, str]:
     """An error number and a few words. EIO stands for what may pass."""
     if not isinstance(error, Exception):
         return errno.EINTR, "interrupted"
-    cause = error.__cause__ or error
-    status, is_refused = getattr(cause, "status", None), isinstance(error, PermissionError)
+    status, is_refused = getattr(error, "status", None), isinstance(error, PermissionError)
     if status in (401, 403) or is_refused or "Credential" in type(error).__name__:
         return errno.EACCES, "access is refused; check the credentials, or whether the link expired"
-    # fsspec takes any failure to reach a web server for a missing file.
-    is_unreached = isinstance(cause, TimeoutError) or type(cause).__module__.startswith("aiohttp")
-    if status == 404 or (isinstance(error, FileNotFoundError) and not is_unreached):
+    if status == 404 or isinstance(error, FileNotFoundError):
         return errno.ENOENT, "No such file or directory"
     if isinstance(status, int):
         may_pass = status >= 500 or status in (408, 429)
         return errno.EIO if may_pass else errno.EPROTO, f"the server answers {status}"
-    return errno.EIO, f"the connection fails with {type(cause).__name__}"
+    return errno.EIO, f"the connection fails with {type(error).__name__}"
 
 
 class _Ranges(io.RawIOBase):
     def __init__(self, remote: Remote) -> None:
         self._remote, self._size, self._at = remote, remote.stat().st_size, 0
+
+    @property
+    def name(self) -> str:
+        return str(self._remote)
 
     def readable(self) -> bool:
         return True

@@ -6,9 +6,9 @@ import errno
 import json
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
@@ -24,6 +24,7 @@ from wsi_pipeline.pipeline.planning.plan import Plan, plan_slide
 from wsi_pipeline.pipeline.planning.request import Request
 from wsi_pipeline.pipeline.progress import Outcome, Progress
 from wsi_pipeline.regions.tma.array_map import MapMismatch
+from wsi_pipeline.slide.remote.mirror import forget_mirrors
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.stages import Stage
@@ -96,31 +97,18 @@ def complete_run(run: Run, where: Where, *, mode: str, progress: Progress) -> li
     if pending:
         from wsi_pipeline.pipeline.worker_check import check_workers
 
-        with _freeing_scratch(pending, where, mode) as client:
+        with connect(where, mode=mode) as client:
             check_workers(client, [request.path for request in pending], run.results)
             progress.begin([request.slide_id for request in pending])
             _Batch(client, failures, run.to_renew, progress).run(
                 pending, note, Watchdog(where.patience_seconds)
             )
+            if any(isinstance(request.path, Remote) for request in pending):
+                client.run(forget_mirrors, on_error="ignore")  # Workers may outlive the run.
+    if any(isinstance(request.path, Remote) for request in run.requests):
+        forget_mirrors()
     run.journal.remove()
     return outcomes
-
-
-@contextmanager
-def _freeing_scratch(pending: Sequence[Request], where: Where, mode: str) -> Iterator[Client]:
-    """`connect`. Workers may outlive the run, or be killed at its end, with slides in scratch."""
-    if not any(isinstance(request.path, Remote) for request in pending):
-        with connect(where, mode=mode) as client:
-            yield client
-        return
-    from wsi_pipeline.slide.remote.mirror import forget_mirrors
-
-    try:
-        with connect(where, mode=mode) as client:
-            yield client
-            client.run(forget_mirrors, on_error="ignore")
-    finally:
-        forget_mirrors()
 
 
 def _remote_bytes(request: Request) -> int:

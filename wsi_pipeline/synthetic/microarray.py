@@ -9,7 +9,11 @@ GLASS = (244, 243, 245)
 
 
 def lay_out_cores(
-    fields: Sequence[Sequence[NDArray[np.uint8] | None]], diameter_px: int, *, tilt_deg: float = 3
+    fields: Sequence[Sequence[NDArray[np.uint8] | None]],
+    diameter_px: int,
+    *,
+    tilt_deg: float = 3,
+    snap_px: int = 1,
 ) -> tuple[NDArray[np.uint8], NDArray[np.intp]]:
     """An RGB image of rows of cores, and their centres' x and y: shape (rows, columns, 2).
 
@@ -19,6 +23,7 @@ def lay_out_cores(
     places = np.indices((len(fields), len(fields[0]))).transpose(1, 2, 0) * 1.4 * diameter_px
     places = places @ [[np.cos(tilt), -np.sin(tilt)], [np.sin(tilt), np.cos(tilt)]]
     corners = (places - places.min(axis=(0, 1)) + diameter_px / 2).astype(np.intp)
+    corners -= corners % snap_px
     rgb = np.full((*(corners.max(axis=(0, 1)) + 3 * diameter_px // 2), 3), GLASS, np.uint8)
     disc = np.hypot(*(np.indices((diameter_px,) * 2) - diameter_px / 2)) < diameter_px / 2
     for (top, left), field in zip(

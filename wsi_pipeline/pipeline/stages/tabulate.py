@@ -24,6 +24,10 @@ from wsi_pipeline.store.table import table_schema, write_table
 
 _FIELD_QUALITY = 92
 _USUAL_MEDIAN_UM2 = 14, 120
+OUTSIDE_CORES = (
+    "Over a tenth of the nuclei lie in no core, and count for no patient. Check in the report that "
+    "they belong to controls, or to cores that are marked as missing."
+)
 ODD_SIZE = (
     "The nuclei are far smaller or larger than usual. Check the pixel size, and if it is wrong "
     "give the true one in a manifest's mpp column."
@@ -72,6 +76,7 @@ def _write_report(
     tabulated = StoredSlide(staged, summary)
     doubts = {
         DAB_OUTSIDE: _scores_the_wrong_place(job, tabulated),
+        OUTSIDE_CORES: _has_much_outside_cores(tabulated),
         ODD_SIZE: _has_odd_size(tabulated),
     }
     warnings = [one for one in summary.warnings if one not in doubts]
@@ -94,6 +99,11 @@ def _write_report(
 def _described(statistics: Statistics, measure: str) -> dict[str, float | None]:
     values = statistics["slide"]["values"][statistics["measures"].index(measure)]
     return dict(zip(STATISTICS, values, strict=True))
+
+
+def _has_much_outside_cores(result: StoredSlide) -> bool:
+    inside = sum(core.summary.nuclei or 0 for core in result.cores)
+    return bool(result.cores) and inside < 0.9 * (result.summary.nuclei or 0)
 
 
 def _has_odd_size(result: StoredSlide) -> bool:

@@ -35,7 +35,7 @@ class Mirror:
         self.remote, self.size = remote, stat.st_size
         self.scratch = Scratch(digest_of(str(remote), stat))
         self.path = self.scratch.folder / f"slide{remote.suffix.lower()}"
-        self.has_ranges = self.size > _SMALL_FILE_BYTES and remote.has_ranges(self.size)
+        self.has_ranges = self.size > _SMALL_FILE_BYTES and remote.has_ranges()
         self.is_parsed = False
         """Whether the file's directory of images has been fetched."""
         self._pages = np.full(-(-self.size // _PAGE_BYTES), not self.has_ranges)
@@ -111,6 +111,8 @@ def mirror_of(remote: Remote) -> Mirror:
     """That of the object as it is now. The last few are kept, since a run opens a slide often."""
     stat = remote.stat()
     with _making:
+        atexit.unregister(forget_mirrors)
+        atexit.register(forget_mirrors)
         return _recent(remote, stat)
 
 
@@ -119,6 +121,3 @@ def forget_mirrors() -> None:
     _recent.cache_clear()
     gc.collect()
     sweep()
-
-
-atexit.register(forget_mirrors)
