@@ -16,50 +16,21 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
 import shapely
-import tifffile
-from mosaic_slides import FIELDS
-from PIL import Image
-from run import CMU, TISSUE_200_MPX, Bench, the_read
+from mosaic_slides import FIELDS, SIDE_PX, repeated
+from run import BREAST, CMU, TISSUE_200_MPX, Bench, the_read
 from shared_data import DATA
 
 import wsi_pipeline as wp
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Box
 
-SIDE_PX, TILE_PX = 14336, 256
-"""Square slides of 206 Mpx, all tissue."""
-
 
 def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
-
-
-def repeated(path: Path, picture: Path, *, mpp: float, jpeg2000: bool = False) -> Path:
-    """An SVS file without a pyramid, that shows one picture mirrored over and over."""
-    if not path.exists():
-        rgb = np.asarray(Image.open(picture).convert("RGB"))[:768, :768]
-        rgb = np.pad(rgb, ((0, 768), (0, 768), (0, 0)), mode="symmetric")
-        encode = partial(imagecodecs.jpeg8_encode, level=80)
-        if jpeg2000:
-            encode = partial(imagecodecs.jpeg2k_encode, level=38, codecformat="j2k")
-        tiles = [encode(rgb[box.slices].copy()) for box in Box.of_shape(rgb.shape).tiles(TILE_PX)]
-        places = itertools.product(range(SIDE_PX // TILE_PX), repeat=2)
-        tifffile.imwrite(
-            path,
-            (tiles[row % 6 * 6 + column % 6] for row, column in places),
-            shape=(SIDE_PX, SIDE_PX, 3),
-            dtype=np.uint8,
-            tile=(TILE_PX, TILE_PX),
-            compression=33005 if jpeg2000 else "jpeg",
-            description=f"Aperio Image Library\n|MPP = {mpp}",
-            metadata=None,
-        )
-    return path
 
 
 def many_regions(path: Path) -> Path:
@@ -80,14 +51,13 @@ def many_slides(path: Path) -> Path:
 def inputs(bench: Bench, remote: str | None) -> None:
     """`run` on each, through both interfaces, beside the read of the same pixels."""
     folder, plain = bench.folder, TISSUE_200_MPX.build(bench.folder)
-    breast = DATA / "stains/ucsb_breast_he/ytma49_072303_malignant1_ccd.png"
     lymphoid = FIELDS / "TCGA-RD-A8N9-01A-01-TS1.png"
     smear = min(DATA.glob("stains/papanicolaou/*.png"))
     cases: dict[str, tuple[Path, dict[str, object]]] = {
         "JPEG, 40x": (plain, {}),
-        "no pyramid": (repeated(folder / "flat.svs", breast, mpp=0.25), {}),
-        "20x, no pyramid": (repeated(folder / "20x.svs", breast, mpp=0.5), {}),
-        "JPEG 2000": (repeated(folder / "j2k.svs", breast, mpp=0.25, jpeg2000=True), {}),
+        "no pyramid": (repeated(folder / "flat.svs", BREAST, mpp=0.25), {}),
+        "20x, no pyramid": (repeated(folder / "20x.svs", BREAST, mpp=0.5), {}),
+        "JPEG 2000": (repeated(folder / "j2k.svs", BREAST, mpp=0.25, jpeg2000=True), {}),
         "dense lymphoid": (repeated(folder / "lymphoid.svs", lymphoid, mpp=0.25), {}),
         "three stains": (repeated(folder / "pap.svs", smear, mpp=0.25), {"stains": "papanicolaou"}),
         "5,000 regions": (plain, {"regions": many_regions(folder / "regions.geojson")}),

@@ -29,13 +29,15 @@ import psutil
 import tifffile
 from dask.system import CPU_COUNT
 from llvmlite import binding
-from mosaic_slides import BLOCK_PX, Mosaic
+from mosaic_slides import BLOCK_PX, SIDE_PX, Mosaic, repeated
 from shared_data import DATA
 
 from wsi_pipeline.core.grid import Box
 
 CMU = DATA / "slides" / "CMU-1-Small-Region.svs"
+BREAST = DATA / "stains/ucsb_breast_he/ytma49_072303_malignant1_ccd.png"
 TISSUE_200_MPX = Mosaic(48, (20480, 20480))
+TISSUE_268_MPX = Mosaic(64, (22528, 22528))
 TISSUE_400_MPX = Mosaic(96, (26624, 28672))
 TISSUE_1_GPX = Mosaic(240, (40960, 45056))
 TISSUE_1_GPX_20X = Mosaic(240, (40960, 45056), mpp=0.5)
@@ -128,14 +130,50 @@ def against_read(bench: Bench, mosaic: Mosaic, most: float, detector: str = "net
     )
     nuclei = json.loads(next(bench.results.glob("*/summary.json")).read_text())["nuclei"]
     print(f"  {nuclei:,} nuclei in {seconds:.1f} s; the read takes {read:.1f} s")
+    print(f"  {seconds / (mosaic.tissue_px * mosaic.mpp**2 / 1e6):.2f} s per mm²")
     bench.check("run / read", seconds / read, most=most)
-    bench.check("MB a worker", peak / CPU_COUNT, most=1000)
+    bench.check("MB a worker", peak / CPU_COUNT, most=600)
     command = [sys.executable, "-m", "wsi_pipeline", "inspect", path, "--json"]
     command += ["--detector", detector]
     inspected = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)[0]
     disk = sum(file.stat().st_size for file in bench.results.rglob("*") if file.is_file())
     bench.check("error of the time forecast", abs(inspected["seconds"] / seconds - 1), most=0.3)
     bench.check("error of the disk forecast", abs(inspected["disk_bytes"] / disk - 1), most=0.3)
+
+
+def jpeg_2000(bench: Bench) -> None:
+    """Without a pyramid, and all tissue."""
+    path = repeated(bench.folder / "j2k.svs", BREAST, mpp=0.25, jpeg2000=True)
+    boxes = list(Box(0, 0, SIDE_PX, SIDE_PX).tiles(BLOCK_PX))
+    (read,), (seconds, _) = bench.medians(partial(the_read, path, boxes), partial(bench.run, path))
+    print(f"  {seconds:.1f} s; the read takes {read:.1f} s")
+    bench.check("run / read", seconds / read, most=1.5)
+
+
+def small_images(bench: Bench) -> None:
+    """174 real images of 512 px, against one slide of 268 Mpx."""
+    (folder := bench.folder / "small").mkdir(exist_ok=True)
+    for file in sorted(DATA.glob("nuclei/nuinsseg/*.jpg"))[::2][:174]:
+        shutil.copy(file, folder)
+    many, one = bench.medians(
+        partial(bench.run, folder, "--mpp", 0.25),
+        partial(bench.run, TISSUE_268_MPX.build(bench.folder)),
+    )
+    print(f"  the images: {many[0]:.1f} s; the slide: {one[0]:.1f} s")
+    bench.check("the images / the slide", many[0] / one[0], most=1)
+
+
+def normalize(bench: Bench) -> None:
+    path, output = TISSUE_200_MPX.build(bench.folder), bench.folder / "normalized.tif"
+    (read,), (seconds, _) = bench.medians(
+        partial(the_read, path, TISSUE_200_MPX.tissue()),
+        partial(bench.cli, "normalize", path, "--to", CMU, "-o", output, "--overwrite"),
+    )
+    print(
+        f"  {seconds:.1f} s for {output.stat().st_size / 1e6:.0f} MB; the read takes {read:.1f} s"
+    )
+    output.unlink()
+    bench.check("normalize / read", seconds / read, most=3)
 
 
 def redo(bench: Bench) -> None:
@@ -194,9 +232,7 @@ def remote(bench: Bench) -> None:
         near, far = bench.medians(
             partial(bench.run, path), partial(bench.run, f"{server.url}/{path.name}")
         )
-    print(
-        f"  {near[0]:.1f} s from the disk; {far[0]:.1f} s in {len(server.sent) // bench.repeats} requests"
-    )
+    print(f"  {near[0]:.1f} s from the disk; {far[0]:.1f} s from the server")
     bench.check("from the server / from the disk", far[0] / near[0], most=1.5)
     bench.check("bytes fetched / the tissue's", sum(server.sent) / bench.repeats / tissue, most=1.5)
 
@@ -265,7 +301,7 @@ def growth(bench: Bench) -> None:
         print(f"  {name}: {timing.seconds:.1f} s, {timing.peak_mb:,.0f} MB")
     bench.check("time, ten times the tissue", large.seconds / small.seconds, most=11)
     bench.check("memory, ten times the tissue", large.peak_mb / small.peak_mb, most=1.2)
-    bench.check("MB a worker", large.peak_mb / CPU_COUNT, most=1000)
+    bench.check("MB a worker", large.peak_mb / CPU_COUNT, most=600)
     bench.check("files", sum(file.is_file() for file in bench.results.rglob("*")), most=2000)
 
 
@@ -290,8 +326,11 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "start": start,
     "400mpx": partial(against_read, mosaic=TISSUE_400_MPX, most=4 if HAS_VNNI else 6),
     "40x": partial(against_read, mosaic=TISSUE_1_GPX, most=2.5 if HAS_VNNI else 4),
-    "40x-sgms": partial(against_read, mosaic=TISSUE_1_GPX, most=2.5, detector="sgms"),
+    "40x-sgms": partial(against_read, mosaic=TISSUE_1_GPX, most=1.7, detector="sgms"),
     "20x": partial(against_read, mosaic=TISSUE_1_GPX_20X, most=6 if HAS_VNNI else 11),
+    "jpeg-2000": jpeg_2000,
+    "small-images": small_images,
+    "normalize": normalize,
     "redo": redo,
     "classify": classify,
     "scaling": scaling,
