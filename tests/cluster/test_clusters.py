@@ -46,7 +46,7 @@ def test_local_cluster_listens_on_loopback_behind_tls(mode):
     with connect(Where(workers=2), mode=mode) as client:
         client.wait_for_workers(1 if mode == "threads" else 2)
         assert sum(client.nthreads().values()) == 2
-        assert client.scheduler.address.startswith("tls://")
+        assert client.scheduler.address.startswith("inproc://" if mode == "threads" else "tls://")
         family = [psutil.Process(), *psutil.Process().children(recursive=True)]
         sockets = [one for member in family for one in member.net_connections()]
         assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}

@@ -1,4 +1,4 @@
-"""A Dask cluster on this machine: on loopback only, and behind TLS against its other users."""
+"""A Dask cluster on this machine: within this process, or on loopback and behind TLS."""
 
 import logging
 import os
@@ -14,7 +14,8 @@ from typing import Any
 import dask
 import psutil
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Security
+from distributed import Client, Scheduler, Security, SpecCluster, Worker
+from distributed.comm import inproc
 from distributed.system import MEMORY_LIMIT
 from distributed.utils import silence_logging_cmgr
 
@@ -28,6 +29,9 @@ MOST_THREADS = 4
 """Threads of one process beyond this begin to queue for the interpreter."""
 
 LOOPBACK = "127.0.0.1"
+
+_NO_DASHBOARD = {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
+"""Dask opens an HTTP port even so, by default on every interface."""
 
 DASK_CONFIG = {
     "distributed.worker.profile.enabled": False,
@@ -64,20 +68,23 @@ def local_client(workers: int | None, *, mode: str) -> Iterator[Client]:
         # A cluster would lift its own silence while its last messages are still under way.
         stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="wsi-pipeline-")))
-        security = temporary_security(scratch)
-        cluster = LocalCluster(
-            n_workers=int(in_threads),
-            threads_per_worker=workers,
-            processes=False,
-            protocol="tls://",
-            security=security,
-            host=LOOPBACK,
-            dashboard_address=None,
-            worker_dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0", "dashboard": False},
-            memory_limit=0,  # Dask would count the caller's own arrays, and pause for ever.
-            local_directory=str(scratch),
-            silence_logs=False,
+        scheduler: dict[str, Any] = dict(_NO_DASHBOARD)
+        if in_threads:
+            inproc.global_manager._ip = LOOPBACK  # Or it looks for a route to the internet.
+            scheduler["protocol"] = "inproc://"
+        else:
+            security = temporary_security(scratch)
+            scheduler |= {"protocol": "tls://", "security": security, "host": LOOPBACK, "port": 0}
+        worker = _NO_DASHBOARD | {
+            "protocol": "inproc://",
+            "nthreads": workers,
+            "memory_limit": 0,  # Dask would count the caller's own arrays, and pause for ever.
+            "local_directory": str(scratch),
+        }
+        cluster = SpecCluster(
+            scheduler={"cls": Scheduler, "options": scheduler},
+            workers={0: {"cls": Worker, "options": worker}} if in_threads else {},
+            security=scheduler.get("security"),
         )
         stack.enter_context(cluster)
         client = stack.enter_context(Client(cluster, set_as_default=False))

@@ -39,6 +39,8 @@ from wsi_pipeline.store.cores import read_array_map
 
 SMALL_JOB_BYTES = 200_000_000
 """Slide files smaller than this in all are done before worker processes would have started."""
+MANY_SLIDES = 100
+"""So many are mostly small images, whose reports and fits would keep threads waiting in turn."""
 
 
 def run(
@@ -165,6 +167,8 @@ def run(
     remember(results, choices, detector, given, own_types)
     study.save(lists)
     mode = given.execution.mode
+    if mode == "auto" and len(entries) - len(prepared.finished) >= MANY_SLIDES and workers != 1:
+        mode = "processes"
     if mode == "auto" and sum(_sizes(entries)) < SMALL_JOB_BYTES:
         mode = "threads"
     outcomes = complete_run(prepared, where, mode=mode, progress=progress or Progress())

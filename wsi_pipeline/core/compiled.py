@@ -6,8 +6,9 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
-import platformdirs
 from llvmlite import binding
+
+from wsi_pipeline.core.cache import cache_folder
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -16,14 +17,10 @@ _CONFIG: Any = numba.config  # Its attributes are made at run time.
 
 @cache
 def _cache_folder() -> str:
-    """A folder per user and kind of processor.
-
-    The install may be read-only, and nodes of different kinds that share one Numba index can
-    overwrite each other's entries.
-    """
+    """One per kind of processor: nodes that share a Numba index overwrite each other's entries."""
     name = _CONFIG.CPU_NAME or binding.get_host_cpu_features().flatten()
     processor = hashlib.sha256(name.encode()).hexdigest()[:12]
-    return str(platformdirs.user_cache_path("wsi-pipeline") / f"{numba.__version__}-{processor}")
+    return str(cache_folder() / f"{numba.__version__}-{processor}")
 
 
 def kernel(function: Function) -> Function:

@@ -101,8 +101,8 @@ class Folder:
         return self.fs.cat_file(self.path)
 
     @contextmanager
-    def create(self) -> Iterator[IO[bytes]]:
-        """Write a file that appears whole or not at all."""
+    def create(self, *, durable: bool = True) -> Iterator[IO[bytes]]:
+        """Write a file that appears whole or not at all: if ``durable``, even after a power cut."""
         if not self.is_local:
             upload = self.fs.open(self.path, "wb", autocommit=False)
             with ExitStack() as unless_whole:
@@ -112,10 +112,13 @@ class Folder:
                 upload.commit()
                 unless_whole.pop_all()
             return
-        with replacing(Path(self.url)) as partial, partial.open("wb") as file:
+        with replacing(Path(self.url), durable=durable) as partial, partial.open("wb") as file:
             yield file
 
     def write_bytes(self, data: bytes | bytearray) -> None:
+        if not self.is_local:  # One request, where `create` would make three.
+            self.fs.pipe_file(self.path, bytes(data))
+            return
         with self.create() as file:
             file.write(data)
 

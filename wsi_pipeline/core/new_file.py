@@ -14,7 +14,7 @@ PARTIAL_PREFIX = ".partial-"
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
     """Give a temporary path to write, which becomes ``path`` if the block ends without error.
 
     It has the same suffixes, since some libraries choose a format by them.
@@ -23,8 +23,9 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex}{''.join(path.suffixes[-2:])}")
     try:
         yield partial
-        with partial.open("r+b") as file:  # Or a power cut could leave the name without the bytes.
-            os.fsync(file.fileno())
+        if durable:  # Or a power cut could leave the name without the bytes.
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

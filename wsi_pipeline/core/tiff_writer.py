@@ -1,17 +1,18 @@
 """Pyramidal TIFF files, written from a stream of blocks in bounded memory."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import imagecodecs
 import numpy as np
 import tifffile
 from dask.system import CPU_COUNT
+from isal import isal_zlib
 from numpy.typing import NDArray
+from PIL import Image
 
 from wsi_pipeline.core.grid import Box
 
@@ -25,6 +26,65 @@ Blocks = Iterable[tuple[Box, NDArray[Any]]]
 
 A box starts at a multiple of the tile size, and ends at one or at the image's edge.
 """
+
+
+class Tile(NamedTuple):
+    """One tile of level 0, ready to be stored."""
+
+    row: int
+    column: int
+    planes: list[Encoded]
+    reduced: NDArray[Any]
+    """Its share of the next level."""
+
+
+class TileEncoder(NamedTuple):
+    """Threads may share it, and it can be pickled."""
+
+    jpeg_quality: int | None = None
+    tile_px: int = TILE_PX
+
+    def encode(self, box: Box, pixels: NDArray[Any]) -> list[Tile]:
+        """The tiles of one of some `Blocks`."""
+        if box[:2] != box.aligned(self.tile_px)[:2] or box.shape != pixels.shape[:2]:
+            raise ValueError(
+                f"{box} with pixels {pixels.shape} is not whole {self.tile_px} px tiles"
+            )
+        tiles: list[Tile] = []
+        last = None
+        for part in box.tiles(self.tile_px):
+            own = self._whole(pixels[part.relative_to(box).slices])
+            # Scanners fill what they skip with one colour.
+            is_same = (
+                last is not None and np.array_equal(own[0], last[0]) and np.array_equal(own, last)
+            )
+            content, last = tiles[-1][2:] if is_same else (self._planes(own), _reduce(own)), own
+            tiles.append(Tile(*part.coarser(self.tile_px)[:2], *content))
+        return tiles
+
+    def encode_all(self, blocks: Blocks) -> Iterator[Tile]:
+        with ThreadPoolExecutor(CPU_COUNT) as pool:
+            for box, pixels in blocks:
+                parts = list(box.tiles(2 * self.tile_px))
+                pieces = (pixels[part.relative_to(box).slices] for part in parts)
+                for tiles in pool.map(self.encode, parts, pieces):
+                    yield from tiles
+
+    def _whole(self, tile: NDArray[Any]) -> NDArray[Any]:
+        """Repeating the edge keeps padding from bleeding into JPEG blocks and coarser levels."""
+        short = [(0, self.tile_px - side) for side in tile.shape[:2]]
+        is_whole = tile.shape[:2] == (self.tile_px,) * 2
+        return np.ascontiguousarray(tile if is_whole else np.pad(tile, [*short, (0, 0)], "edge"))
+
+    def _planes(self, tile: NDArray[Any]) -> list[Encoded]:
+        if self.jpeg_quality:
+            return [imagecodecs.jpeg8_encode(tile, level=self.jpeg_quality)]
+        planes = (
+            [imagecodecs.delta_encode(tile, axis=1)]
+            if tile.dtype == np.uint8
+            else np.moveaxis(tile, 2, 0)
+        )
+        return [isal_zlib.compress(plane.tobytes(), 1) for plane in planes]
 
 
 def write_pyramid(
@@ -43,11 +103,25 @@ def write_pyramid(
     Pairs are (row, column). What no block covers is ``fill``. Without a ``jpeg_quality`` the file
     is lossless.
     """
-    compression = "jpeg" if jpeg_quality else "adobe_deflate"
-    encode = partial(imagecodecs.jpeg8_encode, level=jpeg_quality) if jpeg_quality else _deflate
+    encoder = TileEncoder(jpeg_quality, tile_px)
+    tiles = encoder.encode_all(blocks)
+    write_tiles(path, tiles, encoder, shape=shape, pixel_um=pixel_um, fill=fill, pyramid=pyramid)
+
+
+def write_tiles(
+    path: str | Path,
+    tiles: Iterable[Tile],
+    encoder: TileEncoder,
+    *,
+    shape: tuple[int, int],
+    pixel_um: tuple[float, float] | None,
+    fill: Sequence[int],
+    pyramid: bool = True,
+) -> None:
+    """`write_pyramid`, of blocks that ``encoder`` has encoded elsewhere."""
     with tempfile.TemporaryFile(dir=Path(path).parent) as spool:
-        levels = _Levels(spool, shape, np.array(fill, np.uint8), [encode], tile_px, pyramid)
-        levels.add_all(blocks)
+        levels = _Levels(spool, shape, np.array(fill, np.uint8), encoder, pyramid)
+        levels.add_all(tiles)
         with tifffile.TiffWriter(path, bigtiff=True, ome=False) as tiff:
             for level, level_shape in enumerate(levels.shapes):
                 tiff.write(
@@ -55,9 +129,10 @@ def write_pyramid(
                     shape=(*level_shape, 3),
                     dtype=np.uint8,
                     photometric="rgb",
-                    compression=compression,
+                    compression="jpeg" if encoder.jpeg_quality else "adobe_deflate",
+                    predictor=not encoder.jpeg_quality,
                     metadata=None,
-                    **_level_tags(level, tile_px, pixel_um),
+                    **_level_tags(level, encoder.tile_px, pixel_um),
                 )
 
 
@@ -75,7 +150,7 @@ def write_channel_pyramid(
 
     What no block covers is 0.
     """
-    encoders = [lambda tile, c=c: _deflate(tile[..., c]) for c in range(len(names))]
+    encoder = TileEncoder()
     metadata = {
         "axes": "CYX",
         "Description": description,
@@ -87,8 +162,8 @@ def write_channel_pyramid(
         },
     }
     with tempfile.TemporaryFile(dir=Path(path).parent) as spool:
-        levels = _Levels(spool, shape, np.zeros(len(names), np.float32), encoders, TILE_PX, True)
-        levels.add_all(blocks)
+        levels = _Levels(spool, shape, np.zeros(len(names), np.float32), encoder, True)
+        levels.add_all(encoder.encode_all(blocks))
         with tifffile.TiffWriter(path, bigtiff=True, ome=True) as tiff:
             for level, level_shape in enumerate(levels.shapes):
                 tiff.write(
@@ -103,10 +178,6 @@ def write_channel_pyramid(
                 )
 
 
-def _deflate(pixels: NDArray[Any]) -> Encoded:
-    return imagecodecs.deflate_encode(pixels.tobytes(), level=1)
-
-
 def _level_tags(level: int, tile_px: int, pixel_um: tuple[float, float] | None) -> dict[str, Any]:
     tags: dict[str, Any] = {"tile": (tile_px, tile_px), "subfiletype": min(level, 1)}
     if pixel_um is not None:
@@ -117,9 +188,10 @@ def _level_tags(level: int, tile_px: int, pixel_um: tuple[float, float] | None) 
 
 def _reduce(tile: NDArray[Any]) -> NDArray[Any]:
     """Means of squares of ``FACTOR`` pixels."""
+    if tile.dtype == np.uint8:
+        return np.asarray(Image.fromarray(tile).reduce(FACTOR))
     rows = tile.reshape(-1, FACTOR, *tile.shape[1:]).sum(axis=1, dtype=np.float32)
-    means = np.divide(sum(rows[:, offset::FACTOR] for offset in range(FACTOR)), FACTOR**2)
-    return means if tile.dtype == np.float32 else np.rint(means).astype(tile.dtype)
+    return np.divide(sum(rows[:, offset::FACTOR] for offset in range(FACTOR)), FACTOR**2)
 
 
 class _Levels:
@@ -133,33 +205,24 @@ class _Levels:
         spool: IO[bytes],
         shape: tuple[int, int],
         fill: NDArray[Any],
-        plane_encoders: Sequence[Callable[..., Encoded]],
-        tile_px: int,
+        encoder: TileEncoder,
         pyramid: bool,
     ) -> None:
-        self.shapes = [shape]
+        self.shapes, tile_px = [shape], encoder.tile_px
         while pyramid and max(self.shapes[-1]) > 2 * tile_px:
             self.shapes.append(Box.of_shape(self.shapes[-1]).coarser(FACTOR).shape)
-        self._spool, self._encoders, self._tile_px = spool, plane_encoders, tile_px
+        self._spool, self._encoder, self._tile_px = spool, encoder, tile_px
         self._blank = np.tile(fill, (tile_px, tile_px, 1))
-        blank_spans = self._store(self._prepare(self._blank)[0])
+        blank_spans = self._store(
+            encoder.encode(Box.of_shape(self._blank.shape), self._blank)[0].planes
+        )
         grids = [Box.of_shape(shape).coarser(tile_px).shape for shape in self.shapes]
         self._spans = [np.tile(blank_spans, (*grid, 1, 1)) for grid in grids]
         self._open: dict[tuple[int, int, int], tuple[NDArray[Any], int]] = {}
 
-    def add_all(self, blocks: Blocks) -> None:
-        size, image = self._tile_px, Box.of_shape(self.shapes[0])
-        with ThreadPoolExecutor(CPU_COUNT) as pool:
-            for box, pixels in blocks:
-                whole_tiles = box.coarser(size).finer(size).clipped(image)
-                if box != whole_tiles or box.shape != pixels.shape[:2]:
-                    raise ValueError(
-                        f"{box} with pixels {pixels.shape} is not whole {size} px tiles"
-                    )
-                parts = list(box.tiles(size))
-                tiles = (pixels[part.relative_to(box).slices] for part in parts)
-                for part, prepared in zip(parts, pool.map(self._prepare, tiles), strict=True):
-                    self._place(0, part.top // size, part.left // size, *prepared)
+    def add_all(self, tiles: Iterable[Tile]) -> None:
+        for tile in tiles:
+            self._place(0, *tile)
         while self._open:
             key = min(self._open)
             self._add(*key, self._open.pop(key)[0])
@@ -170,15 +233,6 @@ class _Levels:
             self._spool.seek(offset)
             yield self._spool.read(length)
 
-    def _prepare(self, tile: NDArray[Any]) -> tuple[list[Encoded], NDArray[Any]]:
-        """A tile's encoded planes, and its share of the next level. Threads may call this."""
-        if tile.shape != self._blank.shape:
-            # Repeating the edge keeps padding from bleeding into JPEG blocks and coarser levels.
-            short = np.subtract(self._blank.shape, tile.shape)
-            tile = np.pad(tile, [(0, extra) for extra in short], mode="edge")
-        tile = np.ascontiguousarray(tile)
-        return [encode(tile) for encode in self._encoders], _reduce(tile)
-
     def _store(self, planes: Sequence[Encoded]) -> list[tuple[int, int]]:
         """Offset and length in the spool, for each plane."""
         return [(self._spool.tell(), self._spool.write(plane)) for plane in planes]
@@ -186,7 +240,8 @@ class _Levels:
     def _add(self, level: int, row: int, column: int, tile: NDArray[Any]) -> None:
         (rows, columns), size = self.shapes[level], self._tile_px
         inside = tile[: rows - row * size, : columns - column * size]
-        self._place(level, row, column, *self._prepare(inside))
+        (encoded,) = self._encoder.encode(Box.of_shape(inside.shape), inside)
+        self._place(level, row, column, encoded.planes, encoded.reduced)
 
     def _place(
         self, level: int, row: int, column: int, planes: Sequence[Encoded], reduced: NDArray[Any]

@@ -56,8 +56,12 @@ def run_slide(
     job, grid = _open_job(request, plan, tasks)
     reads_slide = plan.first.is_before(Stage.MEASURE)
     file = plan.stored.file if plan.stored else None
+    is_small = (
+        grid.box.area <= SMALL_IMAGE_PX and max(grid.shape) <= job.settings.execution.shard_px
+    )
     if reads_slide:
-        file = tasks.get(tasks.start(file_state, request.path.absolute()))
+        reader = InlineTasks() if is_small else tasks
+        file = reader.get(reader.start(file_state, request.path.absolute()))
     key = digest_of(
         job.release,
         plan.first,
@@ -70,9 +74,6 @@ def run_slide(
         request.settings.output.images,
     )
     workspace = Workspace(request.folder, key)
-    is_small = (
-        grid.box.area <= SMALL_IMAGE_PX and max(grid.shape) <= job.settings.execution.shard_px
-    )
     try:
         if is_small:
             arguments = request, plan, job, workspace, InlineTasks(), lambda share: None

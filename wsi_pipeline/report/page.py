@@ -3,6 +3,8 @@
 import base64
 import io
 import math
+import os
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -12,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from wsi_pipeline import __version__
+from wsi_pipeline.core.cache import cache_folder
 from wsi_pipeline.nuclei.built_in import NETWORK, SGMS
 
 NOT_MEASURED = "–"
@@ -45,7 +48,7 @@ def detector_title(name: str) -> str:
 
 
 def hex_colour(rgb: ArrayLike) -> str:
-    return "#" + bytes(np.rint(rgb).astype(np.uint8)).hex()
+    return "#" + bytes(map(round, np.asarray(rgb).tolist())).hex()
 
 
 def stain_colour(vector: ArrayLike, depth: float = 0.8) -> str:
@@ -66,7 +69,11 @@ def file_url(image: bytes, kind: str) -> str:
 
 @cache
 def _environment() -> jinja2.Environment:
+    with suppress(OSError):
+        cache_folder().mkdir(parents=True, exist_ok=True)
+    compiled = jinja2.FileSystemBytecodeCache(str(cache_folder()))
     environment = jinja2.Environment(
+        bytecode_cache=compiled if os.access(cache_folder(), os.W_OK) else None,
         loader=jinja2.PackageLoader("wsi_pipeline.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,

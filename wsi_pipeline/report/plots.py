@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from numpy.typing import ArrayLike, NDArray
 
 Ticks = Sequence[tuple[float, str]]
@@ -59,7 +59,7 @@ class Plot:
         self._marks: list[Markup] = []
 
     def line(self, x: ArrayLike, y: ArrayLike, colour: str, *, dashed: bool = False) -> None:
-        points = " ".join(f"{a:g},{b:g}" for a, b in zip(self._x(x), self._y(y), strict=True))
+        points = " ".join(map("{},{}".format, self._x(x).tolist(), self._y(y).tolist()))
         mark = Markup('<polyline class="{}" stroke="{}" points="{}"/>')
         self._marks.append(mark.format("line dashed" if dashed else "line", colour, points))
 
@@ -67,12 +67,14 @@ class Plot:
         """Bars from the axis, between consecutive edges."""
         x, tops = self._x(edges), self._y(heights)
         fills = [colours] * len(tops) if isinstance(colours, str) else colours
-        mark = Markup('<path class="bar" fill="{}" d="M{:g} {}V{:g}H{:g}V{}z"/>')
-        self._marks += [
-            mark.format(fill, left, self._bottom, top, right, self._bottom)
-            for left, right, top, fill in zip(x[:-1], x[1:], tops, fills, strict=True)
-            if top < self._bottom
-        ]
+        bottom, sides = self._bottom, x.tolist()
+        bars = (
+            f'<path class="bar" fill="{escape(fill)}" '
+            f'd="M{left:g} {bottom}V{top:g}H{right:g}V{bottom}z"/>'
+            for left, right, top, fill in zip(sides, sides[1:], tops.tolist(), fills, strict=False)
+            if top < bottom
+        )
+        self._marks.append(Markup("".join(bars)))
 
     def points(
         self, x: ArrayLike, y: ArrayLike, colour: str, *, titles: Iterable[str] | None = None

@@ -76,7 +76,8 @@ def scanned_squares(result: StoredSlide) -> Box:
 
 def paint_squares(squares: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """An RGBA overlay in which tissue is outlined and artefacts are filled."""
-    size = [max(round(side * _MASK_PX / max(squares.shape)), 1) for side in squares.shape[::-1]]
+    zoom = min(_MASK_PX / max(squares.shape), SQUARE_PX)
+    size = [max(round(side * zoom), 1) for side in squares.shape[::-1]]
     classes = np.array(Image.fromarray(squares).resize(size, Image.Resampling.NEAREST))
     tissue = np.pad(classes == Square.TISSUE.value, 2, mode="edge")
     interior = tissue[4:, 2:-2] & tissue[:-4, 2:-2] & tissue[2:-2, 4:] & tissue[2:-2, :-4]

@@ -1,9 +1,9 @@
 """A slide's rows in batches, one in memory at a time: a shard's each, as files or as row groups."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +17,11 @@ from wsi_pipeline.store.table import table_schema
 
 
 def write_batch(file: Folder, table: pa.Table) -> None:
-    """Store a batch as Arrow, which costs next to nothing to write and to read back."""
-    with file.create() as sink, pa.ipc.new_file(sink, table.schema) as writer:
+    """Store a batch as Arrow, which costs next to nothing to write and to read back.
+
+    No later run relies on it.
+    """
+    with file.create(durable=False) as sink, pa.ipc.new_file(sink, table.schema) as writer:
         writer.write_table(table)
 
 
@@ -32,11 +35,34 @@ def as_table(values: Mapping[str, object], columns: Sequence[Column]) -> pa.Tabl
     return pa.table(arrays, [column.name for column in present]).cast(table_schema(present))
 
 
-def _fragment(batch: Folder | pa.Table, kind: str = "ipc") -> ds.Fragment:
-    if not isinstance(batch, Folder):
-        return next(ds.dataset(batch.combine_chunks()).get_fragments())
-    filesystem = None if batch.is_local else batch.fs
-    return next(ds.dataset(batch.path, format=kind, filesystem=filesystem).get_fragments())
+class _Stored(NamedTuple):
+    """One batch, or what is added to it."""
+
+    names: list[str]
+    read: Callable[[list[str]], pa.Table]
+
+    @classmethod
+    def of(cls, batch: Folder | pa.Table) -> Self:
+        if not isinstance(batch, Folder):
+            return cls(batch.column_names, batch.select)
+
+        def opened() -> Any:
+            return pa.OSFile(batch.path) if batch.is_local else batch.open()
+
+        def read(wanted: list[str]) -> pa.Table:
+            fields = sorted(map(names.index, wanted))
+            with opened() as file:
+                options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
+                return pa.ipc.open_file(file, options=options).read_all()
+
+        with opened() as file:
+            names = pa.ipc.open_file(file).schema.names
+        return cls(names, read)
+
+    @classmethod
+    def of_row_group(cls, group: ds.ParquetFileFragment) -> Self:
+        names = group.physical_schema.names
+        return cls(names, lambda wanted: group.to_table(columns=wanted, use_threads=False))
 
 
 @dataclass(frozen=True)
@@ -57,14 +83,14 @@ class Batches:
         return len(self._layers[0])
 
     def has(self, name: str) -> bool:
-        return any(name in layer[0].physical_schema.names for layer in self._layers if layer)
+        return any(name in layer[0].names for layer in self._layers if layer)
 
     def read(self, index: int, names: Sequence[str]) -> pa.Table:
         found: dict[str, pa.ChunkedArray] = {}
-        for fragment in (layer[index] for layer in reversed(self._layers) if layer):
-            own = [n for n in names if n in fragment.physical_schema.names and n not in found]
-            table = fragment.to_table(columns=own, use_threads=False)
-            found.update(zip(own, table.columns, strict=True))
+        for stored in (layer[index] for layer in reversed(self._layers) if layer):
+            if own := [name for name in names if name in stored.names and name not in found]:
+                table = stored.read(own)
+                found.update(zip(table.column_names, table.columns, strict=True))
         return pa.table({name: found[name] for name in names})
 
     def positions_px(self, index: int) -> NDArray[np.float64]:
@@ -89,12 +115,13 @@ class Batches:
         return np.array([(*one.min(axis=1), *one.max(axis=1)) for one in each]).reshape(-1, 4)
 
     @cached_property
-    def _layers(self) -> tuple[list[ds.Fragment], list[ds.Fragment]]:
-        own = list(map(_fragment, self.parts))
-        if self.table is not None:
-            groups = _fragment(self.table, "parquet").split_by_row_group()
-            own = [group for group in groups if group.row_groups[0].num_rows]
-        return own, list(map(_fragment, self.additions))
+    def _layers(self) -> tuple[list[_Stored], list[_Stored]]:
+        own = list(map(_Stored.of, self.parts))
+        if (table := self.table) is not None:
+            dataset = ds.dataset(table.path, filesystem=None if table.is_local else table.fs)
+            groups = next(dataset.get_fragments()).split_by_row_group()
+            own = [_Stored.of_row_group(one) for one in groups if one.row_groups[0].num_rows]
+        return own, list(map(_Stored.of, self.additions))
 
     def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
         return type(self), (self.parts, self.table, self.additions)

@@ -1,21 +1,27 @@
 """Maps of one slide on a grid of squares: the density of nuclei, or the mean of a measurement."""
 
+from __future__ import annotations
+
 import math
 import uuid
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
-import dask.array as da
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from dask_image.ndfilters import gaussian_filter
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.spatial import analysed_mm2, mask_squares
 from wsi_pipeline.store.table import centroid_filter
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 CHUNK_SQUARES = 1024
 
@@ -68,7 +74,8 @@ class SlideMap:
     @cached_property
     def values(self) -> NDArray[np.float64]:
         """Nuclei per analysed mm², or the column's mean; NaN where there is nothing to measure."""
-        return self._values(_chunked(self._totals)).compute(scheduler="synchronous")
+        smooth = partial(ndimage.gaussian_filter, sigma=self._sigma, mode="constant")
+        return self._values(self._totals, self.analysed_mm2, smooth)
 
     @cached_property
     def nuclei(self) -> NDArray[np.int64]:
@@ -83,26 +90,35 @@ class SlideMap:
 
     def to_dask(self) -> da.Array:
         """``values`` as a lazy array. A chunk reads only the nuclei in and around it."""
-        return self._values(self._lazy_totals())
+        import dask.array as da
+        from dask_image.ndfilters import gaussian_filter
 
-    @cached_property
-    def _totals(self) -> NDArray[np.float64]:
-        return self._lazy_totals().compute(scheduler="synchronous")
+        def add_up(block_id: tuple[int, int, int]) -> NDArray[np.float64]:
+            _, row, column = block_id
+            chunk = Box(row, column, row + 1, column + 1).finer(CHUNK_SQUARES)
+            return self._add_up(chunk.clipped(Box.of_shape(self.shape)))
 
-    def _lazy_totals(self) -> da.Array:
-        chunks = da.core.normalize_chunks((3, CHUNK_SQUARES, CHUNK_SQUARES), (3, *self.shape))
-        return da.map_blocks(
-            self._add_up,
-            chunks=chunks,
+        def smooth(layer: da.Array) -> da.Array:
+            # Dask cannot overlap chunks by more than the array's size.
+            margin = math.ceil(4 * max(self._sigma)) + 1
+            padded = da.pad(layer, (0, margin)).rechunk(CHUNK_SQUARES)
+            return gaussian_filter(padded, self._sigma, mode="constant")[:-margin, :-margin]
+
+        totals = da.map_blocks(
+            add_up,
+            chunks=da.core.normalize_chunks((3, CHUNK_SQUARES, CHUNK_SQUARES), (3, *self.shape)),
             meta=np.empty((0, 0, 0)),
             dtype=float,
             name=f"map-{uuid.uuid4().hex}",
         )
+        area = da.from_array(self.analysed_mm2, chunks=CHUNK_SQUARES, name=False)
+        return self._values(totals, area, smooth)
 
-    def _add_up(self, block_id: tuple[int, int, int]) -> NDArray[np.float64]:
-        _, row, column = block_id
-        chunk = Box(row, column, row + 1, column + 1).finer(CHUNK_SQUARES)
-        chunk = chunk.clipped(Box.of_shape(self.shape))
+    @cached_property
+    def _totals(self) -> NDArray[np.float64]:
+        return self._add_up(Box.of_shape(self.shape))
+
+    def _add_up(self, chunk: Box) -> NDArray[np.float64]:
         top, left, bottom, right = np.multiply(chunk, self.square_px * 2)
         chosen = centroid_filter((left, top, right, bottom))
         if self._cell_type is not None:
@@ -126,22 +142,10 @@ class SlideMap:
                 np.add.at(totals[_MEASURED], squares, np.isfinite(values).astype(np.float64))
         return totals.reshape(3, *chunk.shape)
 
-    def _values(self, totals: da.Array) -> da.Array:
-        nuclei, area = totals[_NUCLEI], _chunked(self.analysed_mm2)
+    def _values(self, totals: Any, area: Any, smooth: Callable[[Any], Any]) -> Any:
+        """Of NumPy's arrays or of Dask's."""
+        nuclei = totals[_NUCLEI]
         amount, weight = (nuclei, area) if self._column is None else totals[_SUM:]
         if any(self._sigma):
-            amount, weight = (
-                self._smooth(amount),
-                self._smooth(weight) * ((area > 0) | (nuclei > 0)),
-            )
-        return amount / da.where(weight > 0, weight, np.nan)
-
-    def _smooth(self, layer: da.Array) -> da.Array:
-        # Dask cannot overlap chunks by more than the array's size.
-        margin = math.ceil(4 * max(self._sigma)) + 1
-        padded = da.pad(layer, (0, margin)).rechunk(CHUNK_SQUARES)
-        return gaussian_filter(padded, self._sigma, mode="constant")[:-margin, :-margin]
-
-
-def _chunked(array: NDArray[np.float64]) -> da.Array:
-    return da.from_array(array, chunks=CHUNK_SQUARES, name=False)
+            amount, weight = smooth(amount), smooth(weight) * ((area > 0) | (nuclei > 0))
+        return amount / np.where(weight > 0, weight, np.nan)

@@ -63,6 +63,7 @@ LAYERS = (
     Layer("features", "middle_2", FEATURES, kernel=1),
     Layer("types", "features", len(CELL_TYPES), kernel=1, is_output=True),
 )
+OUTPUTS = ("maps", "types", "features")
 FIRST_WITH_DAB = LAYERS[0]._replace(name="fine_with_dab")
 """Takes the first layer's place on a slide with DAB, where brown may be a nucleus and not pigment.
 It differs in its biases alone."""

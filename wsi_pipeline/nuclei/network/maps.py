@@ -13,11 +13,12 @@ from wsi_pipeline.nuclei.network.layers import (
     FEATURES,
     FOLD_PX,
     INPUT_ZERO,
+    OUTPUTS,
     REACH_PX,
     STRIDE_PX,
     TYPE_PX,
 )
-from wsi_pipeline.nuclei.network.session import OUTPUTS, InferenceSession
+from wsi_pipeline.nuclei.network.session import InferenceSession
 from wsi_pipeline.stain.unmix import read_only_rows
 
 _SMALLEST_CUT_PX = 192

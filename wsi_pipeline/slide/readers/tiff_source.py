@@ -71,7 +71,7 @@ def _span_in_use(image: TiffTiles) -> int:
 
 
 def _eighth_level(full: TiffTiles, levels: tuple[Level, ...]) -> tuple[Level, ...]:
-    """Where a pyramid is lacking, JPEG tiles give a level for a part of their cost."""
+    """Without a pyramid, JPEG and JPEG 2000 tiles give a level for a part of their cost."""
     if len(levels) > 1 or not full.has_eighths:
         return ()
     shape, block = (Box.of_shape(one).coarser(8).shape for one in (full.shape, full.block))
@@ -94,7 +94,7 @@ class FastTiffSource(OpenSlideSource):
             if self.format == "aperio" and not full.sizes.all():
                 # OpenSlide distrusts the pyramid above absent tiles, and renders it anew.
                 self._images[1:] = [None] * (len(self._images) - 1)
-            if self._tiles[0] == self.levels[0].block and self.is_fast:
+            if self._tiles[0] == self.levels[0].block and (self.is_fast or not full.is_jpeg):
                 self.levels += _eighth_level(full, self.levels)
 
     @cached_property

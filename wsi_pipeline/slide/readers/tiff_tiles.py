@@ -1,5 +1,6 @@
 """Decoding the tiles or strips of one image in a TIFF file."""
 
+import io
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image
+from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
 from wsi_pipeline.core.errors import SlideError
@@ -18,6 +20,7 @@ from wsi_pipeline.slide.readers.source import MAX_BLOCK_PX, TILING_ADVICE, Level
 _STRIP_ROWS = 32
 _KEEP_OVER_PX = 4_000_000
 _ADOBE_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
+_JPEG_2000 = (COMPRESSION.JPEG2000, COMPRESSION.APERIO_JP2000_RGB, COMPRESSION.APERIO_JP2000_YCBC)
 _CODESTREAM, _SUBSAMPLING_BYTE = b"\xff\x4f\xff\x51", 46
 
 
@@ -75,7 +78,12 @@ class TiffTiles:
             raise ValueError("its list of tiles does not fit its size")
         self._is_kept = self.block[0] * self.block[1] > _KEEP_OVER_PX
         self._is_direct = self.is_jpeg and page.is_tiled and not self._is_kept
-        self.has_eighths = self._is_direct and not any(side % 8 for side in self.block)
+        is_jpeg_2000 = (
+            page.compression in _JPEG_2000 and page.shaped[-1] == 3 and page.bitspersample == 8
+        )
+        self.has_eighths = (self._is_direct or (is_jpeg_2000 and page.is_tiled)) and not any(
+            side % 8 for side in self.block
+        )
         self._lock = threading.Lock()
         self._kept: dict[tuple[int, int], NDArray[np.uint8] | None] = {}
 
@@ -125,11 +133,14 @@ class TiffTiles:
         """A piece for each box, which lies within one block.
 
         With ``starts``, JPEG tiles whose first marker is another count as damaged. With
-        ``eighth``, boxes and pieces are of JPEG tiles decoded at an eighth of their size.
+        ``eighth``, boxes and pieces are of tiles decoded at an eighth of their size.
         """
         with self.open() as file:
             if self._is_direct:
                 yield from self._read_jpeg(file, boxes, starts, 8 if eighth else 1)
+                return
+            if eighth:
+                yield from (self._read_jpeg_2000_eighth(file, box) for box in boxes)
                 return
             for box in boxes:
                 origin = (box.top - box.top % self.block[0], box.left - box.left % self.block[1])
@@ -161,6 +172,26 @@ class TiffTiles:
                 yield Piece(box, damaged=True)
             else:
                 yield Piece(box, rgb, (row * rows, column * columns)) if data else Piece(box)
+
+    def _read_jpeg_2000_eighth(self, file: BinaryIO, box: Box) -> Piece:
+        """A tile's coarse wavelet levels alone take a twelfth of the time."""
+        rows, columns = self.block[0] // 8, self.block[1] // 8
+        row, column = box.top // rows, box.left // columns
+        index = row * self._across + column
+        try:
+            if not (data := self._bytes(file, index)):
+                return Piece(box)
+            try:
+                image = Jpeg2KImageFile(io.BytesIO(data))
+                image.reduce = 3
+                pixels = self._as_rgb(np.array(image), data)
+            except (OSError, SyntaxError, ValueError):  # It may have fewer levels.
+                pixels = np.empty(0, np.uint8)
+            if pixels.shape != (rows, columns, 3):
+                pixels = np.array(Image.fromarray(self._decode(data, index)).reduce(8))
+        except DamagedError:
+            return Piece(box, damaged=True)
+        return Piece(box, pixels, (row * rows, column * columns))
 
     def first_bytes(self, box: Box) -> bytes:
         with self.open() as file:
@@ -253,6 +284,9 @@ class TiffTiles:
         columns = min(self._segment[1], self.shape[1] - left)
         if len(pixels) < self._rows_needed(row) or pixels.shape[1] < columns:
             raise DamagedError
+        return self._as_rgb(pixels, data)
+
+    def _as_rgb(self, pixels: NDArray[Any], data: bytes) -> NDArray[Any]:
         if self._is_ycbcr_jpeg_2000 and data[:4] == _CODESTREAM and data[_SUBSAMPLING_BYTE] == 1:
             # The decoder converts colours only if they are subsampled.
             planes = [Image.fromarray(plane) for plane in np.moveaxis(pixels, 2, 0)]

@@ -5,9 +5,11 @@ above it in the first ``OWNED_LEVELS`` levels, and each shard of a higher level 
 task from the finished level below.
 """
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from typing import Any
 
@@ -78,25 +80,18 @@ class ImageWriter:
         channels: tuple[int, ...],
     ) -> None:
         # Built in memory and then copied: Zarr's own overwriting would delete the shards.
-        documents: dict[str, Any] = {}
-        for path, attributes in groups.items():
-            zarr.create_group(documents, path=path, attributes=attributes)
-        for level in range(self.levels):
-            for layer, dtype in layers.items():
-                shard, chunk = self._division(level, channels)
-                zarr.create_array(
-                    documents,
-                    name=_path(layer, level),
-                    shape=channels + self.grid.box.coarser(1 << level).shape,
-                    dtype=dtype,
-                    chunks=chunk,
-                    shards=shard,
-                    compressors=ZstdCodec(level=ZSTD_LEVEL),
-                    dimension_names=["c"] * len(channels) + ["y", "x"],
-                )
-        for name, document in documents.items():
-            if name != "zarr.json" or "" in groups:  # Zarr makes up a root where there is none.
-                (self.folder / name).write_bytes(document.to_bytes())
+        files = {
+            f"{path}/zarr.json": json.dumps(
+                {"zarr_format": 3, "node_type": "group", "attributes": own}
+            ).encode()
+            for path, own in groups.items()
+        }
+        for level, (layer, dtype) in product(range(self.levels), layers.items()):
+            shape = channels + self.grid.box.coarser(1 << level).shape
+            document = _array_document(shape, dtype, *self._division(level, channels))
+            files[f"{_path(layer, level)}/zarr.json"] = document
+        for name, document in files.items():
+            (self.folder / name.lstrip("/")).write_bytes(document)
 
     def write_shard(self, layer: str, box: Box, pixels: NDArray[Any]) -> None:
         """Write a whole level-0 shard, and the levels above it that its task owns."""
@@ -155,6 +150,23 @@ class ImageWriter:
     def _file(self, layer: str, level: int, box: Box, shard: Sequence[int]) -> Folder:
         place = [0] * (len(shard) - 2) + [box.top // shard[-2], box.left // shard[-1]]
         return self.folder / "/".join([_path(layer, level), "c", *map(str, place)])
+
+
+@lru_cache(maxsize=256)
+def _array_document(
+    shape: tuple[int, ...], dtype: type, shard: tuple[int, ...], chunk: tuple[int, ...]
+) -> bytes:
+    documents: dict[str, Any] = {}
+    zarr.create_array(
+        documents,
+        shape=shape,
+        dtype=dtype,
+        chunks=chunk,
+        shards=shard,
+        compressors=ZstdCodec(level=ZSTD_LEVEL),
+        dimension_names=["c", "y", "x"][-len(shape) :],
+    )
+    return documents["zarr.json"].to_bytes()
 
 
 def _path(layer: str, level: int) -> str:

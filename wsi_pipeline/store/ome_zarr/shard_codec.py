@@ -32,7 +32,7 @@ def encode_shard(
             block.fill(0)
         block[*map(slice, part.shape)] = part
         if block.max():
-            size = file.write(imagecodecs.zstd_encode(block.tobytes(), level=ZSTD_LEVEL))
+            size = file.write(imagecodecs.zstd_encode(block.data.cast("B"), level=ZSTD_LEVEL))
             index[place] = offset, size
             offset += size
     file.write(index.tobytes() + google_crc32c.value(index.tobytes()).to_bytes(4, "little"))
