@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.nuclei.detector import Findings, Tile, Traits
 from wsi_pipeline.nuclei.network.layers import (
@@ -100,9 +101,16 @@ class NetworkModel:
         weights = decode_weights(self.weights_file).evidence
         probability = nucleus_probability(painted, weights, _DAB_LOG_ODDS * self.has_dab)
         is_kept = probability >= np.float32(self.settings.min_probability)
-        labels = (np.arange(len(areas), dtype=np.int32) * is_kept).take(painted.labels)
+        labels = painted.labels
+        _erase(labels.reshape(-1), is_kept)
 
         found = self.scale.analysed_box(part).moved(window.top, window.left)
         box = found.clipped(window)
         labels = self.scale.from_network(labels)[box.relative_to(found).slices]
         return Findings(box, np.ascontiguousarray(labels), Traits(probability, types, features))
+
+
+@kernel
+def _erase(labels: NDArray[np.int32], is_kept: NDArray[np.bool_]) -> None:
+    for at in range(len(labels)):
+        labels[at] *= is_kept[np.uintp(labels[at])]

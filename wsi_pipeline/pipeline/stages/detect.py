@@ -13,6 +13,7 @@ from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.core.windows import grow
+from wsi_pipeline.nuclei.built_in import is_network
 from wsi_pipeline.nuclei.detector import Findings, FittedDetector, Scanner, Tile
 from wsi_pipeline.nuclei.network.scale import Scale
 from wsi_pipeline.pipeline.job import Job
@@ -72,11 +73,14 @@ def detect_shard(shard: Box, job: Job, fit: Fit, search: Search) -> Detected:
         own = np.zeros_like(tissue)
         own[squares_of(searched.grown(ID_PX).clipped(window))] = True
         find = detector.scan(
-            pixels.rgb, window, tissue & own, model.stains, piece_px=tile_px * 3 // 4
+            pixels.rgb, window, tissue & own, model.stains, piece_px=tile_px * 9 // 16
         )
+    if is_network(job.detector):  # Its maps take room, and smaller tiles cost it little.
+        tile_px = -(-tile_px * 2 // (3 * SQUARE_PX)) * SQUARE_PX
 
     depths, parts = np.zeros((len(model.stains.names), *shard.shape), np.uint8), []
-    for piece in searched.tiles(tile_px):
+    for part in searched.relative_to(shard).tiles(tile_px):
+        piece = part.moved(shard.top, shard.left)
         core = _bounds(covered[squares_of(piece)], piece)
         if not core.area:
             continue
