@@ -101,5 +101,6 @@ def s3_bucket():
                 if probe.connect_ex(("127.0.0.1", port)) == 0:
                     break
             time.sleep(0.1)
+        Folder("s3://study").fs.clear_instance_cache()  # One may point to an earlier server.
         Folder("s3://study").fs.mkdir("study")
         yield "s3://study"

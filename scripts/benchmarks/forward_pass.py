@@ -7,6 +7,7 @@ The peer has the shape of StarDist's default 2D model, and random weights. Needs
 
 import time
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ SIDE_PX, RAYS = 1024, 32
 
 
 def convolutions(*channels: int) -> nn.Sequential:
-    pairs = zip(channels, channels[1:], strict=False)
+    pairs = pairwise(channels)
     return nn.Sequential(
         *(one for a, b in pairs for one in (nn.Conv2d(a, b, 3, padding=1), nn.ReLU()))
     )

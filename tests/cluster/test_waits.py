@@ -26,8 +26,8 @@ SBATCH = """#!/bin/sh
 echo >> submissions
 [ "$(wc -l < submissions)" = 2 ] && exit 1
 cp "$1" job.sh
-sh job.sh > /dev/null 2>&1 &
-echo "Submitted batch job $!"
+SLURM_JOB_ID=$$ sh job.sh > /dev/null 2>&1 &
+echo "Submitted batch job $$"
 """
 
 
@@ -60,28 +60,45 @@ def test_a_run_that_loses_its_only_worker_ends(slide, tmp_path, monkeypatch):
         wsi_pipeline.run(slide, tmp_path, workers=1, settings=settings, progress=Killer())
 
 
-def test_the_only_job_is_replaced_when_it_ends_even_after_a_refusal(tmp_path, monkeypatch):
+@pytest.fixture
+def queue(tmp_path, monkeypatch):
+    """Works in a folder with a queue that runs each job at once, but refuses the second."""
     for name, text in {"sbatch": SBATCH, "scancel": "#!/bin/sh\n", "queue.toml": CLUSTER}.items():
         (tmp_path / name).write_text(text)
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.setattr(job_queue, "RETRY_SECONDS", 1)
     monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_the_only_job_is_replaced_when_it_ends_even_after_a_refusal(queue):
     with connect(Where(cluster="queue.toml")) as client:
         (first,) = client.nthreads()
         time.sleep(2)
         client.retire_workers([first], close_workers=True)
         client.wait_for_workers(1, timeout=60)
         assert first not in client.nthreads()
-    assert len((tmp_path / "submissions").read_text().splitlines()) == 3
+    assert len((queue / "submissions").read_text().splitlines()) == 3
 
 
-def test_a_working_folder_with_a_space_is_named_before_any_job(tmp_path, monkeypatch):
-    (tmp_path / "my study").mkdir()
-    (tmp_path / "queue.toml").write_text(CLUSTER)
-    monkeypatch.chdir(tmp_path / "my study")
+def test_a_job_that_dies_before_it_connects_is_replaced_in_a_folder_with_a_space(
+    queue, monkeypatch
+):
+    (queue / "my study").mkdir()
+    monkeypatch.chdir(queue / "my study")
+    with (queue / "queue.toml").open("a") as file:
+        file.write("options.job_script_prologue = ['[ -e tried ] || { touch tried; exit 1; }']")
+    with connect(Where(cluster=queue / "queue.toml")) as client:
+        assert client.submit(abs, -1).result() == 1
+    assert len(Path("submissions").read_text().splitlines()) == 3
+
+
+def test_jobs_that_keep_dying_end_the_wait(queue):
+    with (queue / "queue.toml").open("a") as file:
+        file.write("options.job_script_prologue = ['exit 1']")
     with (
-        pytest.raises(wsi_pipeline.UsageError, match="Set shared_folder"),
-        connect(Where(cluster=tmp_path / "queue.toml")),
+        pytest.raises(wsi_pipeline.UsageError, match="3 jobs ended"),
+        connect(Where(cluster="queue.toml")),
     ):
         pass

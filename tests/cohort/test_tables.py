@@ -20,6 +20,7 @@ from wsi_pipeline.regions.regions import Region, Regions
 from wsi_pipeline.store import layout
 
 H_DAB = ("hematoxylin", "dab")
+SECTION_TABLES = [table for table in TYPE_TABLES if table != "cores"]
 REGIONS = Regions(
     [
         Region("left", "Tumor", shapely.box(0, 0, 1200, 1000)),
@@ -176,7 +177,7 @@ def test_every_column_is_documented_and_closed_to_manifests(tmp_path):
     for entries, tables in re.findall(r"^\| (`.+?`) \| (.+?) \|", page, re.MULTILINE):
         documented |= dict.fromkeys(re.findall(r"`(\w+)`", entries), tables)
     measures = {column.name for column in distributions(list_columns())}
-    for table, letter in zip(TYPE_TABLES, "SRPC", strict=True):
+    for table, letter in zip(SECTION_TABLES, "SRPC", strict=True):
         for column in pd.read_csv(tmp_path / f"{table}.csv"):
             assert is_own_column(column) or column in ("slide_id", "patient_id")
             name = re.sub(f"^({'|'.join(H_DAB)})_(?!grade)", "STAIN_", column)
@@ -237,7 +238,7 @@ def test_results_at_a_url_give_the_same_files(tmp_path):
             store_slide(place, name, random_nuclei(300), regions=REGIONS, **of("1"))
         summarize(str(place))
         summarize(str(place))
-    for name in (*(f"{table}.csv" for table in TYPE_TABLES), "report.html"):
+    for name in (*(f"{table}.csv" for table in SECTION_TABLES), "report.html"):
         assert (remote / name).read_bytes() == (tmp_path / name).read_bytes()
     assert len(open_results(str(remote)).nuclei(["x_px"]).compute()) == 600
     remote.remove()

@@ -46,4 +46,4 @@ def test_a_new_verdict_keeps_the_users_other_rows_and_columns(results):
     set_verdict(Folder(results), "a", Verdict("rejected", "pale"))
     lines = (results / "review.csv").read_text().splitlines()
     assert lines == ["slide_id,qc_status,qc_reason,by", "a,rejected,pale,JR", "zz,rejected,,JR"]
-    assert "names no slide of the study: zz" in summarize(results).warnings[0]
+    assert "names no slide of the study, or no core: zz" in summarize(results).warnings[0]

@@ -115,8 +115,8 @@ def test_the_mask_outlines_tissue_and_fills_artefacts():
     squares = np.zeros((8, 8), np.uint8)
     squares[1:4, 1:4], squares[6, 6] = Square.TISSUE, Square.INK
     overlay = pictures.paint_squares(squares)
-    assert overlay[50, 50, 3] == 0 < overlay[250, 250, 3] < 50 < overlay[100, 250, 3]
-    assert tuple(overlay[650, 650, :3]) == pictures.SQUARE_KINDS[Square.INK][1]
+    assert overlay[8, 8, 3] == 0 < overlay[40, 40, 3] < 50 < overlay[16, 40, 3]
+    assert tuple(overlay[104, 104, :3]) == pictures.SQUARE_KINDS[Square.INK][1]
 
 
 def test_the_mixture_is_drawn_to_the_histograms_scale_across_hue_zero(results):

@@ -12,6 +12,7 @@ import wsi_pipeline
 from tests.slide.slide_files import texture, whole, write_tiff
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.slide.slide import open_slide
+from wsi_pipeline.slide.view import View, analysis_grid
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen
 
@@ -117,3 +118,21 @@ def test_geojson_is_shifted_only_where_qupath_crops(tmp_path):
     sparse = info.model_copy(update={"bounds": Box(64, 128, 300, 420)})
     assert sparse.geojson_corner("bounds") == (0, 0)
     assert sparse.model_copy(update={"format": "mirax"}).geojson_corner("bounds") == (128, 64)
+
+
+def test_a_ventana_file_that_openslide_cannot_read_is_named_so(tmp_path):
+    xml = b'<iScan Magnification="40" ScanRes="0.25"/>'
+    tags = [(700, "B", len(xml), xml, True)]
+    path = write_tiff(tmp_path / "a.bif", texture(), description="level=7", extratags=tags)
+    with pytest.raises(wsi_pipeline.SlideError, match="some Ventana scans"):
+        open_slide(path)
+
+
+@pytest.mark.parametrize("levels", [6, 2])
+def test_jpeg_2000_without_a_pyramid_gets_a_level_of_eighths(levels, tmp_path):
+    options = {"compression": "jpeg2000", "compressionargs": {"resolutions": levels}}
+    slide = open_slide(write_tiff(tmp_path / "a.tif", RGB, **options))
+    assert slide.source.levels[-1].downsample == (8, 8)
+    view = View(slide, analysis_grid(slide, need_mpp=False))
+    expected = np.asarray(Image.fromarray(RGB).reduce(16))
+    assert np.abs(view.overview(view.grid.squares).rgb - expected.astype(int)).mean() < 8

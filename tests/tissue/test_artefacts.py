@@ -12,7 +12,7 @@ from wsi_pipeline.synthetic.marks import PENS, stroke, with_blur, with_dye, with
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen
 from wsi_pipeline.tissue.classes import Square
-from wsi_pipeline.tissue.mask import classify_squares
+from wsi_pipeline.tissue.mask import classify_squares, close_tissue
 from wsi_pipeline.tissue.sample import clean_patches
 
 SHAPE = (800, 800)
@@ -176,3 +176,18 @@ def test_a_straight_row_of_nuclei_is_not_a_line():
     centres = [(x, 200) for x in range(20, 490, 12)]
     specimen = Specimen(shape=(400, 512), density_per_mm2=0, diameter_um=10, centres=centres)
     assert (mask(render_image(specimen).rgb).squares == Square.TISSUE).all()
+
+
+def test_skin_has_no_folds_its_tear_is_glass_and_thin_red_ink_across_it_is_found(shared_data):
+    rgb = read(shared_data / "slides" / "CMU-1-Small-Region.svs")
+    clean = analyse_mask(rgb)
+    assert Square.FOLD not in clean
+    assert clean[480 // SQUARE_PX, 1280 // SQUARE_PX] == Square.GLASS
+    ink = stroke(rgb.shape, through=(2000, 1100), angle_deg=15, width_px=350, soft_px=10)
+    under = (ink[::SQUARE_PX, ::SQUARE_PX] == 1) & (clean == Square.TISSUE)
+    assert np.mean(analyse_mask(with_dye(rgb, ink / 2, PENS["red"]))[under] == Square.INK) > 0.98
+
+
+def analyse_mask(rgb):
+    masked = mask(rgb)
+    return close_tissue(masked.squares, masked.view.grid, masked.model.settings)

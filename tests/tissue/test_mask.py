@@ -65,14 +65,15 @@ def test_missing_squares_are_glass_and_damaged_ones_say_so():
     ]
 
 
-def test_closing_fills_fat_but_not_lumens_bays_or_the_glass_between_sections():
+def test_closing_fills_fat_but_not_tears_lumens_bays_or_the_glass_between_sections():
     squares = np.zeros((120, 120), np.uint8)
     squares[5:100, 5:80] = squares[5:100, 86:115] = Square.TISSUE
-    squares[40:80, 10:50] = squares[5:20, 60:70] = Square.GLASS
+    squares[45:85, 10:50] = squares[5:20, 68:76] = squares[40:55, 60:72] = Square.GLASS
     squares[90:94, 30:34] = Square.INK
+    squares[74:76, 79] = Square.GLASS
     expected = squares.copy()
-    squares[10:35, 10:35] = squares[60:70, 60:70] = Square.GLASS
-    squares[64:66, 70:80] = Square.GLASS  # A break in a wall.
+    squares[10:35, 10:35] = squares[10:30, 36:56] = squares[70:78, 60:68] = Square.GLASS
+    squares[74:76, 68:80] = Square.GLASS  # A break in a wall.
 
     np.testing.assert_array_equal(closed(squares), expected)
     np.testing.assert_array_equal(closed(squares, max_hole_um=0), squares)

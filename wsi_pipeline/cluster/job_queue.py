@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-import re
+import shlex
 import tempfile
 import threading
 import time
@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 RETRY_SECONDS = 60
+MOST_STILLBORN = 3
+"""The run stops once, for each of its jobs, so many have ended before any worker connected."""
+_JOB_ID = {"slurm": "SLURM_JOB_ID", "pbs": "PBS_JOBID", "lsf": "LSB_JOBID", "sge": "JOB_ID"}
 
 
 class ClusterFile(Record):
@@ -48,7 +51,22 @@ def read_cluster_file(path: PathLike) -> ClusterFile:
 
 def cluster_arguments(file: ClusterFile, keys: Path) -> dict[str, Any]:
     """The arguments of dask-jobqueue's cluster class. TLS keys are kept in ``keys``."""
+    from distributed import Security
+
     from wsi_pipeline.cluster.local import temporary_security
+
+    class InScripts(Security):
+        """dask-jobqueue writes the workers' files into a script as they are."""
+
+        def get_tls_config_for_role(self, role: str) -> dict[str, Any]:
+            config = super().get_tls_config_for_role(role)
+            is_script = role == "worker"
+            return {
+                key: shlex.quote(one) if one and is_script else one for key, one in config.items()
+            }
+
+    # A job that ends leaves a mark, by which one that never connected shows.
+    mark = f'touch {shlex.quote(str(keys))}/"ended-${{{_JOB_ID[file.kind]}%%.*}}"'
 
     hours, minutes = divmod(file.walltime_minutes, 60)
     seconds = 60 * file.walltime_minutes
@@ -76,7 +94,11 @@ def cluster_arguments(file: ClusterFile, keys: Path) -> dict[str, Any]:
             "dashboard_address": "127.0.0.1:0",
             **file.options.get("scheduler_options", {}),
         },
-        "security": temporary_security(keys),
+        "security": temporary_security(keys, InScripts),
+        "job_script_prologue": [
+            f"trap {shlex.quote(mark)} EXIT",
+            *file.options.get("job_script_prologue", []),
+        ],
     }
 
 
@@ -86,15 +108,11 @@ def job_queue_client(path: PathLike) -> Iterator[Client]:
     import dask
     from distributed import Client
 
-    from wsi_pipeline.cluster.local import DASK_CONFIG
+    from wsi_pipeline.cluster.local import DASK_CONFIG, has_worker
 
     file = read_cluster_file(path)
     kind = getattr(import_extra("dask_jobqueue", extra="cluster"), f"{file.kind.upper()}Cluster")
-    if re.search(r"\s", shared := str(file.shared_folder.expanduser().absolute())):
-        raise UsageError(
-            f"{path}: job scripts cannot name the folder {shared!r}, which has a space. "
-            "Set shared_folder to one without."
-        )
+    shared = file.shared_folder.expanduser().absolute()
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(DASK_CONFIG))
         try:
@@ -111,15 +129,17 @@ def job_queue_client(path: PathLike) -> Iterator[Client]:
                 f"{path}: no {file.kind.upper()} job could be submitted: "
                 f"{' '.join(str(error).split())}. Check the file, and run on a login node."
             ) from error
-        stack.enter_context(_replacing_ended_jobs(cluster, file.jobs))
+        stack.enter_context(_replacing_ended_jobs(cluster, file.jobs, Path(keys)))
         logger.warning("Waiting for the first of %d %s jobs.", file.jobs, file.kind.upper())
-        try:
-            client.wait_for_workers(1, timeout=60 * file.wait_minutes)
-        except TimeoutError as error:
-            raise UsageError(
-                f"{path}: no worker connected within wait_minutes = {file.wait_minutes:g}. "
-                "Look at the queue and the jobs' logs, and check `interface`."
-            ) from error
+        deadline = time.monotonic() + 60 * file.wait_minutes
+        while not has_worker(client):
+            ended = len(list(Path(keys).glob("ended-*")))
+            if ended >= MOST_STILLBORN * file.jobs or time.monotonic() > deadline:
+                raise UsageError(
+                    f"{path}: no worker connected within wait_minutes = {file.wait_minutes:g}, or "
+                    f"before {ended} jobs ended. Look at the queue and the jobs' logs, and check "
+                    "`interface`."
+                )
         yield client
 
 
@@ -129,7 +149,7 @@ def _close(cluster: JobQueueCluster) -> None:
 
 
 @contextmanager
-def _replacing_ended_jobs(cluster: JobQueueCluster, jobs: int) -> Iterator[None]:
+def _replacing_ended_jobs(cluster: JobQueueCluster, jobs: int, marks: Path) -> Iterator[None]:
     """Submit a new job for each whose workers have all retired or died, or that was refused."""
     done = threading.Event()
 
@@ -145,7 +165,11 @@ def _replacing_ended_jobs(cluster: JobQueueCluster, jobs: int) -> Iterator[None]
             }
             ended = seen - alive
             if time.monotonic() > next_try:
-                ended |= {job for job, one in list(cluster.workers.items()) if not one.job_id}
+                ended |= {
+                    job
+                    for job, one in list(cluster.workers.items())
+                    if not one.job_id or (marks / f"ended-{one.job_id}").exists()
+                }
                 next_try = time.monotonic() + RETRY_SECONDS
             for job in ended & set(cluster.worker_spec):
                 # The new one first: it would else get the old name, and count as started.

@@ -47,7 +47,7 @@ def allowed_workers() -> int:
     return max(1, min(CPU_COUNT, MEMORY_LIMIT // WORKER_BYTES - 1))
 
 
-def temporary_security(private_folder: Path) -> Security:
+def temporary_security(private_folder: Path, kind: type[Security] = Security) -> Security:
     """New TLS credentials for one cluster, as files that its workers can be pointed to."""
     fresh = Security.temporary()
     files: dict[str, Any] = {}
@@ -55,7 +55,7 @@ def temporary_security(private_folder: Path) -> Security:
         file = private_folder / f"{name}.pem"
         file.write_text(getattr(fresh, f"tls_worker_{name}"))
         files |= {f"tls_{role}_{name}": str(file) for role in ("client", "scheduler", "worker")}
-    return Security(require_encryption=True, tls_ca_file=files["tls_worker_cert"], **files)
+    return kind(require_encryption=True, tls_ca_file=files["tls_worker_cert"], **files)
 
 
 @contextmanager
@@ -127,7 +127,7 @@ def _worker_processes(
             command, env=environment, stderr=output, stdout=output, start_new_session=True
         )
     try:
-        while not _has_worker(client):
+        while not has_worker(client):
             if nanny.poll() is not None:
                 last_line = log.read_text().strip().rpartition("\n")[2]
                 raise UsageError(
@@ -148,7 +148,7 @@ def _worker_processes(
             time.sleep(0.02)
 
 
-def _has_worker(client: Client) -> bool:
+def has_worker(client: Client) -> bool:
     with suppress(TimeoutError):
         client.wait_for_workers(1, timeout=1)
         return True

@@ -14,14 +14,14 @@ from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.new_file import replacing
 
 
-def file_system(scheme: str, **options: Any) -> fsspec.AbstractFileSystem:
+def file_system(url: str, **options: Any) -> fsspec.AbstractFileSystem:
     try:
         # Other processes write there too, so a remembered listing would be wrong.
-        return fsspec.filesystem(scheme, use_listings_cache=False, **options)
+        return fsspec.url_to_fs(url, use_listings_cache=False, **options)[0]
     except (ImportError, ValueError) as error:
         raise UsageError(
-            f"{scheme}:// cannot be used: {error}. Install its fsspec package. For S3 or Google "
-            'Cloud Storage, run in the wsi-pipeline checkout: pip install ".[s3]" or ".[gcs]"'
+            f"{url.partition('://')[0]}:// cannot be used: {error}. Install its fsspec package. "
+            'For S3 or Google Cloud, run in the checkout: pip install ".[s3]" or ".[gcs]"'
         ) from error
 
 
@@ -59,7 +59,7 @@ class Folder:
     def fs(self) -> fsspec.AbstractFileSystem:
         if self.is_local:
             return fsspec.filesystem("file")
-        return file_system(self.url.partition("://")[0])
+        return file_system(self.url)
 
     @property
     def path(self) -> str:

@@ -152,7 +152,7 @@ class Remote:
             # A signature is of the URL as it was given, which must not be encoded anew.
             waits = {"timeout": ClientTimeout(sock_connect=30, sock_read=60), "trust_env": True}
             options = {"client_kwargs": waits, "encoded": True}
-        fs = file_system(self.url.partition("://")[0], **options)
+        fs = file_system(str(self), **options)
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(lambda error: _explain(error)[0] == errno.EIO),
             wait=tenacity.wait_exponential(FIRST_PAUSE_SECONDS),

@@ -46,10 +46,6 @@ class TileEncoder(NamedTuple):
 
     def encode(self, box: Box, pixels: NDArray[Any]) -> list[Tile]:
         """The tiles of one of some `Blocks`."""
-        if box[:2] != box.aligned(self.tile_px)[:2] or box.shape != pixels.shape[:2]:
-            raise ValueError(
-                f"{box} with pixels {pixels.shape} is not whole {self.tile_px} px tiles"
-            )
         tiles: list[Tile] = []
         last = None
         for part in box.tiles(self.tile_px):
@@ -62,9 +58,16 @@ class TileEncoder(NamedTuple):
             tiles.append(Tile(*part.coarser(self.tile_px)[:2], *content))
         return tiles
 
-    def encode_all(self, blocks: Blocks) -> Iterator[Tile]:
+    def encode_all(self, blocks: Blocks, shape: tuple[int, int]) -> Iterator[Tile]:
         with ThreadPoolExecutor(CPU_COUNT) as pool:
             for box, pixels in blocks:
+                if (
+                    box != box.aligned(self.tile_px).clipped(Box.of_shape(shape))
+                    or box.shape != pixels.shape[:2]
+                ):
+                    raise ValueError(
+                        f"{box} with pixels {pixels.shape} is not whole {self.tile_px} px tiles"
+                    )
                 parts = list(box.tiles(2 * self.tile_px))
                 pieces = (pixels[part.relative_to(box).slices] for part in parts)
                 for tiles in pool.map(self.encode, parts, pieces):
@@ -104,7 +107,7 @@ def write_pyramid(
     is lossless.
     """
     encoder = TileEncoder(jpeg_quality, tile_px)
-    tiles = encoder.encode_all(blocks)
+    tiles = encoder.encode_all(blocks, shape)
     write_tiles(path, tiles, encoder, shape=shape, pixel_um=pixel_um, fill=fill, pyramid=pyramid)
 
 
@@ -163,7 +166,7 @@ def write_channel_pyramid(
     }
     with tempfile.TemporaryFile(dir=Path(path).parent) as spool:
         levels = _Levels(spool, shape, np.zeros(len(names), np.float32), encoder, True)
-        levels.add_all(encoder.encode_all(blocks))
+        levels.add_all(encoder.encode_all(blocks, shape))
         with tifffile.TiffWriter(path, bigtiff=True, ome=True) as tiff:
             for level, level_shape in enumerate(levels.shapes):
                 tiff.write(

@@ -11,10 +11,14 @@ from wsi_pipeline.tissue.lines import find_lines, line_reach
 from wsi_pipeline.tissue.norms import BLURRED, Norms, measure_sharpness
 from wsi_pipeline.tissue.square_features import Densities, SquareFeatures
 
+_FOLD_SIDES, _FOLD_GAIN = (0.8, 0.9, 1.0, 1.15, 1.3), 2
+"""Beside tissue of up to so many times the usual density, a fold has this many times more."""
+
 
 def artefact_reach(norms: Norms) -> int:
     """How many squares away the finders of this module look."""
     fold = line_reach(norms, flank_um=48) + max(2, norms.squares(24)) // 2
+    fold += norms.squares(24)
     blur = max(3, norms.squares(40)) // 2 + max(3, norms.squares(32)) - 1 + norms.squares(32)
     return max(fold, blur) + norms.squares(8)
 
@@ -38,8 +42,14 @@ def find_folds(densities: Densities, norms: Norms) -> Mask:
         return dark
     size = max(2, norms.squares(24))
     around = window_mean(mean, size)
-    ordinary = (around > 0.2 * norms.mean) & (around < 1.3 * norms.mean)
-    bands = find_lines(dark, ordinary, norms, flank_um=48)
+    bands = np.zeros_like(dark)
+    for side in _FOLD_SIDES:
+        # Layers add up, whereas the top of an epidermis is only somewhat darker than the rest.
+        beside = (around > 0.2 * norms.mean) & (around < side * norms.mean)
+        bands |= find_lines(
+            dark & (mean > _FOLD_GAIN * side * norms.mean), beside, norms, flank_um=48
+        )
+    bands = spread(bands, dark, norms.squares(24))
     opaque = over_window(np.logical_and, lightest > max(950, 3 * norms.floor), size)
     patches = spread(cover(opaque, size), dark, norms.squares(32))
     return spread(bands | patches, mean > max(300, 1.3 * norms.mean), norms.squares(8))

@@ -17,6 +17,8 @@ from wsi_pipeline.tissue.settings import TissueSettings
 from wsi_pipeline.tissue.square_features import Densities, SquareFeatures, measure_squares
 
 _BLOCK_SQUARES = 512
+_LONE_HOLE_UM, _FAT_CELL_UM, _THIN_WALL_UM = 70, 30, 32
+"""A larger hole than the first is fat only if one of the second size lies behind a thin wall."""
 
 
 class TissueModel(Record):
@@ -77,18 +79,20 @@ def close_tissue(
 ) -> NDArray[np.uint8]:
     """A slide's square map with fat cells and small holes turned from GLASS into TISSUE.
 
-    Clefts of up to about 16 µm are closed. Then gaps that tissue encloses are filled, if they
-    measure at most ``max_hole_um`` each way. Bays, the glass between sections, and what was never
-    scanned are glass.
+    Gaps that tissue encloses are filled if they are small, or lie wall to wall as fat cells do and
+    measure at most ``max_hole_um`` each way. A wall may have breaks of about 16 µm. Tears, bays,
+    the glass between sections, and what was never scanned are glass.
     """
     square_um = grid.mpp * SQUARE_PX
     widest, bridge = int(settings.max_hole_um / square_um), max(1, round(8 / square_um))
     closed, whole = squares.copy(), Box.of_shape(squares.shape)
     for block in whole.tiles(_BLOCK_SQUARES) if widest else ():
-        window = block.grown(widest + 2 * bridge + 1).clipped(whole)
+        window = block.grown(
+            2 * widest + 3 * bridge + round(_THIN_WALL_UM / square_um) + 2
+        ).clipped(whole)
         tissue = squares[window.slices] == Square.TISSUE
         if tissue.any() and not squares[block.slices].all():
-            filled = _fill_holes(_close(tissue, bridge), widest)
+            filled = _fill_holes(tissue, bridge, widest, square_um)
             part = closed[block.slices]
             part[filled[block.relative_to(window).slices] & (part == Square.GLASS)] = Square.TISSUE
     closed[closed == UNSCANNED] = Square.GLASS
@@ -100,15 +104,28 @@ def _close(mask: NDArray[np.bool_], radius: int) -> NDArray[np.bool_]:
     return ~grow(~grown, radius)[radius:-radius, radius:-radius]
 
 
-def _fill_holes(walls: NDArray[np.bool_], widest: int) -> NDArray[np.bool_]:
-    """Add the gaps that span at most ``widest`` rows and columns and touch no border."""
+def _fill_holes(
+    tissue: NDArray[np.bool_], bridge: int, widest: int, square_um: float
+) -> NDArray[np.bool_]:
+    """Add the gaps that are no part of the glass outside, whose edge stays where it is."""
+    walls = _close(tissue, bridge)
     gaps, count = ndimage.label(~walls)
-    small = np.bincount(gaps.ravel()) <= widest**2
-    small[0] = False
-    places = np.nonzero(small[gaps])
+    areas = np.bincount(gaps.ravel())
+    is_hole = areas <= widest**2
+    is_hole[0] = False
+    places = np.nonzero(is_hole[gaps])
+    own = gaps[places]
     for position, size in zip(places, gaps.shape, strict=True):
         first, last = np.full(count + 1, size), np.full(count + 1, -1)
-        np.minimum.at(first, gaps[places], position)
-        np.maximum.at(last, gaps[places], position)
-        small &= (last - first < widest) & (first > 0) & (last < size - 1)
-    return walls | small[gaps]
+        np.minimum.at(first, own, position)
+        np.maximum.at(last, own, position)
+        is_hole &= (last - first < widest) & (first > 0) & (last < size - 1)
+
+    is_large = is_hole & (areas * square_um**2 > _LONE_HOLE_UM**2)
+    if is_large.any():
+        cells = gaps * (is_hole & (areas * square_um**2 >= _FAT_CELL_UM**2))[gaps]
+        side = 2 * round(_THIN_WALL_UM / square_um) + 1
+        last = ndimage.maximum_filter(cells, side)[places]
+        first = ndimage.minimum_filter(np.where(cells, cells, count + 1), side)[places]
+        is_hole &= ~is_large | (20 * np.bincount(own, first != last, count + 1) > areas)
+    return is_hole[gaps] | (walls & ~grow(~walls & ~is_hole[gaps], bridge))

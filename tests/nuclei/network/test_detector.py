@@ -77,7 +77,7 @@ def test_a_model_survives_pickling():
     assert np.array_equal(pickle.loads(pickle.dumps(model)).label(tile), model.label(tile))
 
 
-def test_nothing_is_left_in_the_home_folder(tmp_path):
+def test_only_our_cache_is_left_in_the_home_folder(tmp_path):
     """ONNX Runtime's telemetry would store a device id there."""
     code = "from wsi_pipeline.nuclei.network import session, weights\n"
     code += "session.open_session(weights.shipped_file(), False)"
@@ -85,7 +85,8 @@ def test_nothing_is_left_in_the_home_folder(tmp_path):
         name: value for name, value in os.environ.items() if not name.startswith(("ORT_", "XDG_"))
     }
     subprocess.run([sys.executable, "-c", code], env=kept | {"HOME": str(tmp_path)}, check=True)
-    assert list(tmp_path.iterdir()) == []
+    left = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert [(path.parent.name, path.suffix) for path in left] == [("wsi-pipeline", ".onnx")]
 
 
 def test_a_higher_probability_keeps_a_subset_of_the_same_nuclei(shared_data):

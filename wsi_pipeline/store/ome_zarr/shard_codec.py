@@ -7,7 +7,7 @@ loop. It still makes the metadata, and serves all other reading.
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import google_crc32c
 import imagecodecs
@@ -32,7 +32,9 @@ def encode_shard(
             block.fill(0)
         block[*map(slice, part.shape)] = part
         if block.max():
-            size = file.write(imagecodecs.zstd_encode(block.data.cast("B"), level=ZSTD_LEVEL))
+            size = file.write(
+                imagecodecs.zstd_encode(cast(bytes, block.data.cast("B")), level=ZSTD_LEVEL)
+            )
             index[place] = offset, size
             offset += size
     file.write(index.tobytes() + google_crc32c.value(index.tobytes()).to_bytes(4, "little"))
