@@ -2,7 +2,10 @@
 
 import json
 import shutil
+import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +14,19 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Page, sync_playwright
 
 import wsi_pipeline
 from wsi_pipeline.classification.cell_types import type_colours
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
+from wsi_pipeline.synthetic.marks import with_blur
+from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.scenes import MPP, Scene, marker_scene, tumour_scene
+from wsi_pipeline.synthetic.specimen import Specimen
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from tests.microarrays import write_map, write_microarray
 
 PICTURES = Path(__file__).parents[1] / "docs" / "pictures"
 
@@ -91,14 +100,53 @@ def hot_spot(scene: Scene, results: wsi_pipeline.Results) -> Figure:
     return figure
 
 
-def photograph_viewer(folder: Path) -> None:
+def outlines() -> Figure:
+    """One rendered field as it should be analysed, and three ways in which that goes wrong."""
+    rgb = render_image(
+        Specimen(shape=(560, 560), mpp=0.25, density_per_mm2=5000, diameter_um=8)
+    ).rgb
+    cases = {
+        "Good": (rgb, 0.25),
+        "Pixel size given too large": (rgb, 1.1),
+        "Out of focus": (with_blur(rgb, np.ones(rgb.shape[:2], np.float32), sigma_px=9), 0.25),
+        "Debris counted": (with_debris(rgb), 0.25),
+    }
+    figure = Figure((11, 3.05), dpi=100, layout="constrained")
+    for axes, (title, (image, mpp)) in zip(figure.subplots(1, 4), cases.items(), strict=True):
+        nuclei = wsi_pipeline.analyse_image(image, mpp=mpp).nuclei
+        axes.imshow(image, extent=(0, 560, 560, 0))
+        for outline in shapely.from_wkb(nuclei["geometry"].to_pylist()):
+            axes.plot(*outline.exterior.xy, color="#00ff6a", linewidth=1.2)
+        axes.set(title=title, xlim=(100, 460), ylim=(460, 100))
+        axes.axis("off")
+    return figure
+
+
+def with_debris(rgb: np.ndarray) -> np.ndarray:
+    dust = {"diameter_um": 3, "density_per_mm2": 9000, "seed": 1}
+    specks = render_image(Specimen(shape=rgb.shape[:2], mpp=0.25, **dust))
+    return np.where(specks.labels[..., None] > 0, specks.rgb, rgb)
+
+
+@contextmanager
+def photographed(name: str, results: Path, slide: Path, place: str = "") -> Iterator[Page]:
     with (
-        wsi_pipeline.view(folder / "h-e", folder / "h-e.tif", no_browser=True) as viewer,
+        wsi_pipeline.view(results, slide, no_browser=True) as viewer,
         sync_playwright() as playwright,
     ):
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1200, "height": 680})
-        page.goto(f"{viewer.url}#x=640&y=400&scale=1.3")
+        page.goto(f"{viewer.url}#{place}")
+        yield page
+        page.get_by_text("All saved").wait_for()
+        page.wait_for_selector("#map[aria-busy=false]")
+        page.screenshot(path=PICTURES / f"{name}.jpg", quality=80)
+
+
+def photograph_viewer(folder: Path) -> None:
+    with photographed(
+        "viewer", folder / "h-e", folder / "h-e.tif", "x=640&y=400&scale=1.3"
+    ) as page:
         page.get_by_label("Exclude").check()
         page.mouse.move(220, 520)
         page.mouse.down()
@@ -106,9 +154,13 @@ def photograph_viewer(folder: Path) -> None:
             page.mouse.move(130 + 90 * np.cos(angle), 520 + 70 * np.sin(angle))
         page.mouse.up()
         page.get_by_text("excluded").wait_for()
-        page.get_by_text("All saved").wait_for()
-        page.wait_for_selector("#map[aria-busy=false]")
-        page.screenshot(path=PICTURES / "viewer.jpg", quality=80)
+
+
+def photograph_microarray(folder: Path) -> None:
+    write_microarray(slide := folder / "array.tif")
+    wsi_pipeline.run(slide, folder / "array", stains="h-dab", tma=write_map(folder / "map.csv"))
+    with photographed("microarray", folder / "array", slide) as page:
+        page.get_by_label("Outlines").uncheck()
 
 
 def main() -> None:
@@ -121,9 +173,11 @@ def main() -> None:
         figures = {
             "tumour-size": tumour_size(tumour, result),
             "stromal-lymphocytes": stromal_lymphocytes(tumour, result),
+            "outlines": outlines(),
             "ki67-hot-spot": hot_spot(ki67, analyse(ki67, Path(scratch), "h-dab")),
         }
         photograph_viewer(Path(scratch))
+        photograph_microarray(Path(scratch))
     for name, figure in figures.items():
         figure.savefig(PICTURES / f"{name}.jpg")
 

@@ -1,4 +1,4 @@
-"""Print the table of columns in docs/nuclei-table.md, from the package's one list of them."""
+"""Print the table in docs/reference/nuclei-table.md, from the package's one list of columns."""
 
 from wsi_pipeline.measure.columns import Pooling, list_columns
 

@@ -17,13 +17,14 @@ import shapely
 
 import wsi_pipeline
 from tests.classification.scenes import write_examples, write_scene
+from tests.microarrays import write_map, write_microarray
 from wsi_pipeline.cli.main import main
 from wsi_pipeline.synthetic.render import render_image, write_slide
 from wsi_pipeline.synthetic.scenes import marker_scene, tumour_scene
 from wsi_pipeline.synthetic.specimen import Specimen
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SPECIMEN = Specimen(shape=(600, 700), jpeg_quality=90)
 
 
@@ -41,6 +42,8 @@ def readers_files(tmp_path_factory):
         write_slide(folder / name, SPECIMEN)
     write_slide(folder / "reference.svs", Specimen(strength=1.3))
     write_scene(folder / "ki67.svs", marker_scene(shape=(900, 1000)))
+    write_microarray(folder / "array.svs")
+    write_map(folder / "map.csv")
     write_scene(folder / "her2.svs", marker_scene("membrane"))
     write_scene(folder / "tumour.svs", scene := tumour_scene())
     marks = zip(scene.classes, shapely.points(scene.centres), strict=True)
@@ -82,10 +85,10 @@ def test_examples_run(page, readers_files, tmp_path, monkeypatch):
 def test_the_table_of_columns_is_current():
     script = [sys.executable, "-X", "utf8", ROOT / "scripts/write_columns.py"]
     table = subprocess.check_output(script, encoding="utf-8")
-    assert table in (ROOT / "docs/nuclei-table.md").read_text("utf-8")
+    assert table in (ROOT / "docs/reference/nuclei-table.md").read_text("utf-8")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         file = page.parent / target if target else page

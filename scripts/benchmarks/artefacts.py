@@ -1,4 +1,4 @@
-"""Measure the tissue mask on the real images in ../shared/data, for docs/tissue.md.
+"""Measure the tissue mask on the real images in ../shared/data, for docs/methods/tissue.md.
 
     python scripts/benchmarks/artefacts.py [clean] [stains] [pens] [found] [speed]
 

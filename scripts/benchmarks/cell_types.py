@@ -1,4 +1,4 @@
-"""The figures of docs/cell-types.md: the built-in types, `classify`, and how steady features are.
+"""The figures of docs/methods/type-accuracy.md: built-in types, taught types, and features.
 
 python scripts/benchmarks/cell_types.py [built_in] [taught] [features]
 """

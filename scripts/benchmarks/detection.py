@@ -1,4 +1,4 @@
-"""The figures of docs/accuracy.md, as Markdown tables. All go through the passes of `run`.
+"""The figures of docs/methods/accuracy.md, as Markdown tables. All go through the passes of `run`.
 
 python scripts/benchmarks/detection.py [NAME...] [--detector NAME] [--peers DIR]
 

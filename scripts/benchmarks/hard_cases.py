@@ -1,4 +1,4 @@
-"""Each detector on real Ki-67, and on tissue that is hard, against the targets in docs/accuracy.md.
+"""Each detector on real Ki-67, and on hard tissue, against the targets in docs/methods/accuracy.md.
 
     python scripts/benchmarks/hard_cases.py [ki67] [tissue] [keratin] [empty] [--detector NAME]
 

@@ -1,4 +1,4 @@
-"""Time whole runs, each beside its baseline, against the targets in docs/speed.md.
+"""Time whole runs, each beside its baseline, against the targets in docs/methods/speed.md.
 
     python scripts/benchmarks/run.py [NAME...] [--folder DIR] [--peers DIR] [--repeats N]
 

@@ -1,4 +1,4 @@
-"""Measure the stain fit and normalisation, beside HistomicsTK, for docs/stains.md.
+"""Measure the stain fit and normalisation, beside HistomicsTK, for docs/methods/stain-accuracy.md.
 
     python scripts/benchmarks/stains.py [NAME...] [--peers DIR]
 

@@ -2,8 +2,8 @@
 
     python scripts/training/network.py [--steps N] [-o FILE]
 
-It needs the `train` extra, and takes about two hours on one core. docs/model-card.md describes
-the result.
+It needs the `train` extra, and takes about two hours on one core. docs/methods/model-card.md
+describes the result.
 """
 
 import argparse

@@ -63,6 +63,8 @@ def test_each_core_has_its_patients_tissue(study, page):
     assert list(present.analysed_mm2) == pytest.approx([np.pi * 0.14**2] * 9, rel=0.12)
     assert present.nuclei.sum() == len(pd.read_parquet("results/array/nuclei.parquet"))
 
+    report = Path("results/report.html").read_text()
+    assert f"<dt>Patients</dt><dd>{present.patient_id.nunique()}</dd>" in report
     page.goto(Path("results/array/report.html").absolute().as_uri())
     labels = page.locator("#cores text").all_text_contents()
     assert len(labels) == 10 and "B2P3missing" in labels[4].replace("\n", "").replace(" ", "")

@@ -172,7 +172,9 @@ def test_a_region_on_glass_has_no_count(tmp_path):
 def test_every_column_is_documented_and_closed_to_manifests(tmp_path):
     store_slide(tmp_path, "a", random_nuclei(50, stains=H_DAB), regions=REGIONS, **of("1"))
     summarize(tmp_path)
-    page = (Path(__file__).parents[2] / "docs/cohort-tables.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/cohort-tables.md").read_text(
+        encoding="utf-8"
+    )
     documented = {}
     for entries, tables in re.findall(r"^\| (`.+?`) \| (.+?) \|", page, re.MULTILINE):
         documented |= dict.fromkeys(re.findall(r"`(\w+)`", entries), tables)

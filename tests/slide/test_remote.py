@@ -70,6 +70,27 @@ def test_a_signed_link_gives_the_local_result_and_leaks_nothing(archive, tmp_pat
     assert not left_in(scratch_folder)
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "stains {slide} --stains hdab",
+        "inspect {slide} {gone}",
+        "normalize {gone} --to {slide} -o {out}.tif",
+        "normalize {slide} --to {fit} -o {out}.tif",
+        "normalize {slide} --to {bare} -o {out}.tif",
+        "export {result} --slide {gone} --format spatialdata -o {out}.zarr",
+    ],
+)
+def test_other_commands_keep_a_signature_out_of_their_messages(words, archive, tmp_path):
+    names = {"slide": "case%201.tiff", "gone": "gone.tiff", "fit": "fit.json", "bare": "download"}
+    with serving(archive[0]) as server:
+        urls = {key: f"{server.url}/{name}?sig={SECRET}" for key, name in names.items()}
+        places = urls | {"out": tmp_path / "out", "result": archive[1]}
+        done = command(*(word.format(**places) for word in words.split()))
+    said = done.stdout + done.stderr
+    assert "127.0.0.1" in said and "s3cr3t" not in said and "Traceback" not in said, said
+
+
 def test_glass_is_not_fetched_and_passing_errors_are_retried(archive, tmp_path):
     with serving(archive[0]) as server:
         count, server.signature = itertools.count(), SECRET

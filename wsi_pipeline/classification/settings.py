@@ -1,18 +1,19 @@
 """Settings of the scores of immunohistochemistry."""
 
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
 from wsi_pipeline.core.records import Record
 
-COMPARTMENTS = ("nucleus", "cytoplasm", "membrane")
+Compartment = Literal["nucleus", "cytoplasm", "membrane"]
+COMPARTMENTS: tuple[Compartment, ...] = get_args(Compartment)
 
 
 class ScoreSettings(Record):
     """How DAB is scored. Grade 1 starts at ``stain.positive_threshold_od``."""
 
-    compartment: Literal["nucleus", "cytoplasm", "membrane"] = Field(
+    compartment: Compartment = Field(
         default="nucleus", description='Where DAB is scored: "nucleus", "cytoplasm" or "membrane".'
     )
     grade_2_od: float = Field(

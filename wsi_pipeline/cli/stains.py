@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     from wsi_pipeline.commands.stains import stains
+    from wsi_pipeline.core.remote import locate
     from wsi_pipeline.stain.files import dump_fit
 
     model = stains(
@@ -27,5 +28,5 @@ def execute(arguments: argparse.Namespace) -> int:
     )
     print(dump_fit(model) if arguments.json else model)
     for warning in model.warnings:
-        print(f"warning: {arguments.slide}: {warning}", file=sys.stderr)
+        print(f"warning: {locate(arguments.slide)}: {warning}", file=sys.stderr)
     return 0

@@ -1,4 +1,4 @@
-"""The names of the cohort's files and of their columns. docs/cohort-tables.md defines them."""
+"""The names of the cohort's files and columns. docs/reference/cohort-tables.md defines them."""
 
 import re
 from typing import Any, NamedTuple

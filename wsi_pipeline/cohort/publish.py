@@ -50,6 +50,7 @@ def write_cohort_files(folder: Folder) -> Results:
         thumbnails = read_each(folder, small_thumbnail, results.values())
         report = render_cohort_report(
             slides=cohort.tables["slides"].rows,
+            patients=sum(row.get("nuclei") is not None for row in cohort.tables["patients"].rows),
             metadata=cohort.metadata,
             summaries={name: result.summary for name, result in results.items()},
             thumbnails=dict(zip(results, thumbnails, strict=True)),

@@ -4,12 +4,11 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from wsi_pipeline.cohort.slide_result import SlideResult
 from wsi_pipeline.commands.run import run
 from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.pipeline.progress import Progress
+from wsi_pipeline.stain.colour import angle_deg
 from wsi_pipeline.synthetic.render import write_slide
 from wsi_pipeline.synthetic.specimen import Specimen
 
@@ -32,7 +31,7 @@ def demo(output: PathLike = "demo-results", *, progress: Progress | None = None)
         nuclei = write_slide(slide, SPECIMEN)
         result = run(slide, output, progress=progress)["demo"]
     errors = {
-        stain.name: float(np.degrees(np.arccos(min(np.dot(stain.vector, true), 1))))
+        stain.name: float(angle_deg(stain.vector, true))
         for stain, true in zip(result.summary.stains, SPECIMEN.unit_vectors, strict=True)
     }
     return Demo(result, nuclei.total, errors)

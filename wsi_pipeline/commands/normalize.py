@@ -121,12 +121,12 @@ def _find_stains(place: Reference, settings: Settings, mpp: float | None) -> Sta
         return place
     if isinstance(place, np.ndarray):
         name, model = "the array", fit_slide_stains(place, settings, mpp=mpp)
-    elif Path(place).suffix.lower() == ".json":
-        name, model = str(place), read_fit(place)
+    elif (name := str(locate(place))).lower().endswith(".json"):
+        model = read_fit(name)
     else:
-        is_remote_slide = "://" in str(place) and is_slide_name(locate(place))
-        stored = None if is_remote_slide else _stored_stains(Folder(place), settings)
-        name, model = str(locate(place)), stored or fit_slide_stains(place, settings, mpp=mpp)
+        is_remote_slide = "://" in name and is_slide_name(locate(place))
+        stored = None if is_remote_slide else _stored_stains(Folder(name), settings)
+        model = stored or fit_slide_stains(place, settings, mpp=mpp)
     if not any(model.present):
         raise SlideError(f"{name}: too little is stained to normalise by. Choose another slide.")
     for warning in model.warnings:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from wsi_pipeline.stain.colour import angle_deg
+
 Row = Mapping[str, Any]
 
 MAX_GROUPS = 60
@@ -155,8 +157,7 @@ def _outliers_of(feature: Feature, analyses: Sequence[str]) -> Iterator[tuple[in
 def _far_out(feature: Feature, values: np.ndarray) -> dict[int, str]:
     centre = np.median(values, axis=0)
     if feature.is_vector:
-        cosine = values @ centre / np.linalg.norm(values, axis=1) / np.linalg.norm(centre)
-        offset, least = np.degrees(np.arccos(cosine.clip(-1, 1))), MIN_OUTLIER_DEG
+        offset, least = angle_deg(values, centre), MIN_OUTLIER_DEG
     else:
         offset, least = values[:, 0] - centre[0], max(MIN_OUTLIER_CHANGE * centre[0], 0.02)
     low, high = np.percentile(offset, [25, 75])

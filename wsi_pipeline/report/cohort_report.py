@@ -88,6 +88,7 @@ def list_lines(
 def render_cohort_report(
     *,
     slides: Sequence[Row],
+    patients: int,
     metadata: Sequence[str],
     summaries: Mapping[str, Summary],
     thumbnails: Mapping[str, str | None],
@@ -96,8 +97,9 @@ def render_cohort_report(
 ) -> str:
     """One offline HTML page.
 
-    ``slides`` are the rows of slides.csv, ``metadata`` is its columns from the manifest, and
-    ``files`` are the tables beside the report. The mappings are by slide id.
+    ``slides`` are the rows of slides.csv, ``patients`` counts those with numbers, ``metadata`` is
+    the columns from the manifest, and ``files`` are the tables beside the report. The mappings are
+    by slide id.
     """
     ids, measured = [row["slide_id"] for row in slides], _measured(slides)
     done = [summaries[row["slide_id"]] for row in measured if row]
@@ -113,7 +115,7 @@ def render_cohort_report(
         doubtful=sum(
             bool(line.doubts or line.outliers) for line in lines if not line.row.get("qc_status")
         ),
-        patients=len({row.get("patient_id") for row in measured} - {None, ""}),
+        patients=patients,
         nuclei=sum(summary.nuclei or 0 for summary in done),
         area_mm2=sum(summary.analysed_mm2 or 0.0 for summary in done),
         has_positive=any("positive_fraction" in row for row in slides),

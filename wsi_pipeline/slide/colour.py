@@ -2,7 +2,8 @@
 
 A colour space such as Adobe RGB is only another way to write the same colours. A scanner's
 profile is made for display: it pushes eosin past white in the red channel, where haematoxylin
-is measured, and tends to take the stains further from those of other scanners (docs/slides.md).
+is measured, and tends to take the stains further from those of other scanners
+(docs/methods/reading.md).
 
 Little CMS is asked only for a coarse table. Pixels go through that table in integer arithmetic,
 which is several times as fast and the same on every processor.

@@ -97,5 +97,6 @@ def _blame(path: str | os.PathLike[str]) -> Iterator[None]:
             place = ".".join(map(str, first["loc"]))
             reason = f"{place} {first['msg'].removeprefix('Value error, ')}".strip()
         raise UsageError(
-            f"{path} cannot be used as a stain file: {reason}. docs/stains.md shows the form."
+            f"{path} cannot be used as a stain file: {reason}. "
+            "docs/reference/stain-files.md shows the form."
         ) from error
