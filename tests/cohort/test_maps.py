@@ -27,6 +27,7 @@ SPELLINGS = {
     "in words": "Row/Col;Col 1;Col 2;Col 3\nRow A;P1;P2;empty\nRow B;P3;P3;P4\nRow C;-;P5;P6\n",
     "title and note": "TMA 7, breast\n\nP1\tP2\nP3\tP3\tP4\n\tP5\tP6\n\nCut on 3 May\n",
     "short title": "BR1505,,,\n,1,2,3\nA,P1,P2,\nB,P3,P3,P4\nC,,P5,P6\n",
+    "initials below": ",1,2,3\nA,P1,P2,\nB,P3,P3,P4\nC,,P5,P6\n\nv2\nMK\n",
     "margins": "\ufeff,,,\r\n,, P1 ,P2\r\n\r\n,,P3,P3,P4\r\n\r\n,,,P5,P6\r\n",
     "headings on both sides": ",1,2,3,\nA,P1,P2,,A\nB,P3,P3,P4,B\nC,,P5,P6,C\n,1,2,3,\n",
     "a table": "Map of block 7\nCore ID,Case ID\n" + TABLE,

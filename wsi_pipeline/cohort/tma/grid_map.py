@@ -45,7 +45,7 @@ def core_name(row: str, column: str) -> str:
 
 def read_grid(rows: Sequence[Row]) -> list[Position]:
     """Blank lines between sectors keep their room, but have no positions and take no names."""
-    cells = _cells(_without_notes(rows))
+    cells = _without_footer(_cells(_without_notes(rows)))
     has_top, has_left = _find_headings(cells)
     if has_top and has_left and line_number(cells[0, 0]) == 1 and not cells[0, -1]:
         cells[0] = np.roll(cells[0], 1)  # R writes no entry for the corner.
@@ -109,6 +109,12 @@ def _cells(rows: Sequence[Row]) -> Cells:
     return cells
 
 
+def _without_footer(cells: Cells) -> Cells:
+    """Initials or a date under the row headings would hide that those are headings."""
+    last = np.flatnonzero((cells[:, 1:] != "").any(axis=1)).max(initial=0)
+    return cells[: last + 1] if _has_both_headings(cells[: last + 1]) else cells
+
+
 def _closed_up(lines: NDArray[np.intp]) -> list[int]:
     """Lines numbered from 0. If there is a gap after every one, none means anything."""
     steps = np.diff(lines).clip(max=2)
@@ -133,9 +139,13 @@ def _is_run(entries: Sequence[str] | Cells) -> bool:
     return False
 
 
+def _has_both_headings(cells: Cells) -> bool:
+    return _is_run(cells[1:, 0]) and (_is_run(cells[0, 1:]) or _is_run(cells[0]))
+
+
 def _find_headings(cells: Cells) -> tuple[bool, bool]:
     """Whether the first row holds headings, and whether the first column does."""
-    if _is_run(cells[1:, 0]) and (_is_run(cells[0, 1:]) or _is_run(cells[0])):
+    if _has_both_headings(cells):
         return True, True
     return _are_headings(cells, "row"), _are_headings(cells.T, "column")
 
