@@ -111,7 +111,7 @@ def outlines() -> Figure:
         "Out of focus": (with_blur(rgb, np.ones(rgb.shape[:2], np.float32), sigma_px=9), 0.25),
         "Debris counted": (with_debris(rgb), 0.25),
     }
-    figure = Figure((11, 3.05), dpi=100, layout="constrained")
+    figure = Figure((11, 3.15), dpi=100, layout="constrained")
     for axes, (title, (image, mpp)) in zip(figure.subplots(1, 4), cases.items(), strict=True):
         nuclei = wsi_pipeline.analyse_image(image, mpp=mpp).nuclei
         axes.imshow(image, extent=(0, 560, 560, 0))

@@ -70,6 +70,15 @@ def test_each_core_has_its_patients_tissue(study, page):
     assert len(labels) == 10 and "B2P3missing" in labels[4].replace("\n", "").replace(" ", "")
 
 
+def test_only_sgms_warns_that_cores_depend_on_each_other(first_run, tmp_path):
+    folder = first_run[0]
+    results = wsi_pipeline.run(
+        folder / "array.tiff", tmp_path, stains="h-dab", tma=folder / "map.csv", detector="sgms"
+    )
+    assert "depend on the other cores" in results.slides.warnings[0]
+    assert not wsi_pipeline.open_results(folder / "results")["array"].summary.warnings
+
+
 def test_cores_pool_exactly_across_slides(study):
     shutil.copytree("results/array", "results/again")
     folder = Path("results/again")

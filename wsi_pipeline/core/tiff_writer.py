@@ -1,7 +1,7 @@
 """Pyramidal TIFF files, written from a stream of blocks in bounded memory."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -44,18 +44,22 @@ class TileEncoder(NamedTuple):
     jpeg_quality: int | None = None
     tile_px: int = TILE_PX
 
-    def encode(self, box: Box, pixels: NDArray[Any]) -> list[Tile]:
-        """The tiles of one of some `Blocks`."""
+    def encode(
+        self,
+        box: Box,
+        pixels: NDArray[Any],
+        recolour: Callable[[NDArray[Any]], NDArray[Any]] = np.asarray,
+    ) -> list[Tile]:
+        """The tiles of one of some `Blocks`. ``recolour`` must treat each pixel alone."""
         tiles: list[Tile] = []
         last = None
         for part in box.tiles(self.tile_px):
             own = self._whole(pixels[part.relative_to(box).slices])
-            # Scanners fill what they skip with one colour.
-            is_same = (
-                last is not None and np.array_equal(own[0], last[0]) and np.array_equal(own, last)
-            )
-            content, last = tiles[-1][2:] if is_same else (self._planes(own), _reduce(own)), own
-            tiles.append(Tile(*part.coarser(self.tile_px)[:2], *content))
+            # Scanners fill what they skip with one colour, so tiles often repeat.
+            if last is None or not (np.array_equal(own[0], last[0]) and np.array_equal(own, last)):
+                last, shown = own, recolour(own)
+                planes, reduced = self._planes(shown), _reduce(shown)
+            tiles.append(Tile(*part.coarser(self.tile_px)[:2], planes, reduced))
         return tiles
 
     def encode_all(self, blocks: Blocks, shape: tuple[int, int]) -> Iterator[Tile]:
@@ -82,12 +86,11 @@ class TileEncoder(NamedTuple):
     def _planes(self, tile: NDArray[Any]) -> list[Encoded]:
         if self.jpeg_quality:
             return [imagecodecs.jpeg8_encode(tile, level=self.jpeg_quality)]
-        planes = (
-            [imagecodecs.delta_encode(tile, axis=1)]
-            if tile.dtype == np.uint8
-            else np.moveaxis(tile, 2, 0)
-        )
-        return [isal_zlib.compress(plane.tobytes(), 1) for plane in planes]
+        if tile.dtype != np.uint8:
+            return [isal_zlib.compress(plane.tobytes(), 1) for plane in np.moveaxis(tile, 2, 0)]
+        steps = tile.copy()  # TIFF's predictor, several times as fast as imagecodecs' own.
+        steps[:, 1:] -= tile[:, :-1]
+        return [isal_zlib.compress(steps.data, 1)]
 
 
 def write_pyramid(

@@ -74,5 +74,5 @@ def _normalize_block(
     job, normalizer, encoder = shared
     slide = job.view.slide
     pixels = slide.read_level(0, Scale(Fraction(1), Fraction(1), slide.shape), box, 1)
-    tiles = [] if pixels.missing.all() else encoder.encode(box, normalizer(pixels.rgb))
+    tiles = [] if pixels.missing.all() else encoder.encode(box, pixels.rgb, normalizer)
     return tiles, int(np.count_nonzero(pixels.damaged))

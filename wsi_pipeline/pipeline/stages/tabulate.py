@@ -9,6 +9,7 @@ from wsi_pipeline.cluster.tasks import Held, Tasks
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.measure.tally import STATISTICS
+from wsi_pipeline.nuclei.built_in import SGMS
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.stages.describe import columns_of, describe
 from wsi_pipeline.regions.tma.array_map import Core
@@ -27,6 +28,10 @@ _USUAL_MEDIAN_UM2 = 14, 120
 OUTSIDE_CORES = (
     "Over a tenth of the nuclei lie in no core, and count for no patient. Check in the report that "
     "they belong to controls, or to cores that are marked as missing."
+)
+ONE_FIT = (
+    "sgms adapts to the slide as a whole, so each core's count and nuclear size depend on the "
+    "other cores. For H&E and H-DAB, use --detector network."
 )
 ODD_SIZE = (
     "The nuclei are far smaller or larger than usual. Check the pixel size, and if it is wrong "
@@ -77,6 +82,7 @@ def _write_report(
     doubts = {
         DAB_OUTSIDE: _scores_the_wrong_place(job, tabulated),
         OUTSIDE_CORES: _has_much_outside_cores(tabulated),
+        ONE_FIT: bool(tabulated.cores) and summary.detector.get("name") == SGMS,
         ODD_SIZE: _has_odd_size(tabulated),
     }
     warnings = [one for one in summary.warnings if one not in doubts]
