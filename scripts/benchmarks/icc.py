@@ -33,7 +33,7 @@ Fields = list[tuple[NDArray[np.uint8], float]]
 def load(name: str) -> Fields:
     folder = DATA / "nuclei" / name
     rows = list(csv.DictReader((folder / "index.csv").read_text().splitlines()))[::2]
-    images = (Image.open(folder / f"{row['name']}.png").convert("RGB") for row in rows)
+    images = (Image.open(next(folder.glob(f"{row['name']}.???"))).convert("RGB") for row in rows)
     return [(np.array(image), float(row["mpp"])) for image, row in zip(images, rows, strict=True)]
 
 

@@ -128,7 +128,7 @@ def test_annotated_nuclei_are_not_masked(shared_data, name):
     folder, lost, total = shared_data / "nuclei" / name, 0, 0
     for row in csv.DictReader((folder / "index.csv").read_text().splitlines()):
         step = round(0.5 / float(row["mpp"]))
-        rgb = read(folder / f"{row['name']}.png", reduce=step)
+        rgb = read(next(folder.glob(f"{row['name']}.???")), reduce=step)
         nuclear = np.array(Image.open(folder / f"{row['name']}.labels.png"))[::step, ::step] > 0
         lost += np.count_nonzero(mask(rgb).pixels[nuclear] != Square.TISSUE)
         total += np.count_nonzero(nuclear)

@@ -87,7 +87,7 @@ def jpeg(rgb: Rgb, quality: int | None) -> Rgb:
 
 
 def real_images(folder: Path, step: int = 1) -> list[Rgb]:
-    paths = [path for path in sorted(folder.glob("*.png")) if "labels" not in path.name]
+    paths = sorted({*folder.glob("*.png"), *folder.glob("*.jpg")} - {*folder.glob("*.labels.png")})
     return [np.asarray(Image.open(path).convert("RGB")) for path in paths[::step]]
 
 
