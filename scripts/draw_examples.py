@@ -20,12 +20,12 @@ import wsi_pipeline
 from wsi_pipeline.classification.cell_types import type_colours
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
-from wsi_pipeline.synthetic.marks import with_blur
 from wsi_pipeline.synthetic.render import render_image
-from wsi_pipeline.synthetic.scenes import MPP, Scene, marker_scene, tumour_scene
 from wsi_pipeline.synthetic.specimen import Specimen
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+from tests.cases.marks import with_blur
+from tests.cases.scenes import MPP, Scene, marker_scene, tumour_scene
 from tests.microarrays import write_map, write_microarray
 
 PICTURES = Path(__file__).parents[1] / "docs" / "pictures"

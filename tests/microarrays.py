@@ -5,9 +5,9 @@ from functools import cache
 import numpy as np
 
 import wsi_pipeline
+from tests.cases.microarray import lay_out_cores
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
-from wsi_pipeline.synthetic.microarray import lay_out_cores
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import DAB, HEMATOXYLIN, Specimen
 

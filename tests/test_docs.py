@@ -16,11 +16,11 @@ import pytest
 import shapely
 
 import wsi_pipeline
+from tests.cases.scenes import marker_scene, tumour_scene
 from tests.classification.scenes import write_examples, write_scene
 from tests.microarrays import write_map, write_microarray
 from wsi_pipeline.cli.main import main
 from wsi_pipeline.synthetic.render import render_image, write_slide
-from wsi_pipeline.synthetic.scenes import marker_scene, tumour_scene
 from wsi_pipeline.synthetic.specimen import Specimen
 
 ROOT = Path(__file__).parents[1]

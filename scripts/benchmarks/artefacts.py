@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,14 +19,16 @@ from shared_data import DATA
 
 from wsi_pipeline import load_settings, open_slide
 from wsi_pipeline.core.grid import SQUARE_PX, Box
-from wsi_pipeline.evaluation.nucleus_cases import CHANGES, SETS, Field, annotated_fields
 from wsi_pipeline.pipeline.in_memory import Analysis, analyse_image, fit_here
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.stain.colour import angle_deg
 from wsi_pipeline.synthetic import marks
-from wsi_pipeline.synthetic.marks import PENS, Coverage, Picture, stroke
 from wsi_pipeline.tissue.classes import Square
 from wsi_pipeline.tissue.mask import TissueModel, classify_squares
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+from tests.cases.marks import PENS, Coverage, Picture, stroke
+from tests.cases.nucleus_cases import CHANGES, SETS, Field, annotated_fields
 
 MPP = 0.5
 PRESETS = ("h-dab", "trichrome", "papanicolaou", "pas", "giemsa")

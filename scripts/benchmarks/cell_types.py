@@ -6,6 +6,7 @@ python scripts/benchmarks/cell_types.py [built_in] [taught] [features]
 import argparse
 import json
 import shutil
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -20,8 +21,10 @@ import wsi_pipeline
 from wsi_pipeline.classification.cell_types import family_of
 from wsi_pipeline.classification.confusion import Confusion
 from wsi_pipeline.evaluation.dataset import find_examples
-from wsi_pipeline.evaluation.nucleus_cases import CHANGES, annotated_fields, find_nuclei
 from wsi_pipeline.evaluation.types import TypedCentres, read_types
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+from tests.cases.nucleus_cases import CHANGES, annotated_fields, find_nuclei
 
 NUCLEI = DATA / "nuclei"
 NOT_TRAINED_ON = ("consep/train_03", "consep_more/train_08", "consep_more/train_16")

@@ -7,6 +7,7 @@ python scripts/benchmarks/detection.py [NAME...] [--detector NAME] [--peers DIR]
 
 import argparse
 import subprocess
+import sys
 import tempfile
 import time
 import timeit
@@ -23,7 +24,19 @@ from shared_data import DATA
 from wsi_pipeline.cluster.allocator import keep_freed_memory
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
-from wsi_pipeline.evaluation.nucleus_cases import (
+from wsi_pipeline.evaluation.scoring import Score, match_labels
+from wsi_pipeline.nuclei.built_in import Sgms
+from wsi_pipeline.nuclei.detector import Tile
+from wsi_pipeline.nuclei.sgms.candidates import evened, fit_finder
+from wsi_pipeline.nuclei.sgms.detector import SgmsModel
+from wsi_pipeline.nuclei.sgms.population import TYPICAL
+from wsi_pipeline.pipeline.planning.choices import DetectorChoice, choose_detector
+from wsi_pipeline.pipeline.settings import Settings, load_settings
+from wsi_pipeline.stain.fit import fit_stains
+from wsi_pipeline.stain.unmix import unmix_fixed
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+from tests.cases.nucleus_cases import (
     CHANGES,
     OUTLINED_SETS,
     RENDERED,
@@ -38,16 +51,6 @@ from wsi_pipeline.evaluation.nucleus_cases import (
     rendered_field,
     score_field,
 )
-from wsi_pipeline.evaluation.scoring import Score, match_labels
-from wsi_pipeline.nuclei.built_in import Sgms
-from wsi_pipeline.nuclei.detector import Tile
-from wsi_pipeline.nuclei.sgms.candidates import evened, fit_finder
-from wsi_pipeline.nuclei.sgms.detector import SgmsModel
-from wsi_pipeline.nuclei.sgms.population import TYPICAL
-from wsi_pipeline.pipeline.planning.choices import DetectorChoice, choose_detector
-from wsi_pipeline.pipeline.settings import Settings, load_settings
-from wsi_pipeline.stain.fit import fit_stains
-from wsi_pipeline.stain.unmix import unmix_fixed
 
 ROOT = Path(__file__).resolve().parents[2]
 PAPER = ROOT / "conf" / "paper.toml"

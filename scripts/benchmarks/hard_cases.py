@@ -19,8 +19,10 @@ import pandas as pd
 from shared_data import DATA
 
 import wsi_pipeline
-from wsi_pipeline.evaluation.nucleus_cases import annotated_fields, find_nuclei
-from wsi_pipeline.evaluation.positivity import score_positivity
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+from tests.cases.nucleus_cases import annotated_fields, find_nuclei
+from tests.cases.positivity import score_positivity
 
 SLIDES = Path(tempfile.gettempdir(), "wsi-benchmark", "hard")
 EVERYWHERE, LEFT, RIGHT_SECTION = (0, 10_000), (0, 610), (1256, 10_000)

@@ -8,6 +8,7 @@ Each NAME prints one table. Real images come from ../shared/data.
 import argparse
 import json
 import subprocess
+import sys
 import tempfile
 import time
 import tomllib
@@ -20,7 +21,13 @@ import numpy as np
 from shared_data import DATA
 
 from wsi_pipeline import make_normalizer, stains
-from wsi_pipeline.evaluation.stain_cases import (
+from wsi_pipeline.stain.colour import angle_deg, unit
+from wsi_pipeline.stain.fit import fit_stains
+from wsi_pipeline.stain.settings import StainSettings
+from wsi_pipeline.stain.unmix import render, unmix, unmix_fixed
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+from tests.cases.stain_cases import (
     CASES,
     H_E_SETS,
     MACENKO,
@@ -32,10 +39,6 @@ from wsi_pipeline.evaluation.stain_cases import (
     rendered,
     two_labs,
 )
-from wsi_pipeline.stain.colour import angle_deg, unit
-from wsi_pipeline.stain.fit import fit_stains
-from wsi_pipeline.stain.settings import StainSettings
-from wsi_pipeline.stain.unmix import render, unmix, unmix_fixed
 
 ROOT = Path(__file__).resolve().parents[2]
 SEEDS = range(8)

@@ -8,7 +8,9 @@ The choices are made on cached pixels, and each left-out set is then scored as `
 """
 
 import argparse
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,16 +18,6 @@ from public_sets import DATA
 from scipy.special import expit
 
 from wsi_pipeline.core.compiled import kernel
-from wsi_pipeline.evaluation.nucleus_cases import (
-    OUTLINED_SETS,
-    RENDERED,
-    SETS,
-    Field,
-    annotated_fields,
-    giant_field,
-    rendered_field,
-    score_field,
-)
 from wsi_pipeline.evaluation.scoring import Score
 from wsi_pipeline.evaluation.truth import Truth
 from wsi_pipeline.nuclei.detector import Tile
@@ -37,6 +29,18 @@ from wsi_pipeline.pipeline.in_memory import analyse_image
 from wsi_pipeline.pipeline.settings import load_settings
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.unmix import unmix_fixed
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+from tests.cases.nucleus_cases import (
+    OUTLINED_SETS,
+    RENDERED,
+    SETS,
+    Field,
+    annotated_fields,
+    giant_field,
+    rendered_field,
+    score_field,
+)
 
 SHARES = {"monuseg_train": 1.0, "tnbc": 3.0, "consep": 1.5, "rendered": 1.5}
 ENLARGED_SHARE = 0.2

@@ -4,9 +4,9 @@ import json
 
 from scipy.spatial import KDTree
 
+from tests.cases.scenes import MPP
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
-from wsi_pipeline.synthetic.scenes import MPP
 
 
 def write_scene(path, scene):

@@ -8,12 +8,12 @@ from scipy.spatial import KDTree
 from skimage import draw
 
 import wsi_pipeline
+from tests.cases.scenes import MPP, marker_scene
 from tests.classification.scenes import true_classes, write_scene
 from tests.runs import assert_same_result
 from wsi_pipeline.classification.grades import DAB_OUTSIDE, allred_score
 from wsi_pipeline.measure.bodies import measure_bodies
 from wsi_pipeline.measure.masks import Masks
-from wsi_pipeline.synthetic.scenes import MPP, marker_scene
 
 HOTSPOT = (1150, 500, 470)
 SMALL_SHARDS = {"execution.shard_px": 512, "execution.tile_px": 256}

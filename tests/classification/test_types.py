@@ -10,12 +10,12 @@ import pytest
 import shapely
 
 import wsi_pipeline
+from tests.cases.scenes import tumour_scene
 from tests.classification.scenes import true_classes, write_examples, write_scene
 from tests.runs import assert_same_result, sabotage, snapshot
 from wsi_pipeline.classification.classifier import Classifier
 from wsi_pipeline.classification.learn import Examples, learn
 from wsi_pipeline.cli.main import main
-from wsi_pipeline.synthetic.scenes import tumour_scene
 
 SCENES = {name: tumour_scene(seed=seed) for seed, name in enumerate("abc")}
 CLASSES = ["Lymphocyte", "Stroma", "Tumor"]

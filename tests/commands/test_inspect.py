@@ -6,11 +6,11 @@ from PIL import Image
 from scipy import ndimage
 
 import wsi_pipeline
+from tests.cases.marks import PENS, stroke, with_dye
 from tests.slide.slide_files import spoil
 from wsi_pipeline.cli.main import main
 from wsi_pipeline.cohort.inputs import collect_slides
 from wsi_pipeline.core.errors import UsageError
-from wsi_pipeline.synthetic.marks import PENS, stroke, with_dye
 from wsi_pipeline.synthetic.render import render_image, write_slide
 from wsi_pipeline.synthetic.specimen import Specimen
 

@@ -9,11 +9,11 @@ import pytest
 from PIL import Image
 
 import wsi_pipeline
+from tests.cases.marks import PENS, stroke, with_dye, with_fold
 from tests.runs import assert_same_result, command
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
 from wsi_pipeline.pipeline.in_memory import analyse_image
-from wsi_pipeline.synthetic.marks import PENS, stroke, with_dye, with_fold
 from wsi_pipeline.synthetic.render import render_image, write_slide
 from wsi_pipeline.synthetic.specimen import Specimen
 

@@ -7,8 +7,8 @@ import tifffile
 from PIL import Image
 
 import wsi_pipeline
+from tests.cases.stain_cases import MACENKO, RUIFROK, colour_difference
 from wsi_pipeline.cli.main import main
-from wsi_pipeline.evaluation.stain_cases import MACENKO, RUIFROK, colour_difference
 from wsi_pipeline.stain.colour import angle_deg, unit
 from wsi_pipeline.synthetic.render import render_image, write_slide
 from wsi_pipeline.synthetic.specimen import Specimen

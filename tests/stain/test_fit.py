@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import ndimage
 
-from wsi_pipeline.evaluation.stain_cases import (
+from tests.cases.stain_cases import (
     CASES,
     H_E_SETS,
     MACENKO,

@@ -3,8 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from wsi_pipeline import UsageError, make_normalizer
-from wsi_pipeline.evaluation.stain_cases import (
+from tests.cases.stain_cases import (
     H_E_SETS,
     MACENKO,
     RUIFROK,
@@ -12,6 +11,7 @@ from wsi_pipeline.evaluation.stain_cases import (
     real_images,
     two_labs,
 )
+from wsi_pipeline import UsageError, make_normalizer
 from wsi_pipeline.stain.colour import angle_deg, as_vectors, unit
 from wsi_pipeline.stain.fit import fit_stains
 from wsi_pipeline.stain.model import StainModel

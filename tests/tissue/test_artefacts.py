@@ -5,10 +5,10 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
+from tests.cases.marks import PENS, stroke, with_blur, with_dye, with_fold, with_paint
 from tests.tissue.masks import mask
 from wsi_pipeline.core.grid import SQUARE_PX
 from wsi_pipeline.pipeline.in_memory import analyse_image
-from wsi_pipeline.synthetic.marks import PENS, stroke, with_blur, with_dye, with_fold, with_paint
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen
 from wsi_pipeline.tissue.classes import Square

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from imagecodecs import jpeg8_decode, jpeg8_encode
 
+from tests.cases.marks import PENS, stroke, with_dye
 from tests.tissue.masks import mask
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import SQUARE_PX, Box
@@ -11,7 +12,6 @@ from wsi_pipeline.core.tiff_writer import write_pyramid
 from wsi_pipeline.slide.readers.image_source import ArraySource
 from wsi_pipeline.slide.settings import SlideSettings
 from wsi_pipeline.slide.slide import Slide, open_slide
-from wsi_pipeline.synthetic.marks import PENS, stroke, with_dye
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen
 from wsi_pipeline.tissue import survey as survey_module

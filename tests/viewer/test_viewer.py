@@ -15,11 +15,11 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import wsi_pipeline
+from tests.cases.scenes import tumour_scene
 from tests.classification.scenes import true_classes, write_scene
 from tests.runs import assert_same_result
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.store.summary import read_summary, write_summary
-from wsi_pipeline.synthetic.scenes import tumour_scene
 
 SCENES = {"a": tumour_scene(seed=0), "<b> &=": tumour_scene(seed=1)}
 PATIENCE_MS = 40_000

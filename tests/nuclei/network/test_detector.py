@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from tests.cases import nucleus_cases as cases
 from tests.nuclei.crops import assert_crops_agree, fit
 from wsi_pipeline import Specimen, analyse_image, detect_nuclei, fit_stains, load_settings
 from wsi_pipeline.core.grid import Box
-from wsi_pipeline.evaluation import nucleus_cases as cases
 from wsi_pipeline.evaluation.scoring import Score, score_labels
 from wsi_pipeline.nuclei.built_in import Network
 from wsi_pipeline.synthetic.render import render_image

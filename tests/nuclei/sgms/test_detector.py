@@ -10,11 +10,11 @@ import pytest
 from scipy import ndimage, stats
 
 import wsi_pipeline
+from tests.cases import nucleus_cases as cases
 from tests.nuclei import crops
 from tests.nuclei.crops import assert_crops_agree
 from wsi_pipeline import DetectionSettings, Tile, UsageError, detect_nuclei, fit_stains
 from wsi_pipeline.core.grid import Box
-from wsi_pipeline.evaluation import nucleus_cases as cases
 from wsi_pipeline.evaluation.scoring import Score, labels_at, match_labels, score_labels
 from wsi_pipeline.nuclei.built_in import Sgms
 from wsi_pipeline.nuclei.sgms.evidence import Features
