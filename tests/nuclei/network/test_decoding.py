@@ -78,13 +78,13 @@ def test_any_maps_give_whole_nuclei_that_do_not_overlap(seed, noise_px):
 @pytest.mark.parametrize("piece_px", [64, 200])
 def test_maps_are_the_same_in_any_pieces_even_on_noise(piece_px):
     rng = np.random.default_rng(0)
-    rgb, needed = rng.integers(0, 256, (397, 530, 3), np.uint8), np.zeros((50, 67), bool)
+    rgb, needed = rng.integers(0, 256, (397, 530, 3), np.uint8), np.zeros((25, 34), bool)
     options = {
         "session": open_session(shipped_file(), False),
         "table": rng.integers(40, 200, (3, 256), np.uint8),
     }
     whole = compute_maps(rgb, ~needed, piece_px=1000, **options)
-    needed[3:20, 30:] = needed[41:, :9] = True
+    needed[1:10, 15:] = needed[20:, :5] = True
     pieces = compute_maps(rgb, needed, piece_px=piece_px, **options)
     for one, other in zip(whole, pieces, strict=True):
         repeats = len(one) // len(needed)

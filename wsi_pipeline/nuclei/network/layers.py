@@ -22,9 +22,9 @@ FOLD_PX = 2
 """Squares of this side are folded into channels, so that no layer runs at full resolution."""
 TYPE_PX = 4
 """The side of the squares that have features and a type."""
-STRIDE_PX = 8
+STRIDE_PX = 16
 """Two windows agree on a pixel only if their corners are a multiple of this apart."""
-REACH_PX = 64
+REACH_PX = 112
 """No output depends on a pixel farther off than this."""
 
 
@@ -48,15 +48,19 @@ class Layer(NamedTuple):
 
 LAYERS = (
     Layer("fine", "input", 32),
-    Layer("to_middle", "fine", 48, stride=2),
-    Layer("middle", "to_middle", 48),
-    Layer("to_coarse", "middle", 80, stride=2),
-    Layer("coarse_1", "to_coarse", 80),
-    Layer("coarse_2", "coarse_1", 80, dilation=2),
-    Layer("coarse_3", "coarse_2", 80),
-    Layer("from_coarse", "coarse_3", 48, kernel=1, joins="middle"),
-    Layer("middle_1", "from_coarse", 48),
-    Layer("middle_2", "middle_1", 48),
+    Layer("to_middle", "fine", 64, stride=2),
+    Layer("middle", "to_middle", 64),
+    Layer("to_coarse", "middle", 128, stride=2),
+    Layer("coarse_1", "to_coarse", 128),
+    Layer("coarse_2", "coarse_1", 128),
+    Layer("deep_0", "coarse_2", 192, stride=2),
+    Layer("deep_1", "deep_0", 192),
+    Layer("deep_2", "deep_1", 192),
+    Layer("from_deep", "deep_2", 128, kernel=1, joins="coarse_2"),
+    Layer("coarse_3", "from_deep", 128),
+    Layer("from_coarse", "coarse_3", 64, kernel=1, joins="middle"),
+    Layer("middle_1", "from_coarse", 64),
+    Layer("middle_2", "middle_1", 64),
     Layer("from_middle", "middle_2", 32, kernel=1, joins="fine"),
     Layer("fine_1", "from_middle", 32),
     Layer("maps", "fine_1", 4 * FOLD_PX**2, kernel=1, is_output=True),
