@@ -1,0 +1,75 @@
+"""Results of format version 2 open, whole, in every release. Never regenerate the fixture.
+
+It holds three generated slides and their study. "he" has an exclusion and taught types, and
+"blurred", of the same patient, is rejected. "array" is a Ki-67 microarray with a map that was
+turned by 180°, a threshold of 0.25 and one rejected core.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import shapely
+
+import wsi_pipeline
+from tests.classification.scenes import write_examples
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-2"
+TABLES = ("slides", "slide_types", "cores", "patients", "patient_types", "regions")
+
+
+@pytest.fixture
+def study(tmp_path):
+    return shutil.copytree(FIXTURE, tmp_path / "copy") / "study"
+
+
+def table(folder, name):
+    return pd.read_csv(folder / f"{name}.csv", dtype={"patient_id": str})
+
+
+def test_every_part_opens():
+    results = wsi_pipeline.open_results(FIXTURE / "study")
+    for name, count in {"he": 81, "blurred": 24, "array": 177}.items():
+        nuclei, labels = results[name].nuclei(), results[name].labels().compute()
+        assert len(nuclei) == results[name].summary.nuclei == count
+        assert np.unique(labels)[1:].tolist() == sorted(nuclei.nucleus_id)
+        assert results[name].depths().sum().compute() > 0
+    assert set(results["he"].nuclei().cell_type) == {"Tumor", "Lymphocyte", "Stroma"}
+
+
+def test_it_is_summarized_as_it_was(study):
+    wsi_pipeline.summarize(study)
+    for name in TABLES:
+        stored = table(FIXTURE / "study", name).drop(columns="warnings", errors="ignore")
+        pd.testing.assert_frame_equal(table(study, name)[stored.columns], stored)
+
+
+def test_it_is_exported_without_what_was_rejected(study, tmp_path):
+    wsi_pipeline.export(study, tmp_path / "all.csv")
+    counts = pd.read_csv(tmp_path / "all.csv").slide_id.value_counts().to_dict()
+    assert counts == {"he": 81, "array": 177 - 34}
+
+
+@pytest.mark.xfail(strict=True, reason="The turn is not yet remembered.")
+def test_it_is_scored_again_with_its_turn_and_its_review(study):
+    slides = study.with_name("slides")
+    settings = ["stain.positive_threshold_od=0.1"]
+    wsi_pipeline.run(
+        slides / "array.tiff", study, stains="h-dab", tma=slides / "map.csv", settings=settings
+    )
+    before, after = (table(one, "cores").set_index("core") for one in (FIXTURE / "study", study))
+    kept = ["patient_id", "nuclei", "qc_status", "qc_reason"]
+    pd.testing.assert_frame_equal(after[kept], before[kept])
+    assert after.positive_nuclei.sum() > before.positive_nuclei.sum()
+
+
+def test_it_takes_a_new_exclusion_and_keeps_its_taught_types(study):
+    before = wsi_pipeline.open_results(study)["he"].nuclei()
+    write_examples(
+        study / "review/exclusions/he.geojson", [("Ignore*", shapely.box(0, 0, 100, 320))]
+    )
+    after = wsi_pipeline.run(study.with_name("slides") / "he.csv", study)["he"].nuclei()
+    assert after.nucleus_id.tolist() == before.nucleus_id[before.x_px > 100].tolist()
+    assert set(after.cell_type) == {"Tumor", "Lymphocyte", "Stroma"}
