@@ -15,13 +15,16 @@ export class Camera {
 
   /** What is on the screen, as left, top, right and bottom. */
   get box() {
-    const [across, down] = [this.canvas.clientWidth, this.canvas.clientHeight].map((side) => side / 2 / this.scale);
+    const [across, down] = [this.canvas.clientWidth, this.canvas.clientHeight].map((side) =>
+      side / 2 / this.scale
+    );
     return [this.x - across, this.y - down, this.x + across, this.y + down];
   }
 
   get wholeScale() {
     const [left, top, right, bottom] = this.frame;
-    return 0.95 * Math.min(this.canvas.clientWidth / (right - left), this.canvas.clientHeight / (bottom - top));
+    return 0.95 *
+      Math.min(this.canvas.clientWidth / (right - left), this.canvas.clientHeight / (bottom - top));
   }
 
   showWhole() {
@@ -71,9 +74,12 @@ export class Camera {
       const other = [...pointers.values()].find((one) => one !== event);
       const gap = (a, b) => Math.hypot(a.clientX - b.clientX, a.clientY - b.clientY);
       travelled += gap(event, last);
-      if (stroke) pen.move((stroke = [...stroke, this.placeOf(event)]));
+      if (stroke) pen.move(stroke = [...stroke, this.placeOf(event)]);
       else if (other) this.zoomBy(gap(event, other) / (gap(last, other) || 1), this.placeOf(other));
-      else this.moveTo(this.x - (event.clientX - last.clientX) / this.scale, this.y - (event.clientY - last.clientY) / this.scale);
+      else {this.moveTo(
+          this.x - (event.clientX - last.clientX) / this.scale,
+          this.y - (event.clientY - last.clientY) / this.scale,
+        );}
     };
     this.canvas.onpointerup = this.canvas.onpointercancel = (event) => {
       if (!pointers.delete(event.pointerId)) return;

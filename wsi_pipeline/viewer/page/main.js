@@ -3,9 +3,18 @@
 import { ask } from "./api.js";
 import { Camera } from "./camera.js";
 import { coreAt, drawCores } from "./cores.js";
-import { Outlines, brief } from "./outlines.js";
-import { $, showLegend, showNucleus, showProblem, showReview, showScale, showSlide, showSlides } from "./panel.js";
-import { Review, pathOf } from "./review.js";
+import { brief, Outlines } from "./outlines.js";
+import {
+  $,
+  showLegend,
+  showNucleus,
+  showProblem,
+  showReview,
+  showScale,
+  showSlide,
+  showSlides,
+} from "./panel.js";
+import { pathOf, Review } from "./review.js";
 import { Tiles } from "./tiles.js";
 
 const HINTS = {
@@ -24,7 +33,16 @@ const tiles = new Tiles(redraw);
 const outlines = new Outlines(redraw, showProblem);
 const reviews = new Map();
 const taught = new Set();
-const state = { slides: [], id: null, slide: null, version: 0, stroke: null, chosen: null, core: null, densityTop: null };
+const state = {
+  slides: [],
+  id: null,
+  slide: null,
+  version: 0,
+  stroke: null,
+  chosen: null,
+  core: null,
+  densityTop: null,
+};
 const tool = () => document.querySelector("[name=tool]:checked").value;
 const review = () => reviews.get(state.id);
 
@@ -57,7 +75,8 @@ function draw() {
   const context = contextOf(map, map.clientWidth, map.clientHeight, box, scale);
   $("overview").hidden = $("scale").hidden = !slide;
   if (!slide) return;
-  const layer = (query, options) => tiles.draw(context, slide, { id, ...query }, box, scale * devicePixelRatio, options);
+  const layer = (query, options) =>
+    tiles.draw(context, slide, { id, ...query }, box, scale * devicePixelRatio, options);
   const isNear = Outlines.fit(slide, box);
   const showsOutlines = $("outlines").checked && isNear && slide.nuclei > 0;
   const showsDensity = $("density").checked && !showsOutlines && slide.nuclei > 0;
@@ -68,14 +87,18 @@ function draw() {
   context.globalAlpha = 0.6;
   if (showsDensity) layer({ layer: "density", version }, { standIn: false });
   context.globalAlpha = 1;
-  if (showsOutlines) outlines.draw(context, slide, { id, version, column: $("column").value }, box, scale);
+  if (showsOutlines) {
+    outlines.draw(context, slide, { id, version, column: $("column").value }, box, scale);
+  }
   drawMarks(context, scale);
   drawOverview();
 
   showScale(slide.pixel_um[0] / scale);
   showLegend([
     ...(showsOutlines ? outlines.legend : []),
-    ...(showsDensity && state.densityTop ? [["0", slide.ramp[0]], [`${brief(state.densityTop)} nuclei per mm²`, slide.ramp.at(-1)]] : []),
+    ...(showsDensity && state.densityTop
+      ? [["0", slide.ramp[0]], [`${brief(state.densityTop)} nuclei per mm²`, slide.ramp.at(-1)]]
+      : []),
     ...($("outlines").checked && !isNear ? [["Zoom in for outlines", "transparent"]] : []),
     ...($("mask").checked ? Object.entries(slide.artefacts) : []),
   ]);
@@ -83,8 +106,16 @@ function draw() {
 }
 
 function drawMarks(context, scale) {
-  review().draw(context, (name) => state.slide.types[name] ?? EXAMPLE_COLOURS[[...taught].indexOf(name) % EXAMPLE_COLOURS.length] ?? "#ffffff", scale);
-  if ($("regions").checked) drawCores(context, state.slide.cores, review(), state.core?.core, scale);
+  review().draw(
+    context,
+    (name) =>
+      state.slide.types[name] ??
+        EXAMPLE_COLOURS[[...taught].indexOf(name) % EXAMPLE_COLOURS.length] ?? "#ffffff",
+    scale,
+  );
+  if ($("regions").checked) {
+    drawCores(context, state.slide.cores, review(), state.core?.core, scale);
+  }
   context.strokeStyle = "#ffe600";
   for (const ring of $("regions").checked ? state.slide.regions : []) context.stroke(pathOf(ring));
   if (state.stroke) context.stroke(pathOf(state.stroke));
@@ -98,7 +129,13 @@ function drawMarks(context, scale) {
 function drawOverview() {
   const [left, top, right, bottom] = camera.frame;
   const scale = OVERVIEW_PX / Math.max(right - left, bottom - top);
-  const context = contextOf($("overview"), scale * (right - left), scale * (bottom - top), camera.frame, scale);
+  const context = contextOf(
+    $("overview"),
+    scale * (right - left),
+    scale * (bottom - top),
+    camera.frame,
+    scale,
+  );
   $("overview").style.width = `${scale * (right - left)}px`;
   tiles.draw(context, state.slide, { id: state.id, layer: "picture" }, camera.frame, scale);
   const [x0, y0, x1, y1] = camera.box;
@@ -109,9 +146,19 @@ function drawOverview() {
 // The address says where the view is, so that a link returns to it.
 
 function saveAddress() {
-  const place = { x: camera.x.toFixed(1), y: camera.y.toFixed(1), scale: camera.scale.toPrecision(4) };
+  const place = {
+    x: camera.x.toFixed(1),
+    y: camera.y.toFixed(1),
+    scale: camera.scale.toPrecision(4),
+  };
   const layers = { picture: $("picture").value, column: $("column").value };
-  if (state.slide) history.replaceState(null, "", `#${new URLSearchParams({ slide: state.id, ...place, ...layers })}`);
+  if (state.slide) {
+    history.replaceState(
+      null,
+      "",
+      `#${new URLSearchParams({ slide: state.id, ...place, ...layers })}`,
+    );
+  }
 }
 
 async function followAddress() {
@@ -141,7 +188,9 @@ async function open(id, { picture = $("picture").value, column = $("column").val
 
 async function loadSlide(picture, column) {
   const { id } = state;
-  const hasPicture = state.slides.some((one) => one.id === id && ["ok", "no_tissue"].includes(one.status));
+  const hasPicture = state.slides.some((one) =>
+    one.id === id && ["ok", "no_tissue"].includes(one.status)
+  );
   const slide = hasPicture ? await ask("slide", { id }).catch(showProblem) : null;
   if (state.id !== id) return;
   state.slide = slide;
@@ -152,7 +201,9 @@ async function loadSlide(picture, column) {
 
 async function loadDensityScale() {
   state.densityTop = null;
-  if ($("density").checked && state.slide?.nuclei) state.densityTop = (await ask("density", { id: state.id })).top;
+  if ($("density").checked && state.slide?.nuclei) {
+    state.densityTop = (await ask("density", { id: state.id })).top;
+  }
   redraw();
 }
 
@@ -206,7 +257,15 @@ const actions = {
     catchUp();
   },
 };
-const KEYS = { p: "previous", n: "next", "+": "closer", "=": "closer", "-": "farther", a: "accepted", r: "rejected" };
+const KEYS = {
+  p: "previous",
+  n: "next",
+  "+": "closer",
+  "=": "closer",
+  "-": "farther",
+  a: "accepted",
+  r: "rejected",
+};
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 function step(by) {
@@ -230,7 +289,10 @@ async function click(place) {
   if (tool() !== "look") return;
   Object.assign(state, { chosen: centre, core: coreAt(state.slide.cores, place, plain) });
   reviewed(false);
-  showNucleus(centre && (await ask("nucleus", { id: state.id, x: centre[0], y: centre[1] }).catch(showProblem)));
+  showNucleus(
+    centre &&
+      (await ask("nucleus", { id: state.id, x: centre[0], y: centre[1] }).catch(showProblem)),
+  );
 }
 
 camera.listen({
@@ -259,7 +321,10 @@ $("reason").onkeydown = ({ key }) => {
 };
 $("overview").onclick = ({ offsetX, offsetY, target }) => {
   const [left, top, right, bottom] = camera.frame;
-  camera.moveTo(left + (offsetX / target.clientWidth) * (right - left), top + (offsetY / target.clientHeight) * (bottom - top));
+  camera.moveTo(
+    left + (offsetX / target.clientWidth) * (right - left),
+    top + (offsetY / target.clientHeight) * (bottom - top),
+  );
 };
 document.onkeydown = (event) => {
   if (event.target.matches("select, input:not([type])")) return;

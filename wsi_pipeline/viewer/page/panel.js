@@ -31,7 +31,9 @@ export function showSlides(slides, id) {
 
 export function showSlide(slide, picture, column) {
   const excluded = slide?.excluded_mm2 ? `, ${brief(slide.excluded_mm2)} mm² excluded` : "";
-  $("figures").textContent = slide ? `${brief(slide.nuclei)} nuclei in ${brief(slide.analysed_mm2)} mm²${excluded}` : "";
+  $("figures").textContent = slide
+    ? `${brief(slide.nuclei)} nuclei in ${brief(slide.analysed_mm2)} mm²${excluded}`
+    : "";
   if (!slide) return;
   const whole = slide.has_file ? "The slide" : "Drawn from the results";
   const same = (name) => [name, name];
@@ -42,7 +44,9 @@ export function showSlide(slide, picture, column) {
 
 export function showReview(review, knownTypes, core) {
   const { qc_status, qc_reason } = review.verdict(core?.core);
-  $("judged").textContent = core ? `Verdict on core ${core.core} ${core.patient_id}` : "Verdict on the slide";
+  $("judged").textContent = core
+    ? `Verdict on core ${core.core} ${core.patient_id}`
+    : "Verdict on the slide";
   for (const status of ["accepted", "rejected"]) $(status).ariaPressed = qc_status === status;
   if (document.activeElement !== $("reason")) $("reason").value = qc_reason;
   $("undo").disabled = !review.canUndo;
@@ -63,13 +67,17 @@ export function showLegend(pairs) {
 export function showNucleus(measures) {
   $("nucleus").hidden = !measures;
   const pairs = Object.entries(measures ?? {});
-  $("nucleus").lastChild.replaceChildren(...pairs.flatMap(([name, value]) => [element("dt", name), element("dd", brief(value))]));
+  $("nucleus").lastChild.replaceChildren(
+    ...pairs.flatMap(([name, value]) => [element("dt", name), element("dd", brief(value))]),
+  );
   if (measures) $("nucleus").scrollIntoView({ block: "nearest" });
 }
 
 export function showScale(screenUm) {
   const most = 120 * screenUm;
-  const length = [5, 2, 1].map((step) => step * 10 ** Math.floor(Math.log10(most))).find((one) => one <= most);
+  const length = [5, 2, 1].map((step) => step * 10 ** Math.floor(Math.log10(most))).find((one) =>
+    one <= most
+  );
   $("scale").style.width = `${length / screenUm}px`;
   $("scale").textContent = length < 1000 ? `${length} µm` : `${length / 1000} mm`;
 }

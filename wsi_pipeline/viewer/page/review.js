@@ -40,8 +40,10 @@ export class Review {
 
   /** Remove the point within reach of a place, or else the area that holds it. */
   eraseAt([x, y], reach, context) {
-    const isNear = ({ points }) => points.length === 1 && Math.hypot(points[0][0] - x, points[0][1] - y) < reach;
-    const mark = this.marks.findLast(isNear) ?? this.marks.findLast(({ points }) => context.isPointInPath(pathOf(points), x, y));
+    const isNear = ({ points }) =>
+      points.length === 1 && Math.hypot(points[0][0] - x, points[0][1] - y) < reach;
+    const mark = this.marks.findLast(isNear) ??
+      this.marks.findLast(({ points }) => context.isPointInPath(pathOf(points), x, y));
     if (mark) this.#send({ remove: mark }, { add: mark });
   }
 
@@ -54,7 +56,9 @@ export class Review {
     for (const { kind, name, points } of this.marks) {
       const path = points.length > 1 ? pathOf(points) : new Path2D();
       if (points.length === 1) path.arc(...points[0], 5 / scale, 0, 2 * Math.PI);
-      context.fillStyle = kind === "exclusion" ? "#30303088" : colourOf(name) + (points.length > 1 ? "44" : "");
+      context.fillStyle = kind === "exclusion"
+        ? "#30303088"
+        : colourOf(name) + (points.length > 1 ? "44" : "");
       context.strokeStyle = "#000";
       context.fill(path);
       context.stroke(path);

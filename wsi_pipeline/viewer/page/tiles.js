@@ -30,12 +30,29 @@ export class Tiles {
     const finest = Math.min(Math.max(Math.floor(0.25 - Math.log2(scale)), 0), top);
     for (let zoom = standIn ? top : finest; zoom >= finest; zoom--) {
       const side = slide.tile_px * 2 ** zoom;
-      for (let row = Math.max(Math.floor(box[1] / side), 0); row * side < Math.min(box[3], slide.size[1]); row++) {
-        for (let column = Math.max(Math.floor(box[0] / side), 0); column * side < Math.min(box[2], slide.size[0]); column++) {
+      for (
+        let row = Math.max(Math.floor(box[1] / side), 0);
+        row * side < Math.min(box[3], slide.size[1]);
+        row++
+      ) {
+        for (
+          let column = Math.max(Math.floor(box[0] / side), 0);
+          column * side < Math.min(box[2], slide.size[0]);
+          column++
+        ) {
           const url = address("tile", { ...query, zoom, row, column });
           const image = this.#use(url);
-          if (image) context.drawImage(image, column * side, row * side, image.width * 2 ** zoom, image.height * 2 ** zoom);
-          else if (image === undefined && (zoom === finest || zoom === top)) this.#wanted.push(url);
+          if (image) {
+            context.drawImage(
+              image,
+              column * side,
+              row * side,
+              image.width * 2 ** zoom,
+              image.height * 2 ** zoom,
+            );
+          } else if (image === undefined && (zoom === finest || zoom === top)) {
+            this.#wanted.push(url);
+          }
         }
       }
     }
@@ -56,7 +73,8 @@ export class Tiles {
     if (this.#cache.has(url)) return;
     this.#cache.set(url, null);
     this.#loading++;
-    const image = await fetch(url).then((response) => response.blob()).then(createImageBitmap).catch(() => null);
+    const image = await fetch(url).then((response) => response.blob()).then(createImageBitmap)
+      .catch(() => null);
     this.#cache.set(url, image);
     for (const [old, bitmap] of [...this.#cache].slice(0, -KEPT)) {
       bitmap?.close();
