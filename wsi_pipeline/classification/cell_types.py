@@ -41,8 +41,11 @@ _FAMILIES = {
 
 
 def family_of(name: str) -> str | None:
-    """The built-in type that a class of this name is a kind of, if any."""
-    words = re.sub(r"[\s_]+", " ", name.casefold()).strip()
+    """The built-in type that a class of this name is a kind of, if any.
+
+    A derived class of QuPath, such as "Immune cells: CD8", goes by its first part.
+    """
+    words = re.sub(r"[\s_]+", " ", name.partition(":")[0].casefold()).strip()
     matches = (
         one for one, names in _FAMILIES.items() if re.fullmatch(f"({names})( cell)?s?", words)
     )

@@ -15,7 +15,7 @@ from wsi_pipeline.classification.confusion import Confusion
 from wsi_pipeline.cohort.spreadsheet import read_sheet
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.evaluation.scoring import label_centres, labels_at
-from wsi_pipeline.regions.annotations import read_annotations, shape_geometry
+from wsi_pipeline.regions.annotations import cell_type_of, read_annotations, shape_geometry
 
 _HEADINGS = ("type", "class", "cell_type")
 
@@ -38,7 +38,7 @@ def read_types(name: str, annotations: Path) -> TypedCentres:
         centre = shapely.get_coordinates(shape_geometry(shape.nucleus or shape.polygons).centroid)
         own = list(centre if shape.points is None else shape.points)
         places += own
-        types += [shape.class_name] * len(own)
+        types += [cell_type_of(shape.class_name)] * len(own)
     return TypedCentres(np.reshape(places, (-1, 2)) - 0.5, types)
 
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.classification.cell_types import type_colours
 from wsi_pipeline.exports.selection import Selection, measurement_columns
+from wsi_pipeline.regions.annotations import cell_type_of
 from wsi_pipeline.slide.info import SlideInfo
 
 # QuPath refuses a class that has a name but no colour.
@@ -63,24 +64,22 @@ def _features(
 
 
 def _type_classes(batch: pa.RecordBatch, types: Sequence[str]) -> pa.StringArray:
-    """With DAB, QuPath's derived classes, such as "Tumour: Positive"."""
+    """Each nucleus's class. With DAB it is a derived one, such as "Tumour: Positive"."""
     kinds = pc.index_in(batch["cell_type"], pa.array(types))
     colours = type_colours(types)
-    plain = [json.dumps({"name": name, "color": colours[name]}) for name in types]
+
+    def classes(*intensity: str, shade: float = 1) -> pa.StringArray:
+        texts = []
+        for name in types:
+            # QuPath refuses a colon within one part of a class.
+            parts = [*(cell_type_of(name) or name).split(": "), *intensity]
+            named = {"names": parts} if len(parts) > 1 else {"name": parts[0]}
+            texts.append(json.dumps(named | {"color": [int(shade * c) for c in colours[name]]}))
+        return pa.array(texts).take(kinds)
+
     if "positive" not in batch.schema.names:
-        return pa.array(plain).take(kinds)
-    derived = (
-        pa.array(
-            [
-                json.dumps(
-                    {"names": [name, word], "color": [int(shade * part) for part in colours[name]]}
-                )
-                for name in types
-            ]
-        )
-        for word, shade in (("Positive", 0.6), ("Negative", 1))
-    )
-    return pc.if_else(batch["positive"], *(texts.take(kinds) for texts in derived))
+        return classes()
+    return pc.if_else(batch["positive"], classes("Positive", shade=0.6), classes("Negative"))
 
 
 def _rings(wkb: pa.BinaryArray, origin: tuple[int, int]) -> pa.StringArray:

@@ -29,6 +29,7 @@ Ring = NDArray[np.float64]
 _QUPATH_DETECTIONS = ("detection", "cell", "tile")
 _QUPATH_0_2_DETECTIONS = ("PathDetectionObject", "PathCellObject", "PathTileObject")
 _QUPATH_CORES = ("tmaCore", "tma_core", "TMACoreObject")
+_QUPATH_INTENSITIES = ("positive", "negative", "1+", "2+", "3+")
 _VERTEX_TAGS = ("Coordinate", "Vertex", "V")
 _ELLIPSE_VERTICES = 256
 
@@ -50,10 +51,21 @@ class Shape(NamedTuple):
     negative: bool = False
     layer: int = 0
     points: Ring | None = None
-    """Those of a GeoJSON Point or MultiPoint, or of ASAP's dots."""
+    """The points of a GeoJSON Point or MultiPoint, or ASAP's dots."""
     nucleus: list[list[Ring]] | None = None
     """The polygons of a QuPath cell's nucleus."""
     core: TmaCore | None = None
+
+
+def cell_type_of(class_name: str) -> str:
+    """The cell type that a class names by QuPath's conventions, or "" if it names none.
+
+    A class that ends in a star is no cell type, and "Tumor: Positive" and "Tumor: 2+" are "Tumor".
+    """
+    parts = [part.strip() for part in class_name.split(":") if part.strip()]
+    if any(part.endswith("*") for part in parts):
+        return ""
+    return ": ".join(parts[:1] + [p for p in parts[1:] if p.casefold() not in _QUPATH_INTENSITIES])
 
 
 def shape_geometry(polygons: list[list[Ring]]) -> shapely.Geometry:

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.remote import Place
-from wsi_pipeline.regions.annotations import read_annotations, shape_geometry
+from wsi_pipeline.regions.annotations import cell_type_of, read_annotations, shape_geometry
 from wsi_pipeline.regions.regions import Region, Regions
 from wsi_pipeline.slide.info import SlideInfo
 from wsi_pipeline.slide.settings import SlideSettings
@@ -20,7 +20,7 @@ _SLACK_UM = 2.0
 
 
 class Marks(NamedTuple):
-    """One slide's, in level-0 pixels."""
+    """The examples that were marked on one slide, in level-0 pixels."""
 
     points: NDArray[np.float64]
     """Shape (n, 2): x and y."""
@@ -52,7 +52,10 @@ def slack_px(slide: SlideInfo) -> float:
 
 
 def read_marks(path: Place, slide: SlideInfo, settings: SlideSettings) -> Marks:
-    """Read QuPath GeoJSON, ASAP XML or ImageScope XML. What has no class is passed over."""
+    """Read QuPath GeoJSON, ASAP XML or ImageScope XML. What names no cell type is passed over.
+
+    An exclusion is kept as an area without a class, so that it makes a hole in a painted area.
+    """
     annotations, corner = read_annotations(path), np.zeros(2)
     if annotations.is_geojson:
         corner += slide.geojson_corner(settings.geojson_origin)
@@ -60,20 +63,22 @@ def read_marks(path: Place, slide: SlideInfo, settings: SlideSettings) -> Marks:
     points: dict[str, list[NDArray[np.float64]]] = defaultdict(list)
     areas: list[Region] = []
     for shape in annotations.shapes:
-        name = shape.class_name or (shape.name if shape.points is not None else "")
-        if not name or name.casefold() in ignored or shape.negative:
-            continue
-        if shape.points is not None:
+        # QuPath's points are often named in place of a class. ASAP names each dot by its number.
+        is_named = annotations.is_geojson and shape.points is not None
+        label = shape.class_name or shape.name
+        is_cut = shape.negative or label.casefold() in ignored
+        name = "" if is_cut else cell_type_of(label if is_named else shape.class_name)
+        if name and shape.points is not None:
             points[name] += list(shape.points + corner)
-        elif (outline := shape_geometry(shape.nucleus or shape.polygons)).area:
+        elif (name or is_cut) and (outline := shape_geometry(shape.nucleus or shape.polygons)).area:
             moved = shapely.transform(outline, lambda xy: xy + corner)
             areas.append(
                 Region(str(len(areas)), name, shapely.make_valid(moved, method="structure"))
             )
-    if not points and not areas:
+    if not points and not any(one.class_name for one in areas):
         raise SlideError(
             f"{path}: it holds no point or area that has a class. Give each example its cell type "
-            "as its class (in ASAP, its group), and export them again."
+            "as its class (in ASAP, its group), with no star at its end, and export them again."
         )
     classes = (
         np.repeat(list(points), list(map(len, points.values()))) if points else np.array([], str)
