@@ -12,13 +12,15 @@ from pathlib import Path
 
 class Server(ThreadingHTTPServer):
     request_queue_size = 128
-    has_ranges, delay_seconds, signature = True, 0, ""
+    has_ranges, has_tags, delay_seconds, signature = True, True, 0, ""
 
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), partial(_Handler, directory=folder))
         self.url, self.sent = f"http://127.0.0.1:{self.server_port}", []
         self.fault = lambda: None
         """Is called for each request, and may give a status to fail it with."""
+        self.answer = lambda request: None
+        """Is called for each request, and may give a status and headers to answer with."""
 
     def handle_error(self, *_):
         """Clients may hang up."""
@@ -29,6 +31,11 @@ class _Handler(SimpleHTTPRequestHandler):
 
     def send_head(self):
         time.sleep(self.server.delay_seconds)
+        if answer := self.server.answer(self):
+            self.send_response(answer[0])
+            for header in answer[1].items():
+                self.send_header(*header)
+            return self.end_headers()
         if status := self.server.fault() or 403 * (self.server.signature not in self.path):
             return self.send_error(status)
         path = Path(self.translate_path(self.path))
@@ -49,6 +56,10 @@ class _Handler(SimpleHTTPRequestHandler):
         self.send_header("Content-Length", len(data))
         self.end_headers()
         return io.BytesIO(data)
+
+    def send_header(self, name, value):
+        if self.server.has_tags or name != "Last-Modified":
+            super().send_header(name, value)
 
     def log_message(self, *_):
         pass

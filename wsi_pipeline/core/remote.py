@@ -4,12 +4,16 @@ A URL may hold a password or a signature. Only the requests themselves ever see 
 """
 
 import errno
+import hashlib
 import io
 import os
 import string
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple, TypeVar
 from urllib.parse import quote, unquote, urlsplit
@@ -21,7 +25,9 @@ Span = tuple[int, int]
 """The start and the end of some bytes."""
 
 ATTEMPTS, FIRST_PAUSE_SECONDS = 6, 0.3
+_LONGEST_PAUSE_SECONDS = 120
 _AT_ONCE = 16
+_SAMPLES, _SAMPLE_BYTES = 16, 1 << 14
 _READ_AHEAD_BYTES = 1 << 16
 _VERSION_KEYS = ("ETag", "etag", "md5Hash", "generation", "Last-Modified", "LastModified", "mtime")
 
@@ -29,7 +35,7 @@ _VERSION_KEYS = ("ETag", "etag", "md5Hash", "generation", "Last-Modified", "Last
 class Stat(NamedTuple):
     st_size: int
     version: str
-    """Changes when the object is replaced, as far as its server tells."""
+    """Changes when the object is replaced: its server's tag, or else a hash of some bytes."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,7 +87,7 @@ class Remote:
         if facts["type"] == "directory" or facts["size"] is None:
             raise OSError(errno.EISDIR, "it is no file of a known size", str(self))
         version = next((facts[key] for key in _VERSION_KEYS if facts.get(key)), "")
-        return Stat(facts["size"], str(version))
+        return Stat(facts["size"], str(version) or self._hash_samples(facts["size"]))
 
     def is_dir(self) -> bool:
         """A web server has no folders as such, but may list one at a URL that has no suffix."""
@@ -137,6 +143,18 @@ class Remote:
     def _is_web(self) -> bool:
         return self.url.startswith("http")
 
+    def _hash_samples(self, size: int) -> str:
+        """A hash of bytes from all over the file, or of its start if the server has no ranges."""
+        if size <= _SAMPLES * _SAMPLE_BYTES:
+            data = self.read_bytes()
+        elif self.has_ranges():
+            starts = [(size - _SAMPLE_BYTES) * n // (_SAMPLES - 1) for n in range(_SAMPLES)]
+            data = b"".join(self.read_spans([(at, at + _SAMPLE_BYTES) for at in starts]))
+        else:
+            count = _SAMPLES * _SAMPLE_BYTES
+            data = self._ask(lambda fs: _web_info(fs, self.url, "GET", count))["start"]
+        return hashlib.sha256(data).hexdigest()
+
     def _info(self) -> dict[str, Any]:
         return self._ask(
             lambda fs: _web_info(fs, self.url, "HEAD") if self._is_web else fs.info(self.url)
@@ -149,13 +167,19 @@ class Remote:
         if self._is_web:
             from aiohttp import ClientTimeout
 
-            # A signature is of the URL as it was given, which must not be encoded anew.
-            waits = {"timeout": ClientTimeout(sock_connect=30, sock_read=60), "trust_env": True}
-            options = {"client_kwargs": waits, "encoded": True}
+            client = {
+                "timeout": ClientTimeout(sock_connect=30, sock_read=60),
+                "trust_env": True,
+                # Lengths and ranges would else be those of a compressed copy.
+                "headers": {"Accept-Encoding": "identity"},
+                # A signature is of the URL as it was given, which must not be encoded anew.
+                "requote_redirect_url": False,
+            }
+            options = {"client_kwargs": client, "encoded": True}
         fs = file_system(str(self), **options)
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(lambda error: _explain(error)[0] == errno.EIO),
-            wait=tenacity.wait_exponential(FIRST_PAUSE_SECONDS),
+            wait=tenacity.wait_exponential(FIRST_PAUSE_SECONDS) + _retry_after,
             stop=tenacity.stop_after_attempt(ATTEMPTS),
             reraise=True,
         )
@@ -181,31 +205,49 @@ def locate(typed: "str | os.PathLike[str] | Remote") -> Place:
     return Remote(f"{scheme.lower()}://{quote(rest, string.punctuation) if is_web else rest}")
 
 
-def _web_info(fs: Any, url: str, method: str) -> dict[str, Any]:
-    """A signed link refuses HEAD. fsspec's own ``info`` would then ask for the whole file."""
+def _web_info(fs: Any, url: str, method: str, count: int = 0) -> dict[str, Any]:
+    """What a server says of a file, and the first ``count`` bytes that it sends.
+
+    Many servers, and signed links, answer HEAD with an error or without a length. fsspec's own
+    ``info`` would then ask for the whole file.
+    """
     from fsspec.asyn import sync
 
     async def ask(method: str) -> dict[str, Any]:
-        headers = {"Accept-Encoding": "identity"} | (
-            {"Range": "bytes=0-0"} if method == "GET" else {}
-        )
+        headers = {"Range": "bytes=0-0"} if method == "GET" else {}
         session = await fs.set_session()
         async with session.request(method, fs.encode_url(url), headers=headers) as answer:
-            if method == "HEAD" and answer.status in (400, 401, 403, 405, 501):
+            is_told = answer.content_length if answer.ok else _may_pass(answer.status)
+            if method == "HEAD" and not is_told:
                 return await ask("GET")
-            answer.raise_for_status()
-            is_part, total = (
-                answer.status == 206,
-                answer.headers.get("Content-Range", "").rpartition("/")[2],
-            )
+            if not (is_empty := answer.status == 416):  # An empty file has no first byte.
+                answer.raise_for_status()
+            is_part = answer.status == 206
+            total = answer.headers.get("Content-Range", "").rpartition("/")[2]
+            size = (int(total) if total.isdigit() else None) if is_part else answer.content_length
             return {key: answer.headers.get(key) for key in _VERSION_KEYS} | {
-                "size": int(total) if is_part and total.isdigit() else answer.content_length,
+                "size": 0 if is_empty else size,
                 "type": "file",
                 "mimetype": answer.content_type,
                 "partial": is_part,
+                "start": await answer.content.readexactly(count) if count else b"",
             }
 
     return sync(fs.loop, ask, method)
+
+
+def _may_pass(status: int) -> bool:
+    return status in (408, 429) or (status >= 500 and status != 501)
+
+
+def _retry_after(attempt: Any) -> float:
+    """The seconds that a busy server asks us to wait, as a number or as a date."""
+    asked = (getattr(attempt.outcome.exception(), "headers", None) or {}).get("Retry-After", "0")
+    with suppress(ValueError):
+        is_date = not asked.isdigit()
+        seconds = parsedate_to_datetime(asked).timestamp() - time.time() if is_date else int(asked)
+        return min(max(seconds, 0), _LONGEST_PAUSE_SECONDS)
+    return 0
 
 
 def _explain(error: BaseException) -> tuple[int, str]:
@@ -218,8 +260,7 @@ def _explain(error: BaseException) -> tuple[int, str]:
     if status == 404 or isinstance(error, FileNotFoundError):
         return errno.ENOENT, "No such file or directory"
     if isinstance(status, int):
-        may_pass = status >= 500 or status in (408, 429)
-        return errno.EIO if may_pass else errno.EPROTO, f"the server answers {status}"
+        return errno.EIO if _may_pass(status) else errno.EPROTO, f"the server answers {status}"
     return errno.EIO, f"the connection fails with {type(error).__name__}"
 
 
