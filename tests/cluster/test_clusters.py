@@ -87,6 +87,15 @@ def test_script_without_a_main_guard(slide, tmp_path):
     assert done.stdout.startswith("once\n<SlideResult 'section': ")
 
 
+def test_workers_do_not_import_from_the_current_folder(tmp_path, monkeypatch):
+    for name in ("click", "toolz"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('a file of the user')")
+    monkeypatch.setattr(sys, "path", [str(Path(one).absolute()) for one in sys.path])
+    monkeypatch.chdir(tmp_path)
+    with connect(Where(workers=1), mode="processes") as client:
+        assert str(tmp_path) not in client.submit(eval, "__import__('sys').path").result()
+
+
 def test_worker_of_another_version_is_reported_before_work(slide, tmp_path):
     shutil.copytree(ROOT / "wsi_pipeline", tmp_path / "wsi_pipeline")
     init = tmp_path / "wsi_pipeline/__init__.py"
@@ -118,6 +127,7 @@ def test_worker_that_cannot_see_is_reported_before_work(slide, tmp_path, hidden)
 
 @pytest.mark.parametrize("kind", ["slurm", "pbs", "lsf", "sge"])
 def test_example_cluster_files_make_safe_jobs(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [str(Path(one).absolute()) for one in sys.path])
     monkeypatch.chdir(tmp_path)
     file = read_cluster_file(ROOT / "conf" / f"{kind}.toml").model_copy(update={"interface": "lo"})
     arguments = cluster_arguments(file, tmp_path)
@@ -127,6 +137,7 @@ def test_example_cluster_files_make_safe_jobs(kind, tmp_path, monkeypatch):
         script = cluster.job_script()
     for expected in ("tls://127.0.0.1", "--tls-key", "--lifetime=3300s", "--no-dashboard", "01:00"):
         assert expected in script
+    assert "export PYTHONSAFEPATH=1" in script
 
 
 def test_queue_that_refuses_jobs(slide, tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import shlex
+import sys
 import tempfile
 import threading
 import time
@@ -68,6 +69,9 @@ def cluster_arguments(file: ClusterFile, keys: Path) -> dict[str, Any]:
     # A job that ends leaves a mark, by which one that never connected shows.
     mark = f'touch {shlex.quote(str(keys))}/"ended-${{{_JOB_ID[file.kind]}%%.*}}"'
 
+    # Workers import from the current folder only if this process does, as for a script there.
+    imports_from_here = Path.cwd() in (Path(one).resolve() for one in sys.path)
+
     hours, minutes = divmod(file.walltime_minutes, 60)
     seconds = 60 * file.walltime_minutes
     # Workers stop taking tasks early, and at staggered times, so that none dies with work.
@@ -97,6 +101,7 @@ def cluster_arguments(file: ClusterFile, keys: Path) -> dict[str, Any]:
         "security": temporary_security(keys, InScripts),
         "job_script_prologue": [
             f"trap {shlex.quote(mark)} EXIT",
+            *([] if imports_from_here else ["export PYTHONSAFEPATH=1"]),
             *file.options.get("job_script_prologue", []),
         ],
     }

@@ -113,7 +113,8 @@ def _worker_processes(
         "tls-cert": keys["cert"],
         "tls-key": keys["key"],
     }
-    command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address]
+    # With -P, a file of the user's in the current folder cannot stand in for a library.
+    command = [sys.executable, "-P", "-m", "distributed.cli.dask_worker", client.scheduler.address]
     command += ["--no-dashboard", *(f"--{name}={value}" for name, value in options.items())]
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(sys.path),  # So that a plugged-in detector can be imported.

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import fsspec
+from fsspec.core import strip_protocol
 
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.new_file import replacing
@@ -64,7 +65,7 @@ class Folder:
     @property
     def path(self) -> str:
         """The name by which ``fs`` knows this place."""
-        return self.url if self.is_local else self.fs._strip_protocol(self.url)
+        return self.url if self.is_local else strip_protocol(self.url)
 
     def exists(self) -> bool:
         return self.fs.exists(self.path)
@@ -80,13 +81,13 @@ class Folder:
 
     def files(self) -> list["Folder"]:
         """Every file at or below this place."""
-        found, start = self.fs.find(self.path), len(self.fs._strip_protocol(self.path))
+        found, start = self.fs.find(self.path), len(strip_protocol(self.url))
         return [Folder(self.url + path[start:]) for path in found]
 
     def sizes(self) -> dict[str, int]:
         """The bytes of every file below this folder, by its path from here."""
         found = self.fs.find(self.path, detail=True)
-        start = len(self.fs._strip_protocol(self.path)) + 1
+        start = len(strip_protocol(self.url)) + 1
         return {path[start:]: facts["size"] for path, facts in found.items()}
 
     def make(self) -> None:
