@@ -177,9 +177,10 @@ class Remote:
             }
             options = {"client_kwargs": client, "encoded": True}
         fs = file_system(str(self), **options)
+        pause = tenacity.wait_exponential(FIRST_PAUSE_SECONDS)
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(lambda error: _explain(error)[0] == errno.EIO),
-            wait=tenacity.wait_exponential(FIRST_PAUSE_SECONDS) + _retry_after,
+            wait=lambda attempt: max(pause(attempt), _retry_after(attempt)),
             stop=tenacity.stop_after_attempt(ATTEMPTS),
             reraise=True,
         )
