@@ -135,6 +135,29 @@ def test_slides_analysed_differently_are_not_pooled(tmp_path, caplog, difference
     assert warning in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
+def test_slides_pool_only_within_one_organ(tmp_path):
+    slides = {
+        "a": ("m1", "Liver", 100, "high", "2"),
+        "b": ("m1", "liver", 50, "", "2"),
+        "c": ("m1", "kidney", 400, "", "0"),
+        "d": ("m2", "liver", 30, "low", "1"),
+        "e": ("m2", "thymus", 900, "", ""),
+    }
+    for name, (animal, organ, count, dose, lesion) in slides.items():
+        columns = of(animal, organ=organ, dose=dose, lesion=lesion)
+        store_slide(tmp_path, name, random_nuclei(count), **columns)
+    store_outcome(tmp_path, "f", "failed", reason="Cut short.", **of("m2", organ="kidney"))
+    assert summarize(tmp_path).warnings == []
+    shown = ["organ", "nuclei_per_mm2", "slides_listed", "run_status", "dose", "lesion"]
+    assert read(tmp_path, "patients")[shown].reset_index().to_numpy().tolist() == [
+        ["m1", "kidney", "400.0", "1", "ok", "high", "0"],
+        ["m1", "Liver", "75.0", "2", "ok", "high", "2"],
+        ["m2", "kidney", "", "1", "failed", "low", ""],
+        ["m2", "liver", "30.0", "1", "ok", "low", "1"],
+        ["m2", "thymus", "900.0", "1", "ok", "low", ""],
+    ]
+
+
 def test_classes_count_overlaps_once_and_regions_count_all_they_hold(tmp_path):
     tables = [random_nuclei(900, stains=H_DAB, seed=seed) for seed in (0, 1)]
     for name, table in zip("ab", tables, strict=True):

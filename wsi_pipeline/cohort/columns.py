@@ -1,74 +1,17 @@
-"""The names of the cohort's files and columns. docs/reference/cohort-tables.md defines them."""
+"""The cohort's tables and their columns, each declared once.
+
+docs/reference/cohort-tables.md says what the columns mean. To add a table, list it in `TABLES`.
+If it divides its subjects in a new way, say how in `parts.DIVISIONS`. Its twin by cell type, its
+file and its DataFrame follow.
+"""
 
 import re
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import Any, Literal, NamedTuple
 
 from wsi_pipeline.classification.cell_types import TISSUES
 from wsi_pipeline.measure.columns import counted, distributions, list_columns
 from wsi_pipeline.measure.tally import STATISTICS
-
-TYPE_TABLES = {
-    "slides": "slide_types",
-    "regions": "region_types",
-    "cores": "core_types",
-    "patients": "patient_types",
-    "patient_classes": "patient_class_types",
-}
-"""For each table, the one that splits its rows by cell type."""
-TABLES = (*TYPE_TABLES, *TYPE_TABLES.values())
-REPORT = "report.html"
-COHORT_FILES = (*(f"{name}.csv" for name in TABLES), REPORT)
-
-OUTCOME = ("run_status", "reason", "warnings")
-COUNTS = ("nuclei", "analysed_mm2", "nuclei_per_mm2")
-"""In every table, and in no manifest: they tell our tables from a user's files."""
-REVIEW = ("qc_status", "qc_reason", "excluded_mm2")
-TYPE = ("cell_type", "share_of_nuclei")
-SCORES = ("h_score", "allred_score")
-SCORING = ("positive_threshold_od", "compartment")
-HOTSPOT = tuple(f"hotspot_{part}" for part in ("positive_fraction", "x_px", "y_px", "radius_um"))
-TISSUE_TYPES = tuple(
-    name for one in TISSUES for name in (f"{one}_mm2", f"inflammatory_per_mm2_{one}")
-)
-AREA_KINDS = ("tissue", "ink", "fold", "blur", "edge", "damaged")
-AREAS = (*(f"{kind}_mm2" for kind in AREA_KINDS), "artefact_share")
-FIT = ("stain_spread_deg", "stain_residual", "stain_separation_deg")
-ANALYSIS = ("stain_names", "settings_digest", "analysed_within")
-FILE = ("slide_mpp", "analysis_mpp", "slide_format", "format_version", "pipeline_version")
-REGION = ("region", "region_class")
-POOL = ("slides_listed", "slides_pooled")
-CORE = ("core_status", "core_x_px", "core_y_px")
-CORE_POOL = ("cores_listed", "cores_pooled")
-
-
-def flag_columns(flag: str) -> list[str]:
-    """The number and the fraction of the nuclei for which a column of their table is true."""
-    return [f"{flag}_nuclei", f"{flag}_fraction"]
-
-
-FLAGGED = [name for flag in counted(list_columns()) for name in flag_columns(flag.name)]
-_FIXED = {
-    *OUTCOME,
-    *COUNTS,
-    *REVIEW,
-    *FLAGGED,
-    *TYPE,
-    *SCORES,
-    *SCORING,
-    *HOTSPOT,
-    *TISSUE_TYPES,
-    *AREAS,
-    *FIT,
-    *ANALYSIS,
-    *FILE,
-    *REGION,
-    *POOL,
-    *CORE,
-    *CORE_POOL,
-}
-# Stains can have any name, so their columns are known by their endings.
-_MEASURES = "|".join(column.name for column in distributions(list_columns([".+"])))
-_MEASURED = re.compile(rf"({_MEASURES})_({'|'.join(STATISTICS)})|.+_vector_[rgb]")
 
 Row = dict[str, Any]
 
@@ -81,6 +24,146 @@ class Table(NamedTuple):
     text_columns: frozenset[str]
 
 
+class Group(NamedTuple):
+    """Columns that stand together in a table."""
+
+    names: tuple[str, ...] = ()
+    needs: str | None = None
+    """The group is left out unless some row of the cohort has this column."""
+    pattern: str | None = None
+    """Matches further columns, whose names depend on the stains."""
+
+    def has(self, name: str) -> bool:
+        return name in self.names or bool(self.pattern and re.fullmatch(self.pattern, name))
+
+    def columns(self, found: Collection[str]) -> list[str]:
+        """The group's columns in a cohort whose rows have the columns ``found``."""
+        if self.needs and self.needs not in found:
+            return []
+        return [*self.names, *(filter(self.has, found) if self.pattern else ())]
+
+
+def flag_columns(flag: str) -> list[str]:
+    """The number and the fraction of the nuclei for which a column of their table is true."""
+    return [f"{flag}_nuclei", f"{flag}_fraction"]
+
+
+AREA_KINDS = ("tissue", "ink", "fold", "blur", "edge", "damaged")
+_MEASURES = "|".join(column.name for column in distributions(list_columns([".+"])))
+
+OUTCOME = Group(("run_status", "reason", "warnings"))
+COUNTS = Group(("nuclei", "analysed_mm2", "nuclei_per_mm2"))
+"""Every table has these, and no manifest: they tell our tables from a user's files."""
+REVIEW = Group(("qc_status", "qc_reason", "excluded_mm2"))
+FLAGGED = Group(
+    tuple(name for flag in counted(list_columns()) for name in flag_columns(flag.name)),
+    needs="positive_nuclei",
+)
+SCORES = Group(("h_score", "allred_score"), needs="h_score")
+SCORING = Group(("positive_threshold_od", "compartment"), needs="positive_nuclei")
+HOTSPOT = Group(("hotspot_positive_fraction",), needs="positive_nuclei")
+HOTSPOT_PLACE = Group(("hotspot_x_px", "hotspot_y_px", "hotspot_radius_um"), "positive_nuclei")
+MEASURES = Group(pattern=rf"({_MEASURES})_({'|'.join(STATISTICS)})")
+AREAS = Group((*(f"{kind}_mm2" for kind in AREA_KINDS), "artefact_share"))
+TISSUE_TYPES = Group(
+    tuple(name for one in TISSUES for name in (f"{one}_mm2", f"inflammatory_per_mm2_{one}")),
+    needs="epithelium_mm2",
+)
+VECTORS = Group(pattern=r".+_vector_[rgb]")
+FIT = Group(("stain_spread_deg", "stain_residual", "stain_separation_deg"))
+ANALYSIS = Group(("stain_names", "settings_digest", "analysed_within"))
+FILE = Group(("slide_mpp", "analysis_mpp", "slide_format", "format_version", "pipeline_version"))
+CORE = Group(("core_status", "core_x_px", "core_y_px"))
+POOL = Group(("slides_listed", "slides_pooled"))
+CORE_POOL = Group(("cores_listed", "cores_pooled"), needs="core")
+
+TEXT = (
+    *("slide_id", "patient_id", "core", "core_status", "region", "region_class", "cell_type"),
+    *("qc_status", "qc_reason", "compartment", "slide_format", "pipeline_version"),
+    *OUTCOME.names,
+    *ANALYSIS.names,
+)
+WHOLE_NUMBERS = (
+    *("nuclei", "allred_score", "format_version"),
+    *FLAGGED.names[::2],
+    *POOL.names,
+    *CORE_POOL.names,
+)
+
+
+class Declaration(NamedTuple):
+    """A table, and its twin, which has a row for each of its rows and each cell type."""
+
+    name: str
+    twin: str
+    """A table that is its own twin has rows by type alone, or one row if there are no types."""
+    subjects: Literal["slides", "cores", "patients"]
+    groups: tuple[Group, ...]
+    """The columns that follow the manifest's."""
+    division: str | None = None
+    """The name in `parts.DIVISIONS` of the parts that have a row each, in place of the subjects."""
+    part_columns: tuple[str, ...] = ()
+    """The columns that name such a part."""
+
+
+IDENTITIES = {
+    "slides": ("slide_id",),
+    "cores": ("slide_id", "core", "patient_id", "core_status"),
+    "patients": ("patient_id",),
+}
+_SCORED = (COUNTS, REVIEW, FLAGGED, SCORES, SCORING)
+_TISSUE = (AREAS, TISSUE_TYPES)
+TWIN_GROUPS = (COUNTS, Group(("share_of_nuclei",)), FLAGGED, SCORES, MEASURES, ANALYSIS)
+TABLES = (
+    Declaration(
+        "slides",
+        "slide_types",
+        "slides",
+        (
+            *(OUTCOME, *_SCORED, HOTSPOT, HOTSPOT_PLACE, MEASURES),
+            *(*_TISSUE, VECTORS, FIT, ANALYSIS, FILE),
+        ),
+    ),
+    Declaration(
+        "regions",
+        "region_types",
+        "slides",
+        (Group(("run_status",)), COUNTS, FLAGGED, SCORES, MEASURES, ANALYSIS),
+        division="regions",
+        part_columns=("region", "region_class"),
+    ),
+    Declaration(
+        "cores",
+        "core_types",
+        "cores",
+        (*_SCORED, HOTSPOT, HOTSPOT_PLACE, MEASURES, *_TISSUE, CORE, ANALYSIS),
+    ),
+    Declaration(
+        "patients",
+        "patient_types",
+        "patients",
+        (OUTCOME, *_SCORED, HOTSPOT, MEASURES, *_TISSUE, VECTORS, FIT, ANALYSIS),
+    ),
+    Declaration(
+        "patient_classes",
+        "patient_class_types",
+        "patients",
+        (OUTCOME, *_SCORED, MEASURES, ANALYSIS),
+        division="classes",
+        part_columns=("region_class",),
+    ),
+)
+TYPE_TABLES = {table.name: table.twin for table in TABLES}
+REPORT = "report.html"
+COHORT_FILES = (*(f"{name}.csv" for table in TABLES for name in {table.name, table.twin}), REPORT)
+
+_OWN = {
+    *(group for table in TABLES for group in table.groups),
+    *(Group(table.part_columns) for table in TABLES),
+    *(*TWIN_GROUPS, Group(("cell_type",)), POOL, CORE_POOL),
+}
+
+
 def is_own_column(name: str) -> bool:
     """Whether a cohort table can have a column of this lower-case name."""
-    return name in _FIXED or bool(_MEASURED.fullmatch(name))
+    return any(group.has(name) for group in _OWN)

@@ -17,7 +17,7 @@ from wsi_pipeline.core.remote import Place, Remote, locate
 logger = logging.getLogger(__name__)
 
 SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
-COPIED = ("patient_id", "antibody")
+COPIED = ("patient_id", "antibody", "organ")
 """Columns that mean something to the program, and that the tables have too."""
 TMA = ("tma", "tma_turn", "tma_flip", "tma_anchor")
 COLUMNS = ("path", "slide_id", "mpp", "stains", "regions", "compartment", *TMA, *COPIED)

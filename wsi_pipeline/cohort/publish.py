@@ -31,7 +31,7 @@ def check_results_folder(folder: Folder) -> None:
             continue  # Another process has just removed a stale table.
         except OSError:
             head = b"unreadable"
-        if head and (MARK if name == REPORT else ",".join(COUNTS)).encode() not in head:
+        if head and (MARK if name == REPORT else ",".join(COUNTS.names)).encode() not in head:
             raise UsageError(
                 f"{folder / name} is in the way: it is not as wsi-pipeline writes it. "
                 "Move it, or choose another results folder."
@@ -46,11 +46,11 @@ def write_cohort_files(folder: Folder) -> Results:
         # Listed in turn, so that the last of many runs to finish sees all of their slides.
         listing = list_slides(folder)
         cohort = build_tables(folder, listing)
-        results = listing.finished
+        results, patients = listing.finished, cohort.tables["patients"].rows
         thumbnails = read_each(folder, small_thumbnail, results.values())
         report = render_cohort_report(
             slides=cohort.tables["slides"].rows,
-            patients=sum(row.get("nuclei") is not None for row in cohort.tables["patients"].rows),
+            patients=len({row["patient_id"] for row in patients if row.get("nuclei") is not None}),
             metadata=cohort.metadata,
             summaries={name: result.summary for name, result in results.items()},
             thumbnails=dict(zip(results, thumbnails, strict=True)),

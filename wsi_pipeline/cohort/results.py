@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from wsi_pipeline.cohort.columns import CORE_POOL, FLAGGED, POOL, REPORT, TYPE_TABLES
+from wsi_pipeline.cohort.columns import REPORT, TYPE_TABLES, WHOLE_NUMBERS
 from wsi_pipeline.cohort.listing import Listing, list_slides
 from wsi_pipeline.cohort.slide_result import SlideResult
 from wsi_pipeline.cohort.tables import Cohort, build_tables
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     import dask.dataframe as dd
     import pandas as pd
     from matplotlib.axes import Axes
-
-_WHOLE_NUMBERS = ("nuclei", *FLAGGED[::2], "allred_score", "format_version", *POOL, *CORE_POOL)
 
 
 class Results(Mapping[str, SlideResult]):
@@ -122,44 +120,45 @@ class Results(Mapping[str, SlideResult]):
     @property
     def slides(self) -> pd.DataFrame:
         """slides.csv. In all tables, ids and the manifest's columns are text, as typed."""
-        return self._frame("slides")
+        return self.table("slides")
 
     @property
     def regions(self) -> pd.DataFrame:
         """regions.csv; no rows if no slide was run with regions."""
-        return self._frame("regions")
+        return self.table("regions")
 
     @property
     def cores(self) -> pd.DataFrame:
         """cores.csv; no rows if no slide is a microarray."""
-        return self._frame("cores")
+        return self.table("cores")
 
     @property
     def patients(self) -> pd.DataFrame:
         """patients.csv; no rows if no slide has a ``patient_id``."""
-        return self._frame("patients")
+        return self.table("patients")
 
     @property
     def patient_classes(self) -> pd.DataFrame:
         """patient_classes.csv; no rows without both patients and regions."""
-        return self._frame("patient_classes")
+        return self.table("patient_classes")
 
     def by_type(self, table: str = "slides") -> pd.DataFrame:
         """One of the tables above, with a row for each cell type, such as slide_types.csv."""
-        if table not in TYPE_TABLES:
-            raise UsageError(f"There is no table {table!r}. Choose from {', '.join(TYPE_TABLES)}.")
-        return self._frame(TYPE_TABLES[table])
+        return self.table(TYPE_TABLES.get(table, table))
 
-    def _frame(self, name: str) -> pd.DataFrame:
+    def table(self, name: str) -> pd.DataFrame:
+        """Any of the cohort's tables, by the ``name`` of its file without ".csv"."""
         import pandas as pd
 
-        table = self._cohort.tables[name]
+        if (table := self._cohort.tables.get(name)) is None:
+            names = ", ".join(self._cohort.tables)
+            raise UsageError(f"There is no table {name!r}. Choose from {names}.")
 
         def series(column: str) -> pd.Series:
             values = [row.get(column) for row in table.rows]
-            if column in table.text_columns or column == "patient_id":
+            if column in table.text_columns:
                 return pd.Series([value or None for value in values])
-            whole = column in _WHOLE_NUMBERS and None not in values
+            whole = column in WHOLE_NUMBERS and None not in values
             return pd.Series(values, dtype="int64" if whole else "float64")
 
         return pd.DataFrame({column: series(column) for column in table.columns})

@@ -1,12 +1,15 @@
-"""The rows of slides.csv and regions.csv."""
+"""A slide's row, and the entries that the rows of cores and patients have too."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from itertools import chain
+from typing import NamedTuple
 
 from wsi_pipeline.classification.grades import allred_score, h_score
 from wsi_pipeline.cohort.columns import AREA_KINDS, Row, flag_columns
+from wsi_pipeline.cohort.verdicts import REJECTED
 from wsi_pipeline.measure.tally import STATISTICS, Described
+from wsi_pipeline.regions.tma.array_map import UNCERTAIN
 from wsi_pipeline.store.statistics import Statistics
 from wsi_pipeline.store.summary import Summary
 
@@ -16,13 +19,47 @@ INCOMPLETE = "Its statistics.json is missing or damaged. Run the same command ag
 _GRADED = [flag_columns(f"dab_grade_{grade}")[0] for grade in (1, 2, 3)]
 
 
+class Member(NamedTuple):
+    """A slide, or a core of a microarray, with its row."""
+
+    summary: Summary
+    stored: Statistics | None
+    row: Row
+
+    @property
+    def statistics(self) -> Statistics:
+        """The statistics of a member that has numbers."""
+        assert self.stored is not None
+        return self.stored
+
+    @property
+    def has_numbers(self) -> bool:
+        return self.row["run_status"] == "ok"
+
+    @property
+    def is_rejected(self) -> bool:
+        return self.row.get("qc_status") == REJECTED
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether this core may hold another patient's tissue, and no reviewer has judged it."""
+        return self.row.get("core_status") in UNCERTAIN and not self.row.get("qc_status")
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.has_numbers and not (self.is_rejected or self.is_in_doubt)
+
+
+def count_members(members: Sequence[Member], how: str) -> Row:
+    return {
+        f"slides_{how}": len({member.row["slide_id"] for member in members}),
+        f"cores_{how}": sum("core" in member.row for member in members),
+    }
+
+
 @cache
 def _measure_columns(measures: tuple[str, ...]) -> list[str]:
     return [f"{measure}_{statistic}" for measure in measures for statistic in STATISTICS]
-
-
-def measure_columns(statistics: Statistics) -> list[str]:
-    return _measure_columns(tuple(statistics["measures"]))
 
 
 def vector_columns(stain: str) -> list[str]:
@@ -51,18 +88,8 @@ def nuclear_entries(described: Described, area_mm2: float, statistics: Statistic
             "allred_score": allred_score(graded, count),
         }
     values = chain.from_iterable(described["values"])
-    row.update(zip(measure_columns(statistics), values, strict=True))
+    row.update(zip(_measure_columns(tuple(statistics["measures"])), values, strict=True))
     return row
-
-
-def type_entries(
-    name: str, own: Described, every: Described, area_mm2: float, statistics: Statistics
-) -> Row:
-    """The same for one cell type among some nuclei."""
-    share = rounded(own["nuclei"] / every["nuclei"]) if every["nuclei"] else None
-    return {"cell_type": name, "share_of_nuclei": share} | nuclear_entries(
-        own, area_mm2, statistics
-    )
 
 
 def spatial_entries(slides: Sequence[Statistics]) -> Row:
@@ -151,32 +178,3 @@ def slide_row(slide_id: str, summary: Summary, statistics: Statistics | None) ->
 
 def unfinished_row(slide_id: str) -> Row:
     return {"slide_id": slide_id, "run_status": "unfinished", "reason": UNFINISHED}
-
-
-def slide_type_rows(slide_id: str, summary: Summary, statistics: Statistics) -> Iterator[Row]:
-    shared = {**summary.metadata, "slide_id": slide_id, **analysis_entries(summary)}
-    for name, own in statistics["types"].items():
-        yield shared | type_entries(
-            name, own["slide"], statistics["slide"], summary.analysed_mm2 or 0.0, statistics
-        )
-
-
-def region_rows(
-    slide_id: str, summary: Summary, statistics: Statistics | None, *, by_type: bool = False
-) -> Iterator[Row]:
-    if statistics is None or summary.region_areas_mm2 is None:
-        return
-    shared = {**summary.metadata, "slide_id": slide_id, **analysis_entries(summary)}
-    for name, described in statistics["regions"].items():
-        area = summary.region_areas_mm2["regions"][name]
-        entries = nuclear_entries(described, area, statistics)
-        status = "ok" if "nuclei" in entries else "no_tissue"
-        row = shared | {
-            "region": name,
-            "region_class": statistics["region_classes"][name],
-            "run_status": status,
-        }
-        if not by_type:
-            yield row | entries
-        for kind, own in statistics["types"].items() if by_type else ():
-            yield row | type_entries(kind, own["regions"][name], described, area, statistics)

@@ -1,18 +1,18 @@
 """The cohort's tables, built from the slides' summaries and statistics alone."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from wsi_pipeline.cohort import columns as names
-from wsi_pipeline.cohort.columns import Table
+from wsi_pipeline.cohort import columns
+from wsi_pipeline.cohort.columns import Declaration, Group, Row, Table
 from wsi_pipeline.cohort.listing import Listing, read_each
-from wsi_pipeline.cohort.patient_rows import NO_ANTIBODY, Member, patient_rows
+from wsi_pipeline.cohort.parts import DIVISIONS, Subject, whole
+from wsi_pipeline.cohort.patient_rows import NO_ANTIBODY, pool_patients
 from wsi_pipeline.cohort.slide_rows import (
-    measure_columns,
-    region_rows,
+    Member,
+    analysis_entries,
     slide_row,
-    slide_type_rows,
     unfinished_row,
     vector_columns,
 )
@@ -24,12 +24,6 @@ from wsi_pipeline.store.cores import CoreResult
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.statistics import Statistics
 
-_TEXT = (
-    *("slide_id", "slide_format", "pipeline_version", "cell_type", "compartment"),
-    *("core", "core_status"),
-    *(*names.OUTCOME, *names.ANALYSIS, *names.REGION, *names.REVIEW[:2]),
-)
-
 
 class Cohort(NamedTuple):
     tables: dict[str, Table]
@@ -40,6 +34,7 @@ class Cohort(NamedTuple):
 
 
 def build_tables(folder: Folder, listing: Listing) -> Cohort:
+    """Build every table of `columns.TABLES`, and its twin, from the slides of a listing."""
     results = listing.finished
     stored = read_each(folder, _statistics, results.values())
     statistics = [numbers for numbers, _ in stored]
@@ -51,8 +46,6 @@ def build_tables(folder: Folder, listing: Listing) -> Cohort:
     for member in members:
         if verdict := verdicts.pop(subject(member.row["slide_id"]), None):
             member.row.update(verdict._asdict())
-    slides = [member.row for member in members] + list(map(unfinished_row, listing.unfinished))
-    slides.sort(key=lambda row: row["slide_id"])
     cores = [
         core
         for member, (_, own) in zip(members, stored, strict=True)
@@ -60,98 +53,31 @@ def build_tables(folder: Folder, listing: Listing) -> Cohort:
     ]
     arrays = {core.row["slide_id"] for core in cores}
     pooled = [member for member in members if member.row["slide_id"] not in arrays] + cores
-    rows = {"slides": slides, "cores": [core.row for core in cores], **patient_rows(pooled)}
-    rows["core_types"] = [
-        row | {name: core.row[name] for name in ("core", "core_status")}
-        for core in cores
-        if core.has_numbers and not core.is_rejected
-        for row in slide_type_rows(core.row["slide_id"], core.summary, core.statistics)
+    slides = [
+        *map(_alone, members),
+        *(Subject(unfinished_row(n), {}, []) for n in listing.unfinished),
     ]
-    for member in filter(lambda one: not one.is_rejected, members):
-        of_slide = member.row["slide_id"], member.summary
-        rows.setdefault("regions", []).extend(region_rows(*of_slide, member.stored))
-        rows.setdefault("region_types", []).extend(
-            region_rows(*of_slide, member.stored, by_type=True)
-        )
-        if member.has_numbers:
-            rows.setdefault("slide_types", []).extend(slide_type_rows(*of_slide, member.statistics))
-    patients = rows.get("patients", [])
-
+    subjects = {
+        "slides": sorted(slides, key=lambda slide: slide.row["slide_id"]),
+        "cores": list(map(_alone, cores)),
+        "patients": list(pool_patients(pooled)),
+    }
     metadata = _in_order(member.summary.metadata for member in members)
     metadata.sort(key=lambda name: name != "patient_id")
-    of_cores = _in_order([metadata, *(core.summary.metadata for core in cores)])
-    kept = [name for name in of_cores if any(name in row for row in patients)]
-    pool = [*names.POOL, *names.CORE_POOL * bool(cores)]
-    readable = [each for each in statistics if each is not None]
-    flagged = _in_order(names.flag_columns(flag) for each in readable for flag in each["flags"])
-    measures = _in_order(map(measure_columns, readable))
-    stains = _in_order([stain.name for stain in member.summary.stains] for member in members)
-    scores = [*flagged, *names.SCORES * any("h_score" in row for row in slides)]
-    scoring = [*scores, *names.SCORING * bool(flagged)]
-    hotspot, tissues = (
-        names.HOTSPOT * bool(flagged),
-        names.TISSUE_TYPES * any(each["tissues"] for each in readable),
-    )
-    whole = [*names.AREAS, *tissues, *_in_order(map(vector_columns, stains)), *names.FIT]
-    outcome = [*names.OUTCOME, *names.COUNTS, *names.REVIEW, *scoring]
-    # For each table: what names a row, what the manifest says of it, and what was measured.
-    layouts = {
-        "slides": (
-            ["slide_id"],
-            metadata,
-            [*outcome, *hotspot, *measures, *whole, *names.ANALYSIS, *names.FILE],
-        ),
-        "regions": (
-            ["slide_id", *names.REGION],
-            metadata,
-            ["run_status", *names.COUNTS, *scores, *measures, *names.ANALYSIS],
-        ),
-        "cores": (
-            ["slide_id", "core", "patient_id", "core_status"],
-            of_cores,
-            [
-                *names.COUNTS,
-                *names.REVIEW,
-                *scoring,
-                *hotspot,
-                *measures,
-                *names.AREAS,
-                *tissues,
-                *names.CORE,
-                *names.ANALYSIS,
-            ],
-        ),
-        "patients": (
-            ["patient_id"],
-            [*kept, *pool],
-            [*outcome, *hotspot[:1], *measures, *whole, *names.ANALYSIS],
-        ),
-        "patient_classes": (
-            ["patient_id", "region_class"],
-            [*kept, *pool],
-            [*outcome, *measures, *names.ANALYSIS],
-        ),
+    typed = _in_order([metadata, *(core.summary.metadata for core in cores)])
+    vectors = (vector_columns(stain.name) for one in members for stain in one.summary.stains)
+    found = _in_order([*vectors, *(one.row for each in subjects.values() for one in each)])
+    tables = {
+        name: table
+        for one in columns.TABLES
+        for name, table in _build(one, subjects[one.subjects], typed, found)
     }
-    text, tables = frozenset([*_TEXT, *of_cores]), {}
-    for name, (identity, known, numbers) in layouts.items():
-        tables[name] = Table(_in_order([identity, known, numbers]), rows.get(name, []), text)
-        parts = [
-            identity,
-            names.TYPE[:1],
-            known,
-            names.COUNTS,
-            names.TYPE[1:],
-            scores,
-            measures,
-            names.ANALYSIS,
-        ]
-        tables[names.TYPE_TABLES[name]] = Table(
-            _in_order(parts), rows.get(names.TYPE_TABLES[name], []), text
-        )
+
     warnings = _warnings(members, listing) + _patient_warnings(pooled)
-    warnings += [NO_ANTIBODY] * any(NO_ANTIBODY in (row["warnings"] or "") for row in patients)
+    if any(NO_ANTIBODY in (row["warnings"] or "") for row in tables["patients"].rows):
+        warnings.append(NO_ANTIBODY)
     present = {subject(name) for name in folder.names()}
-    unplaced = {subject(row["slide_id"]) for row in slides if row["run_status"] != "ok"}
+    unplaced = {subject(one.row["slide_id"]) for one in slides if one.row["run_status"] != "ok"}
     if unknown := [
         " ".join(one) for one in verdicts if one not in present and one[:1] not in unplaced
     ]:
@@ -161,8 +87,47 @@ def build_tables(folder: Folder, listing: Listing) -> Cohort:
     return Cohort(tables, metadata, warnings)
 
 
+def _alone(member: Member) -> Subject:
+    """A slide or a core as a subject of its own."""
+    named = {
+        name: member.row.get(name) for name in ("slide_id", "core", "core_status", "run_status")
+    }
+    shared = member.summary.metadata | named | analysis_entries(member.summary)
+    return Subject(member.row, shared, [member] * (member.has_numbers and not member.is_rejected))
+
+
+def _build(
+    table: Declaration, subjects: Sequence[Subject], typed: Sequence[str], found: Collection[str]
+) -> Iterator[tuple[str, Table]]:
+    """A table and its twin. ``typed`` are the users' columns, and ``found`` those of any row."""
+    rows: list[Row] = [] if table.division else [one.row for one in subjects]
+    by_type: list[Row] = []
+    for _, shared, members in (one for one in subjects if one.members):
+        for part in DIVISIONS[table.division](members) if table.division else [whole(members)]:
+            by_type += [shared | part.entries(kind) for kind in part.cell_types]
+            if table.twin != table.name and table.division:
+                rows.append(shared | part.entries())
+            elif table.twin == table.name and not part.cell_types:
+                by_type.append(shared | part.entries())
+
+    identity = [*columns.IDENTITIES[table.subjects], *table.part_columns]
+    known = [name for name in typed if any(name in one.row for one in subjects)]
+    pool = (columns.POOL, columns.CORE_POOL) if table.subjects == "patients" else ()
+    text = frozenset([*columns.TEXT, *table.part_columns, *typed])
+
+    def laid_out(first: list[str], groups: Sequence[Group], rows: list[Row]) -> Table:
+        names = _in_order([first, known, *(group.columns(found) for group in (*pool, *groups))])
+        return Table(names, rows, text)
+
+    if table.twin == table.name:
+        yield table.name, laid_out([*identity, "cell_type"], table.groups, by_type)
+    else:
+        yield table.name, laid_out(identity, table.groups, rows)
+        yield table.twin, laid_out([*identity, "cell_type"], columns.TWIN_GROUPS, by_type)
+
+
 def _statistics(result: StoredSlide) -> tuple[Statistics | None, list[CoreResult]]:
-    """None if they cannot be read: that slide's row says so, and the others are not held up."""
+    """A slide's statistics and cores. If they cannot be read, only its own row suffers."""
     try:
         return result.statistics, result.cores
     except (UsageError, FileNotFoundError, ValueError, KeyError):

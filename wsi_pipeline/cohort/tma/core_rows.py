@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from wsi_pipeline.cohort.patient_rows import Member
-from wsi_pipeline.cohort.slide_rows import slide_row
+from wsi_pipeline.cohort.slide_rows import Member, slide_row
 from wsi_pipeline.cohort.verdicts import REJECTED, Subject, Verdict, subject
 from wsi_pipeline.store.cores import CoreResult
 

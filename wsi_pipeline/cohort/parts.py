@@ -1,0 +1,87 @@
+"""The nuclei behind a row: those of a slide, core or patient, or of a part such as a region."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from operator import getitem
+from typing import Any, NamedTuple
+
+from wsi_pipeline.cohort.columns import Row
+from wsi_pipeline.cohort.slide_rows import Member, count_members, nuclear_entries, rounded
+from wsi_pipeline.measure.tally import Tally
+
+
+class Subject(NamedTuple):
+    """A slide, a core, or those slides of a patient that are pooled."""
+
+    row: Row
+    """Its row in the table of such subjects."""
+    shared: Row
+    """The entries that the rows of its parts and cell types repeat."""
+    members: Sequence[Member]
+    """The slides or cores whose nuclei count. A failed or rejected subject has none."""
+
+
+class Part(NamedTuple):
+    """Some nuclei of some slides that were analysed alike."""
+
+    members: Sequence[Member]
+    area_mm2: float
+    path: tuple[str, ...] = ("slide",)
+    """The keys that lead from each member's statistics, or a type's, to the tally of these."""
+    name: Row = {}
+    """The entries that name the part."""
+
+    def entries(self, cell_type: str | None = None) -> Row:
+        """The counts, scores and distributions of all its nuclei, or of those of one type."""
+        found = self._stored(cell_type)
+        described = found[0] if len(found) == 1 else self.tally(cell_type).describe()
+        row = nuclear_entries(described, self.area_mm2, self.members[0].statistics)
+        if cell_type is not None:
+            every = sum(one["nuclei"] for one in self._stored(None))
+            share = rounded(described["nuclei"] / every) if every else None
+            row |= {"cell_type": cell_type, "share_of_nuclei": share}
+        if "nuclei" not in row:
+            row["run_status"] = "no_tissue"
+        return self.name | count_members(self.members, "pooled") | row
+
+    def tally(self, cell_type: str | None = None) -> Tally:
+        """The members' histograms, added up. Single regions have none."""
+        return reduce(Tally.plus, map(Tally.from_json, self._stored(cell_type)))
+
+    @property
+    def cell_types(self) -> list[str]:
+        return list(self.members[0].statistics["types"])
+
+    def _stored(self, cell_type: str | None) -> list[Any]:
+        path = self.path if cell_type is None else ("types", cell_type, *self.path)
+        stored: list[Any] = [member.statistics for member in self.members]
+        return [reduce(getitem, path, one) for one in stored]
+
+
+def whole(members: Sequence[Member]) -> Part:
+    """All the nuclei of some slides."""
+    return Part(members, sum(member.summary.analysed_mm2 or 0.0 for member in members))
+
+
+def _regions(members: Sequence[Member]) -> Iterator[Part]:
+    for member in members:
+        if areas := member.summary.region_areas_mm2:
+            for name, kind in member.statistics["region_classes"].items():
+                named = {"region": name, "region_class": kind}
+                yield Part([member], areas["regions"][name], ("regions", name), named)
+
+
+def _classes(members: Sequence[Member]) -> Iterator[Part]:
+    drawn = [member for member in members if member.summary.analysed_within == "regions"]
+    for name in sorted({name for member in drawn for name in member.statistics["classes"]}):
+        having = [member for member in drawn if name in member.statistics["classes"]]
+        areas = (member.summary.region_areas_mm2 for member in having)
+        area = sum(each["classes"][name] for each in areas if each)
+        yield Part(having, area, ("classes", name), {"region_class": name})
+
+
+DIVISIONS: dict[str, Callable[[Sequence[Member]], Iterator[Part]]] = {
+    "regions": _regions,
+    "classes": _classes,
+}
+"""The ways to divide a subject's members into parts."""
