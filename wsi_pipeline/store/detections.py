@@ -98,7 +98,11 @@ class DetectionStore:
         """The nuclei within ``rim_px`` of the shard's border are kept apart, for its neighbours."""
         is_inner = nuclei.inside(shard.grown(-rim_px))
         schema = nuclei.table.schema.with_metadata({"mask": imagecodecs.png_encode(mask).hex()})
-        with self._file(shard).create() as sink, pa.ipc.new_file(sink, schema) as writer:
+        options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+        with (
+            self._file(shard).create() as sink,
+            pa.ipc.new_file(sink, schema, options=options) as writer,
+        ):
             for chosen in (~is_inner, is_inner):
                 columns = [one.combine_chunks() for one in nuclei.where(chosen).table.columns]
                 writer.write_batch(pa.record_batch(columns, schema=schema))

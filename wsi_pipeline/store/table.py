@@ -31,7 +31,8 @@ def write_table(file: Folder, batches: Iterable[pa.Table], schema: pa.Schema) ->
         pq.ParquetWriter(
             sink,
             schema,
-            compression={name: "zstd" if name == "geometry" else "none" for name in schema.names},
+            compression="zstd",
+            use_byte_stream_split=[one.name for one in schema if pa.types.is_floating(one.type)],
             use_dictionary=text,
             write_statistics=["nucleus_id", "x_px", "y_px", *text],
         ) as writer,
