@@ -73,3 +73,23 @@ def test_it_takes_a_new_exclusion_and_keeps_its_taught_types(study):
     after = wsi_pipeline.run(study.with_name("slides") / "he.csv", study)["he"].nuclei()
     assert after.nucleus_id.tolist() == before.nucleus_id[before.x_px > 100].tolist()
     assert set(after.cell_type) == {"Tumor", "Lymphocyte", "Stroma"}
+
+
+def test_its_classifier_is_learnt_again_as_the_message_says(study, tmp_path, caplog):
+    slides, old = study.with_name("slides") / "he.csv", study / "review/classifier.json"
+    with pytest.raises(wsi_pipeline.UsageError, match=r"first network.*--overwrite.*examples"):
+        wsi_pipeline.run(slides, tmp_path / "new", classifier=old)
+    renewed = wsi_pipeline.run(slides, study, overwrite=True)["he"].nuclei()
+    assert "learnt on the first network" in caplog.text
+    assert "Tumor" not in set(renewed.cell_type)
+    wsi_pipeline.classify(study, examples=study / "review/examples", output=tmp_path / "new.json")
+    assert "Tumor" in set(wsi_pipeline.open_results(study)["he"].nuclei().cell_type)
+
+
+def test_its_slides_are_not_pooled_with_the_second_networks(study):
+    slides = study.with_name("slides")
+    shutil.copy(slides / "he.tiff", slides / "later.tiff")
+    (slides / "later.csv").write_text("path,patient_id\nlater.tiff,007\n")
+    wsi_pipeline.run(slides / "later.csv", study, classifier="none")
+    wsi_pipeline.classify(study, classifier="none")
+    assert table(study, "patients").query("patient_id == '007'").slides_pooled.tolist() == [1, 1]

@@ -44,7 +44,7 @@ def dataset(tmp_path):
 
 
 def test_the_integers_compute_what_the_model_does(field):
-    model = dequantise(decode_weights(shipped_file()).layers)
+    model = dequantise(*decode_weights(shipped_file())[:2])
     batch = draw_batch([field], [1.0], np.random.default_rng(1))
     assert 0 < batch.has_dab.sum() < len(batch.has_dab)
     with torch.no_grad():

@@ -20,6 +20,7 @@ from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.new_file import check_free, new_file
 from wsi_pipeline.core.remote import Place
+from wsi_pipeline.nuclei.detector import features_of
 from wsi_pipeline.pipeline.planning.choices import read_choices, remember
 from wsi_pipeline.pipeline.planning.classifiers import (
     check_classifier,
@@ -147,7 +148,8 @@ def _learn(requests: Sequence[StoredRequest], source: Path) -> tuple[Classifier,
     files = _example_files(requests, source)
     files = [one for one in files if read_annotations(one[1]).shapes] or files
     analyses = {
-        (one.detector.name, tuple(s.name for s in one.settings.stain.priors)) for one, _ in files
+        (features_of(one.detector), tuple(s.name for s in one.settings.stain.priors))
+        for one, _ in files
     }
     if len(analyses) > 1:
         raise UsageError(

@@ -11,7 +11,7 @@ from wsi_pipeline.evaluation.dataset import compare, find_examples
 from wsi_pipeline.evaluation.overlay import draw_errors
 from wsi_pipeline.evaluation.scoring import Score
 from wsi_pipeline.evaluation.types import compare_types, read_types
-from wsi_pipeline.nuclei.network.layers import CELL_TYPES
+from wsi_pipeline.nuclei.detector import abilities_of
 from wsi_pipeline.pipeline.planning.choices import DetectorChoice, choose_detector
 from wsi_pipeline.pipeline.planning.classifiers import ClassifierChoice, read_classifier
 from wsi_pipeline.pipeline.settings import Overrides, Settings, load_settings
@@ -79,7 +79,10 @@ def evaluate(
         if comparison.called:
             marked = read_types(example.name, example.annotations)
             types += compare_types(
-                marked, comparison.found, comparison.called, own.names if own else CELL_TYPES
+                marked,
+                comparison.found,
+                comparison.called,
+                own.names if own else abilities_of(detector).types,
             )
         if pictures:
             with new_file(pictures[example.name], overwrite=overwrite) as file:

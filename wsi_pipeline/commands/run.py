@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from wsi_pipeline.classification.classifier import Classifier
@@ -139,7 +140,7 @@ def run(
 
     def method(own: Settings) -> tuple[Settings, Detector, Classifier | None]:
         chosen = choose_detector(detector, own, results=results, remembered=choices.detector)
-        return choices.under(own), chosen, classifier_for(own_types, chosen, own)
+        return choices.under(own), chosen, None
 
     def keeps_map(entry: SlideEntry) -> bool:
         """As a run of the bare file keeps a manifest's columns."""
@@ -161,8 +162,15 @@ def run(
         )
         for entry, own_settings in zip(entries, slide_settings, strict=True)
     ]
-    if classifier is not None and own_types is not None:
-        check_classifier(classifier, own_types, [(one.detector, one.settings) for one in requests])
+    if own_types is not None:
+        analyses = [
+            (one.detector if overwrite else one.kept_detector, one.settings) for one in requests
+        ]
+        check_classifier(classifier, own_types, analyses)
+        requests = [
+            replace(one, classifier=classifier_for(own_types, *analysis))
+            for one, analysis in zip(requests, analyses, strict=True)
+        ]
     prepared = prepare_run(requests, results, overwrite=overwrite)
     remember(results, choices, detector, given, own_types)
     study.save(lists)

@@ -2,12 +2,16 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any, Self
 
 from wsi_pipeline.core.errors import UsageError
-from wsi_pipeline.nuclei.detector import Detector, FittedDetector, Tile
+from wsi_pipeline.nuclei.detector import Abilities, FittedDetector, Tile
+from wsi_pipeline.nuclei.network.layers import CELL_TYPES, MPP
 from wsi_pipeline.nuclei.network.settings import NetworkSettings
+from wsi_pipeline.nuclei.network.weights import decode_weights, shipped_file
 from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
 from wsi_pipeline.stain.model import StainModel
 
@@ -23,18 +27,28 @@ class Network:
 
     @property
     def name(self) -> str:
-        if self.weights_file is None:
-            return NETWORK
-        return f"{NETWORK}-{hashlib.sha256(self.weights_file).hexdigest()[:12]}"
+        return NETWORK if self.weights_file is None else _name_of(self.weights_file)
+
+    @cached_property
+    def abilities(self) -> Abilities:
+        file = self.weights_file or shipped_file()
+        design = decode_weights(file).design
+        return Abilities(
+            probability=True, types=design.types, features=_name_of(file), mpp=design.mpp
+        )
 
     def fit(self, sample: Sequence[Tile], stains: StainModel, *, mpp: float) -> FittedDetector:
         from wsi_pipeline.nuclei.network.detector import NetworkModel
         from wsi_pipeline.nuclei.network.scale import Scale
-        from wsi_pipeline.nuclei.network.weights import shipped_file
 
         weights = self.weights_file or shipped_file()
-        has_dab = "dab" in stains.names
-        return NetworkModel(weights, self.settings, stains.background, has_dab, Scale.of(mpp))
+        has_dab, scale = "dab" in stains.names, Scale.of(mpp, decode_weights(weights).design.mpp)
+        return NetworkModel(weights, self.settings, stains.background, has_dab, scale)
+
+
+@lru_cache(maxsize=4)
+def _name_of(weights_file: bytes) -> str:
+    return f"{NETWORK}-{hashlib.sha256(weights_file).hexdigest()[:12]}"
 
 
 @dataclass(frozen=True)
@@ -42,17 +56,18 @@ class Earlier:
     """Stands for the detector of a stored result, in stages that detect nothing."""
 
     name: str
+    abilities: Abilities
+
+    @classmethod
+    def of(cls, facts: Mapping[str, Any]) -> Self:
+        """The detector that a summary describes. Before format 3, only its name tells."""
+        name = facts.get("name", SGMS)
+        if "abilities" not in facts and re.fullmatch(f"{NETWORK}(-[0-9a-f]{{12}})?", name):
+            return cls(name, Abilities(probability=True, types=CELL_TYPES, features=name, mpp=MPP))
+        return cls(name, Abilities.model_validate(facts.get("abilities", {})))
 
     def fit(self, sample: Sequence[Tile], stains: StainModel, *, mpp: float) -> FittedDetector:
         raise UsageError("A stored result lacks some of its files. Run its slide again first.")
-
-
-def is_network(detector: Detector | None) -> bool:
-    """Whether its nuclei come with the network's traits."""
-    was = isinstance(detector, Earlier) and re.fullmatch(
-        f"{NETWORK}(-[0-9a-f]{{12}})?", detector.name
-    )
-    return isinstance(detector, Network) or bool(was)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.grid import Box
+from wsi_pipeline.core.records import Record
 from wsi_pipeline.stain.model import StainModel
 
 
@@ -46,11 +47,11 @@ class FittedDetector(Protocol):
 
 
 class Traits(NamedTuple):
-    """What the network says of each nucleus besides its outline, by label."""
+    """What a detector says of each nucleus besides its outline, by label."""
 
     probability: NDArray[np.float32]
     types: NDArray[np.uint8]
-    """Shape (labels, types): log odds of the built-in cell types, in the network's steps."""
+    """Shape (labels, types): log odds of its cell types, in the network's steps."""
     features: NDArray[np.uint8]
     """Shape (labels, features)."""
 
@@ -67,6 +68,10 @@ class Findings(NamedTuple):
 @runtime_checkable
 class Scanner(FittedDetector, Protocol):
     """A fitted detector that takes a window of many tiles, and does no more work than it must."""
+
+    @property
+    def alignment_px(self) -> int:
+        """A window's corner must be a multiple of this, and so of the squares' side."""
 
     def scan(
         self,
@@ -94,3 +99,26 @@ class Detector(Protocol):
 
     def fit(self, sample: Sequence[Tile], stains: StainModel, *, mpp: float) -> FittedDetector:
         """Fit to tissue patches whose pixels are ``mpp`` µm wide."""
+
+
+class Abilities(Record):
+    """What a detector can give besides outlines. It states them as its attribute ``abilities``."""
+
+    probability: bool = False
+    """Whether it says how likely each object is to be one nucleus."""
+    types: tuple[str, ...] = ()
+    """The cell types that it tells apart, in the order of its `Traits`."""
+    features: str | None = None
+    """Names the features of its `Traits`. Those under another name mean something else."""
+    mpp: float | None = None
+    """The pixel size that it works at, in µm, if it has one of its own."""
+
+
+def abilities_of(detector: Detector | None) -> Abilities:
+    """What a detector can give. One that states nothing gives outlines alone."""
+    return getattr(detector, "abilities", None) or Abilities()
+
+
+def features_of(detector: Detector) -> str:
+    """The name that a classifier knows a detector by. It differs between a network's weights."""
+    return abilities_of(detector).features or detector.name

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.remote import Place
 from wsi_pipeline.measure.columns import Column, Needs, list_columns
-from wsi_pipeline.nuclei.built_in import is_network
+from wsi_pipeline.nuclei.detector import abilities_of
 from wsi_pipeline.nuclei.network.layers import CELL_TYPES
 from wsi_pipeline.pipeline.planning.digests import release
 from wsi_pipeline.pipeline.settings import Settings
@@ -57,7 +57,13 @@ class Job:
 
     @property
     def has_built_in_types(self) -> bool:
-        return is_network(self.detector) and self.stain_names == ("hematoxylin", "eosin")
+        return self._detector_types == CELL_TYPES
+
+    @property
+    def _detector_types(self) -> tuple[str, ...]:
+        """The detector's own cell types, which hold on H&E alone."""
+        is_h_e = self.stain_names == ("hematoxylin", "eosin")
+        return abilities_of(self.detector).types if is_h_e else ()
 
     @property
     def has_bodies(self) -> bool:
@@ -67,13 +73,13 @@ class Job:
     def cell_types(self) -> tuple[str, ...]:
         if self.classifier is not None:
             return self.classifier.names
-        return CELL_TYPES if self.has_built_in_types else ()
+        return self._detector_types
 
     @cached_property
     def columns(self) -> list[Column]:
         """Of the slide's table."""
         has = {
-            Needs.NETWORK: is_network(self.detector),
+            Needs.NETWORK: abilities_of(self.detector).probability,
             Needs.REGIONS: self.regions is not None,
             Needs.CORES: self.tma is not None,
             Needs.SECOND_NUCLEAR_STAIN: self.scored_stain is not None,

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wsi_pipeline.nuclei.network.layers import LAYERS
 from wsi_pipeline.training.batches import draw_batch
 from wsi_pipeline.training.fields import Field
 from wsi_pipeline.training.model import Model, losses
@@ -33,7 +32,7 @@ def descend(
     """
     hidden = [
         model.get_parameter(f"convolutions.{layer.name}.weight")
-        for layer in LAYERS
+        for layer in model.design.layers
         if not layer.is_output
     ]
     momenta = [torch.zeros_like(weight) for weight in hidden]

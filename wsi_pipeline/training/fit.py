@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
+from wsi_pipeline.nuclei.network.design import u_net
 from wsi_pipeline.nuclei.network.weights import EVIDENCE_TERMS, Weights
 from wsi_pipeline.training.batches import draw_batch
 from wsi_pipeline.training.calibrate import calibrate
@@ -33,7 +34,11 @@ def fit_weights(
     """
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        model = Model(batch_norm=True) if start is None else dequantise(start.layers)
+        model = (
+            Model(u_net(), batch_norm=True)
+            if start is None
+            else dequantise(start.design, start.layers)
+        )
     rate = RATE if start is None else ADAPTING_RATE
     for done, _ in descend(model, fields, shares, steps=steps, rate=rate):
         if progress is not None:
@@ -50,4 +55,4 @@ def finish_weights(
     evidence = np.zeros(EVIDENCE_TERMS, np.float32) if start is None else start.evidence
     count = min(len(fields), _CALIBRATION_FIELDS)
     chosen = rng.choice(len(fields), count, replace=False, p=shares)
-    return calibrate(Weights(layers, evidence), (fields[index] for index in chosen))
+    return calibrate(Weights(model.design, layers, evidence), (fields[index] for index in chosen))

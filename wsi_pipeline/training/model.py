@@ -4,29 +4,29 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from wsi_pipeline.nuclei.network.design import Design
 from wsi_pipeline.nuclei.network.layers import (
-    CHANNELS,
     FOLD_PX,
     FOREGROUND,
     INNER,
     INPUT_STEP,
     INPUT_ZERO,
-    LAYERS,
     ROW_OFFSET,
 )
 from wsi_pipeline.training.batches import Batch
 
 
 class Model(nn.Module):
-    """``LAYERS`` in floating point. Batch norm helps when training from nothing."""
+    """A design in floating point. Batch norm helps when training from nothing."""
 
-    def __init__(self, *, batch_norm: bool) -> None:
+    def __init__(self, design: Design, *, batch_norm: bool) -> None:
         super().__init__()
+        self.design = design
         self.convolutions, self.norms = nn.ModuleDict(), nn.ModuleDict()
-        for layer in LAYERS:
+        for layer in self.design.layers:
             normed = batch_norm and not layer.is_output
             self.convolutions[layer.name] = nn.Conv2d(
-                CHANNELS[layer.source],
+                design.channels[layer.source],
                 layer.channels,
                 layer.kernel,
                 layer.stride,
@@ -35,16 +35,16 @@ class Model(nn.Module):
                 bias=not normed,
             )
             self.norms[layer.name] = nn.BatchNorm2d(layer.channels) if normed else nn.Identity()
-        self.dab_bias = nn.Parameter(torch.zeros(LAYERS[0].channels))
+        self.dab_bias = nn.Parameter(torch.zeros(self.design.layers[0].channels))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Every layer's result (crops, channels, rows, columns)."""
         inputs, has_dab = torch.from_numpy(batch.inputs), torch.from_numpy(batch.has_dab)
         results = {"input": (fold(inputs).float() - INPUT_ZERO) * INPUT_STEP}
-        for layer in LAYERS:
+        for layer in self.design.layers:
             result = self.norms[layer.name](self.convolutions[layer.name](results[layer.source]))
-            if layer is LAYERS[0]:
+            if layer is self.design.layers[0]:
                 result = result + (has_dab[:, None] * self.dab_bias).to(result)[..., None, None]
             if not layer.is_output:
                 result = result.relu_()

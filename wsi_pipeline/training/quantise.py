@@ -7,7 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from wsi_pipeline.nuclei.network.layers import FIRST_WITH_DAB, INPUT_STEP, LAYERS, OUTPUT_STEP
+from wsi_pipeline.nuclei.network.design import FIRST_WITH_DAB, Design
+from wsi_pipeline.nuclei.network.layers import INPUT_STEP, OUTPUT_STEP
 from wsi_pipeline.nuclei.network.weights import LARGEST_WEIGHT, Convolution, Layers
 from wsi_pipeline.training.batches import Batch
 from wsi_pipeline.training.model import Model
@@ -19,17 +20,19 @@ def quantise(model: Model, batches: Iterable[Batch]) -> Layers:
     model.eval()
     peaks = [{name: float(result.max()) for name, result in model(one).items()} for one in batches]
     steps = {"input": INPUT_STEP}
-    for layer in LAYERS:
+    for layer in model.design.layers:
         peak = max(float(np.median([each[layer.name] for each in peaks])), 1e-3)
         steps[layer.name] = OUTPUT_STEP if layer.is_output else peak / 255
         if layer.joins:
             steps[layer.joins] = steps[layer.name]
 
     weights = {}
-    for layer in (*LAYERS, FIRST_WITH_DAB):
-        name = LAYERS[0].name if layer is FIRST_WITH_DAB else layer.name
+    for layer in model.design.stored_layers:
+        name = model.design.layers[0].name if layer.name == FIRST_WITH_DAB else layer.name
         kernel, biases = _without_norm(model, name)
-        biases = biases + model.dab_bias.detach().numpy() if layer is FIRST_WITH_DAB else biases
+        biases = (
+            biases + model.dab_bias.detach().numpy() if layer.name == FIRST_WITH_DAB else biases
+        )
         weight_steps = np.maximum(np.abs(kernel).max(axis=(1, 2, 3)), 1e-4) / LARGEST_WEIGHT
         weights[layer.name] = Convolution(
             weights=_round_in_turn(kernel / weight_steps[:, None, None, None]).astype(np.int8),
@@ -40,16 +43,16 @@ def quantise(model: Model, batches: Iterable[Batch]) -> Layers:
     return weights
 
 
-def dequantise(weights: Layers) -> Model:
+def dequantise(design: Design, weights: Layers) -> Model:
     """A model that computes what the weights do, to go on training from."""
-    model, values = Model(batch_norm=False), {}
-    for layer in LAYERS:
+    model, values = Model(design, batch_norm=False), {}
+    for layer in model.design.layers:
         own = weights[layer.name]
         source_step = INPUT_STEP if layer.source == "input" else weights[layer.source].step
         name = f"convolutions.{layer.name}"
         values[f"{name}.weight"] = torch.tensor(own.weights * own.weight_steps[:, None, None, None])
         values[f"{name}.bias"] = torch.tensor(own.biases * own.weight_steps * source_step)
-    plain, brown = weights[LAYERS[0].name], weights[FIRST_WITH_DAB.name]
+    plain, brown = weights[model.design.layers[0].name], weights[FIRST_WITH_DAB]
     values["dab_bias"] = torch.tensor(
         (brown.biases - plain.biases) * plain.weight_steps * INPUT_STEP
     )

@@ -12,7 +12,7 @@ from wsi_pipeline.nuclei.network import layers
 from wsi_pipeline.nuclei.network.maps import Maps, compute_maps
 from wsi_pipeline.nuclei.network.painting import paint_nuclei
 from wsi_pipeline.nuclei.network.session import open_session
-from wsi_pipeline.nuclei.network.weights import shipped_file
+from wsi_pipeline.nuclei.network.weights import decode_weights, shipped_file
 
 SHAPE = (96, 128)
 
@@ -80,6 +80,7 @@ def test_maps_are_the_same_in_any_pieces_even_on_noise(piece_px):
     rng = np.random.default_rng(0)
     rgb, needed = rng.integers(0, 256, (397, 530, 3), np.uint8), np.zeros((25, 34), bool)
     options = {
+        "design": decode_weights(shipped_file()).design,
         "session": open_session(shipped_file(), False),
         "table": rng.integers(40, 200, (3, 256), np.uint8),
     }

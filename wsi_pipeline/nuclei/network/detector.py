@@ -11,12 +11,8 @@ from numpy.typing import NDArray
 from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.nuclei.detector import Findings, Tile, Traits
-from wsi_pipeline.nuclei.network.layers import (
-    REACH_PX,
-    STRIDE_PX,
-    TYPE_PX,
-    encode_density,
-)
+from wsi_pipeline.nuclei.network.design import Design
+from wsi_pipeline.nuclei.network.layers import STRIDE_PX, TYPE_PX, encode_density
 from wsi_pipeline.nuclei.network.maps import Maps, compute_maps
 from wsi_pipeline.nuclei.network.painting import DRIFT_PX, paint_nuclei
 from wsi_pipeline.nuclei.network.probability import nucleus_probability
@@ -47,9 +43,17 @@ class NetworkModel:
     scale: Scale
 
     @property
+    def design(self) -> Design:
+        return decode_weights(self.weights_file).design
+
+    @property
+    def alignment_px(self) -> int:
+        return self.scale.alignment_px
+
+    @property
     def reach_px(self) -> int:
         """From a pixel to its peak, on to the farthest voter, and as far as the network sees."""
-        return self.scale.analysed_px(RADIUS_PX + VOTE_REACH_PX + REACH_PX + SQUARE_PX)
+        return self.scale.analysed_px(RADIUS_PX + VOTE_REACH_PX + self.design.reach_px + SQUARE_PX)
 
     def label(self, tile: Tile) -> NDArray[np.int32]:
         whole = Box.of_shape(tile.rgb.shape).moved(*tile.origin)
@@ -81,7 +85,9 @@ class NetworkModel:
         density = optical_density(np.arange(256)[:, None], self.glass).T.copy()
         table = encode_density(density * (_DAB_GAIN if self.has_dab else 1))
         session = open_session(self.weights_file, self.has_dab)
-        return compute_maps(rgb, needed, session=session, table=table, piece_px=piece_px)
+        return compute_maps(
+            rgb, needed, design=self.design, session=session, table=table, piece_px=piece_px
+        )
 
     def describe(self) -> dict[str, Any]:
         return {"glass": list(self.glass), "scale": self.scale.enlarge / self.scale.shrink}

@@ -6,21 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from wsi_pipeline.nuclei.network.layers import (
-    CHANNELS,
-    INPUT_STEP,
-    INPUT_ZERO,
-    LAYERS,
-    OUTPUT_ZERO,
-    OUTPUTS,
-)
+from wsi_pipeline.nuclei.network.design import Design
+from wsi_pipeline.nuclei.network.layers import INPUT_STEP, INPUT_ZERO, OUTPUT_ZERO, OUTPUTS
 from wsi_pipeline.nuclei.network.weights import Layers
 
 _EXTENSIONS = "com.microsoft"
 """ONNX Runtime's own operators, which work with channels last."""
 
 
-def build_graph(weights: Layers) -> ModelProto:
+def build_graph(design: Design, weights: Layers) -> ModelProto:
     """A ReLU needs no node: where level 0 stands for 0, the range of 8 bits does its work."""
     nodes: list[NodeProto] = []
     constants: list[TensorProto] = []
@@ -41,7 +35,7 @@ def build_graph(weights: Layers) -> ModelProto:
         return node("Reshape", [flat, constant([-1, together, 0], np.int64)])
 
     levels = {"input": [constant(INPUT_STEP, np.float32), constant(INPUT_ZERO, np.uint8)]}
-    for layer in LAYERS:
+    for layer in design.layers:
         name, own = layer.name, weights[layer.name]
         zero = OUTPUT_ZERO * layer.is_output
         levels[name] = [constant(own.step, np.float32), constant(zero, np.uint8)]
@@ -70,8 +64,9 @@ def build_graph(weights: Layers) -> ModelProto:
             total = node("QLinearAdd", [*terms, *levels[name]], domain=_EXTENSIONS)
             node("Reshape", [total, node("Shape", [layer.joins])], name)
 
+    channels = design.channels
     first, *last = (
-        helper.make_tensor_value_info(name, TensorProto.UINT8, [1, None, None, CHANNELS[name]])
+        helper.make_tensor_value_info(name, TensorProto.UINT8, [1, None, None, channels[name]])
         for name in ("input", *OUTPUTS)
     )
     graph = helper.make_graph(nodes, "nuclei", [first], last, constants)

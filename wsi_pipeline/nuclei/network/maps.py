@@ -7,14 +7,12 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.core.grid import Box
+from wsi_pipeline.nuclei.network.design import Design
 from wsi_pipeline.nuclei.network.layers import (
-    CELL_TYPES,
-    CHANNELS,
-    FEATURES,
     FOLD_PX,
+    INPUT_CHANNELS,
     INPUT_ZERO,
     OUTPUTS,
-    REACH_PX,
     STRIDE_PX,
     TYPE_PX,
 )
@@ -39,6 +37,7 @@ def compute_maps(
     rgb: NDArray[np.uint8],
     needed: NDArray[np.bool_],
     *,
+    design: Design,
     session: InferenceSession,
     table: NDArray[np.uint8],
     piece_px: int,
@@ -52,14 +51,15 @@ def compute_maps(
     coarse = whole.coarser(TYPE_PX).shape
     maps = Maps(
         np.zeros((*whole.shape, 4), np.uint8),
-        np.zeros((*coarse, len(CELL_TYPES)), np.uint8),
-        np.zeros((*coarse, FEATURES), np.uint8),
+        np.zeros((*coarse, len(design.types)), np.uint8),
+        np.zeros((*coarse, design.channels["features"]), np.uint8),
     )
     rows = read_only_rows(rgb)
-    for squares in _plan_pieces(needed, Box.of_shape(needed.shape), piece_px // STRIDE_PX):
+    side, reach = piece_px // STRIDE_PX, design.reach_px // STRIDE_PX
+    for squares in _plan_pieces(needed, Box.of_shape(needed.shape), side, reach):
         piece = squares.finer(STRIDE_PX)
-        seen = piece.grown(REACH_PX).clipped(whole)
-        folded = np.full((1, *seen.coarser(FOLD_PX).shape, CHANNELS["input"]), INPUT_ZERO, np.uint8)
+        seen = piece.grown(design.reach_px).clipped(whole)
+        folded = np.full((1, *seen.coarser(FOLD_PX).shape, INPUT_CHANNELS), INPUT_ZERO, np.uint8)
         _fold(rows, tuple(seen.clipped(Box.of_shape(rgb.shape))), table, folded[0])
         pixels, types, features = session.run(OUTPUTS, {"input": folded})
         own = piece.relative_to(seen)
@@ -70,7 +70,7 @@ def compute_maps(
     return maps
 
 
-def _plan_pieces(needed: NDArray[np.bool_], within: Box, side: int) -> list[Box]:
+def _plan_pieces(needed: NDArray[np.bool_], within: Box, side: int, reach: int) -> list[Box]:
     """Boxes that cover what is needed. One is cut if it is too long, or if that saves work."""
     box = within.around(needed[within.slices])
     length, axis = max(box.shape), int(np.argmax(box.shape))
@@ -79,12 +79,11 @@ def _plan_pieces(needed: NDArray[np.bool_], within: Box, side: int) -> list[Box]
     parts = max(-(-length // side), 2)
     cut = box[axis] + length * (parts // 2) // parts
     ends = ("bottom", "top") if axis == 0 else ("right", "left")
-    pieces = [one for end in ends for one in _plan_pieces(needed, box._replace(**{end: cut}), side)]
-    return [box] if length <= side and _work([box]) <= _work(pieces) else pieces
-
-
-def _work(pieces: list[Box]) -> int:
-    return sum(piece.finer(STRIDE_PX).grown(REACH_PX).area for piece in pieces)
+    pieces = [
+        one for end in ends for one in _plan_pieces(needed, box._replace(**{end: cut}), side, reach)
+    ]
+    is_cheaper_whole = box.grown(reach).area <= sum(piece.grown(reach).area for piece in pieces)
+    return [box] if length <= side and is_cheaper_whole else pieces
 
 
 def _unfold(folded: NDArray[np.uint8], pixels: NDArray[np.uint8]) -> None:

@@ -9,7 +9,7 @@ from PIL import Image
 
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.core.windows import grow
-from wsi_pipeline.nuclei.network.layers import MPP, STRIDE_PX
+from wsi_pipeline.nuclei.network.layers import STRIDE_PX
 
 
 class Scale(NamedTuple):
@@ -19,9 +19,9 @@ class Scale(NamedTuple):
     enlarge: int = 1
 
     @classmethod
-    def of(cls, mpp: float) -> Self:
+    def of(cls, mpp: float, network_mpp: float) -> Self:
         """The scale that takes pixels of ``mpp`` µm nearest to the network's."""
-        power = round(math.log2(mpp / MPP))
+        power = round(math.log2(mpp / network_mpp))
         return cls(2 ** max(-power, 0), 2 ** min(max(power, 0), 2))
 
     @property

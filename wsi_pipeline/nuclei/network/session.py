@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wsi_pipeline.core.cache import cache_folder
 from wsi_pipeline.core.new_file import replacing
-from wsi_pipeline.nuclei.network.layers import FIRST_WITH_DAB, LAYERS
+from wsi_pipeline.nuclei.network.design import FIRST_WITH_DAB
 from wsi_pipeline.nuclei.network.weights import decode_weights
 
 # ONNX Runtime reports its use over the internet, unless this is set before it is imported.
@@ -35,17 +35,16 @@ def open_session(weights_file: bytes, has_dab: bool) -> InferenceSession:
 @lru_cache(maxsize=4)
 def _serialised_graph(weights_file: bytes, has_dab: bool) -> bytes:
     """It is kept on disk, since merely importing ``onnx`` takes most of a second."""
-    code = (Path(__file__).with_name(f"{name}.py") for name in ("graph", "layers", "weights"))
+    code = (Path(__file__).with_name(f"{name}.py") for name in ("graph", "layers", "design"))
     key = hashlib.sha256(b"".join([weights_file, bytes([has_dab]), *map(Path.read_bytes, code)]))
     file = cache_folder() / f"{key.hexdigest()[:32]}.onnx"
     with suppress(OSError):
         return file.read_bytes()
     from wsi_pipeline.nuclei.network.graph import build_graph
 
-    weights = dict(decode_weights(weights_file).layers)
-    if has_dab:
-        weights[LAYERS[0].name] = weights[FIRST_WITH_DAB.name]
-    graph = build_graph(weights).SerializeToString()
+    design, layers, _ = decode_weights(weights_file)
+    first = {design.layers[0].name: layers[FIRST_WITH_DAB]} if has_dab else {}
+    graph = build_graph(design, {**layers, **first}).SerializeToString()
     with suppress(OSError), replacing(file) as partial:
         partial.write_bytes(graph)
     return graph

@@ -1,17 +1,18 @@
-"""The network's weights, and their file: a NumPy archive of plain numbers, which runs no code."""
+"""A model file: a NumPy archive of a network's design and weights, which runs no code."""
 
 import io
 import zipfile
 import zlib
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import ValidationError
 
-from wsi_pipeline.nuclei.network.layers import CHANNELS, FIRST_WITH_DAB, LAYERS, Layer
+from wsi_pipeline.nuclei.network.design import Design, Layer, u_net
 
 LARGEST_WEIGHT = 63
 """With 7 bits no sum of two products overflows 16, so processors without VNNI give the same."""
@@ -37,22 +38,28 @@ Layers = Mapping[str, Convolution]
 
 
 class Weights(NamedTuple):
+    """The content of a model file."""
+
+    design: Design
     layers: Layers
     evidence: NDArray[np.float32]
     """The log odds that an object is one nucleus, per unit of each of probability.py's terms."""
 
 
+@cache
 def shipped_file() -> bytes:
     """The file of the weights that come with the package."""
     return (files("wsi_pipeline.nuclei.network") / "weights.npz").read_bytes()
 
 
 def encode_weights(weights: Weights) -> bytes:
+    """The bytes of a model file. Its entry "design" is JSON."""
     arrays = {
         f"{name}.{part}": array
         for name, layer in weights.layers.items()
         for part, array in layer._asdict().items()
     }
+    arrays["design"] = np.array(weights.design.model_dump_json(exclude_none=True).encode())
     file = io.BytesIO()
     np.savez_compressed(file, allow_pickle=False, evidence=weights.evidence, **arrays)
     return file.getvalue()
@@ -65,18 +72,31 @@ def decode_weights(file: bytes) -> Weights:
         with zipfile.ZipFile(io.BytesIO(file)) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > MAX_FILE_BYTES:
                 raise ValueError("it is far too large")
-            layers = {one.name: _read_layer(archive, one) for one in (*LAYERS, FIRST_WITH_DAB)}
-            return Weights(
-                layers, _read(archive, "evidence", np.float32, (EVIDENCE_TERMS,), (-1e3, 1e3))
-            )
+            design = _read_design(archive)
+            layers = {one.name: _read_layer(archive, one, design) for one in design.stored_layers}
+            evidence = _read(archive, "evidence", np.float32, (EVIDENCE_TERMS,), (-1e3, 1e3))
+            return Weights(design, layers, evidence)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = " ".join([*map(str, first["loc"]), first["msg"].removeprefix("Value error, ")])
+        raise ValueError(f"its design cannot be run ({cause})") from error
     except (zipfile.BadZipFile, zlib.error, EOFError, MemoryError) as error:
         raise ValueError("it is in another format, or cut short") from error
     except KeyError as error:
         raise ValueError("it lacks some of the network's layers") from error
 
 
-def _read_layer(archive: zipfile.ZipFile, layer: Layer) -> Convolution:
-    name, shape = layer.name, (layer.channels, CHANNELS[layer.source], layer.kernel, layer.kernel)
+def _read_design(archive: zipfile.ZipFile) -> Design:
+    """A file that has no design is a `u_net`, of the widths that its layers have."""
+    if "design.npy" in archive.namelist():
+        return Design.model_validate_json(_array(archive, "design").tobytes())
+    levels = ["fine", "middle", "coarse_1"] + ["deep_0"] * ("deep_0.step.npy" in archive.namelist())
+    return u_net([_array(archive, f"{name}.biases").size for name in levels])
+
+
+def _read_layer(archive: zipfile.ZipFile, layer: Layer, design: Design) -> Convolution:
+    name = layer.name
+    shape = layer.channels, design.channels[layer.source], layer.kernel, layer.kernel
     return Convolution(
         _read(archive, f"{name}.weights", np.int8, shape, (-LARGEST_WEIGHT, LARGEST_WEIGHT)),
         _read(archive, f"{name}.weight_steps", np.float32, shape[:1], _STEP_RANGE),
@@ -92,10 +112,14 @@ def _read(
     shape: tuple[int, ...],
     limits: tuple[float, float],
 ) -> NDArray:
-    with archive.open(f"{name}.npy") as file:
-        array = np.lib.format.read_array(file, allow_pickle=False)
+    array = _array(archive, name)
     if (array.dtype, array.shape) != (dtype, shape):
         raise ValueError(f"its {name} has another shape or type")
     if not ((array >= limits[0]) & (array <= limits[1])).all():
         raise ValueError(f"its {name} has numbers that are out of range")
     return array
+
+
+def _array(archive: zipfile.ZipFile, name: str) -> NDArray:
+    with archive.open(f"{name}.npy") as file:
+        return np.lib.format.read_array(file, allow_pickle=False)

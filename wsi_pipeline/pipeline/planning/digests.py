@@ -7,7 +7,7 @@ from wsi_pipeline.core.config import digest_of
 from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.store.stages import Stage, StageStamp, analysis_settings, stage_of
 
-VERSIONS = {Stage.FIT: 3, Stage.DETECT: 3, Stage.MEASURE: 3, Stage.SCORE: 2}
+VERSIONS = {Stage.FIT: 4, Stage.DETECT: 4, Stage.MEASURE: 3, Stage.SCORE: 2}
 """Raise a stage's with any change that alters its results, so that old and new are never mixed."""
 
 Stamps = dict[Stage, StageStamp]

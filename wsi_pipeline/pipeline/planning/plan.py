@@ -7,7 +7,7 @@ from pydantic import JsonValue
 
 from wsi_pipeline.classification.grades import DAB_OUTSIDE
 from wsi_pipeline.core.errors import UsageError
-from wsi_pipeline.nuclei.built_in import is_network
+from wsi_pipeline.nuclei.detector import abilities_of
 from wsi_pipeline.pipeline.planning.digests import VERSIONS, Stamps
 from wsi_pipeline.pipeline.planning.request import Request
 from wsi_pipeline.pipeline.settings import Settings
@@ -53,7 +53,7 @@ def plan_slide(request: Request, *, overwrite: bool) -> Plan:
         return Plan(None, stored.stages, stored)
 
     first, reason = min(changes + losses, key=lambda change: list(Stage).index(change.stage))
-    needs_detections = request.classifier is not None or is_network(request.detector)
+    needs_detections = request.classifier is not None or abilities_of(request.detector).types
     if first is Stage.SCORE and needs_detections and layout.DETECTIONS not in names:
         first = Stage.DETECT
     if first is not Stage.SCORE:

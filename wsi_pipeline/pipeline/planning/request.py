@@ -13,6 +13,7 @@ from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.remote import Place
 from wsi_pipeline.nuclei.built_in import SGMS, Earlier
+from wsi_pipeline.nuclei.detector import features_of
 from wsi_pipeline.pipeline.planning.digests import Stamps, stamp_stages
 from wsi_pipeline.pipeline.settings import Settings, load_settings
 from wsi_pipeline.regions.tma.array_map import ArrayMap
@@ -21,7 +22,7 @@ from wsi_pipeline.store import layout
 from wsi_pipeline.store.cores import read_array_map
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.stages import Stage
-from wsi_pipeline.store.summary import Origin, RunStatus, Summary
+from wsi_pipeline.store.summary import Origin, RunStatus, Summary, read_summary
 
 if TYPE_CHECKING:
     from wsi_pipeline.classification.classifier import Classifier
@@ -60,13 +61,21 @@ class Request:
         cores = read_qupath_cores(self.regions) if may_hold_cores(self.regions) else []
         return ArrayMap(positions=tuple(cores)) if cores else None
 
+    @property
+    def kept_detector(self) -> Detector:
+        """The detector of the slide's stored nuclei if it has any, else the one asked for."""
+        stored = read_summary(self.folder)
+        if stored is None or stored.run_status == "failed":
+            return self.detector
+        return Earlier.of(stored.detector)
+
     @cached_property
     def stamps(self) -> Stamps:
         """Those of a run from the start."""
         return self.stamps_after({})
 
     def stamps_after(self, kept: Stamps) -> Stamps:
-        return stamp_stages(self.settings, self.detector.name, self.classifier_digest, kept)
+        return stamp_stages(self.settings, features_of(self.detector), self.classifier_digest, kept)
 
     @cached_property
     def classifier_digest(self) -> str | None:
@@ -166,7 +175,7 @@ class StoredRequest(Request):
     @classmethod
     def of(cls, result: StoredSlide) -> StoredRequest:
         summary = result.summary
-        detector = Earlier(summary.detector.get("name", SGMS))
+        detector = Earlier.of(summary.detector)
         settings = load_settings(overrides=summary.settings)
         name, tma = result.folder.name, read_array_map(result.folder)
         return cls(name, Path(summary.slide_id), result.folder, settings, detector, tma=tma)

@@ -13,9 +13,7 @@ from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.core.windows import grow
-from wsi_pipeline.nuclei.built_in import is_network
 from wsi_pipeline.nuclei.detector import Findings, FittedDetector, Scanner, Tile
-from wsi_pipeline.nuclei.network.scale import Scale
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.search import Search
 from wsi_pipeline.pipeline.stages.fit import Fit
@@ -53,11 +51,8 @@ def detect_shard(shard: Box, job: Job, fit: Fit, search: Search) -> Detected:
     radius_squares = -(-radius // SQUARE_PX)
     searched = _bounds(search.squares(shard, model), shard)
     margin = max(halo, radius_squares * SQUARE_PX + model.tissue.reach_px)
-    window = (
-        searched.grown(margin)
-        .aligned(Scale.of(model.grid.mpp).alignment_px)
-        .clipped(model.grid.box)
-    )
+    alignment = detector.alignment_px if isinstance(detector, Scanner) else SQUARE_PX
+    window = searched.grown(margin).aligned(alignment).clipped(model.grid.box)
     wanted = model.shortlist.wanted(window.coarser(SQUARE_PX))
     pixels = job.view.read(window, wanted=wanted, fill=model.tissue.glass)
     in_search = search.squares(window, model)
@@ -75,7 +70,7 @@ def detect_shard(shard: Box, job: Job, fit: Fit, search: Search) -> Detected:
         find = detector.scan(
             pixels.rgb, window, tissue & own, model.stains, piece_px=tile_px * 9 // 16
         )
-    if is_network(job.detector):  # Its maps take room, and smaller tiles cost it little.
+        # Its maps take room, and smaller tiles cost it little.
         tile_px = -(-tile_px * 2 // (3 * SQUARE_PX)) * SQUARE_PX
 
     depths, parts = np.zeros((len(model.stains.names), *shard.shape), np.uint8), []

@@ -12,7 +12,7 @@ from wsi_pipeline.cluster.tasks import Held, Tasks
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.nuclei.built_in import Network, Sgms
-from wsi_pipeline.nuclei.detector import FittedDetector, Tile
+from wsi_pipeline.nuclei.detector import FittedDetector, Tile, abilities_of
 from wsi_pipeline.nuclei.sgms.detector import SgmsModel
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.slide_model import SlideModel
@@ -101,6 +101,8 @@ def _fit(job: Job, survey: Survey, *batches: list[Patch]) -> Fit:
         tiles = [Tile(rgb, unmix_fixed(rgb, stains), (box.top, box.left)) for box, rgb in patches]
         detector = job.detector.fit(tiles, stains, mpp=grid.mpp)
         facts = dict(detector.describe())
+    if abilities := abilities_of(job.detector).model_dump(mode="json", exclude_defaults=True):
+        facts["abilities"] = abilities
     doubts = (*tissue.warnings, *stains.warnings, *facts.pop("warnings", ())) if patches else ()
     model = SlideModel(
         slide=job.view.slide.info,

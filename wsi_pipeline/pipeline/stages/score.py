@@ -8,7 +8,7 @@ from wsi_pipeline.classification.cell_types import built_in_probabilities
 from wsi_pipeline.classification.grades import grade
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import Box
-from wsi_pipeline.nuclei.built_in import is_network
+from wsi_pipeline.nuclei.detector import abilities_of
 from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.stages.found import Found
 from wsi_pipeline.store.batches import Batches
@@ -45,7 +45,7 @@ def cell_features(
     traits = dict(
         zip(("breadth", "length"), (4 * sides.T).clip(max=255).astype(np.uint8), strict=True)
     )
-    for trait in ("types", "features") if is_network(job.detector) else ():
+    for trait in ("types", "features") if abilities_of(job.detector).features else ():
         traits |= {f"{trait}_{at}": levels for at, levels in enumerate(crowd.levels(trait).T)}
     table = batches.read(index, measured_columns(job.stain_names))
     measured = {name: table[name].to_numpy() for name in table.column_names}
