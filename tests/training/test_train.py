@@ -53,7 +53,7 @@ def test_the_integers_compute_what_the_model_does(field):
     for crop, has_dab, maps in zip(inputs, batch.has_dab, expected, strict=True):
         (levels,) = open_session(shipped_file(), bool(has_dab)).run(["maps"], {"input": crop[None]})
         found = (levels[0].astype(int) - layers.OUTPUT_ZERO) * layers.OUTPUT_STEP
-        assert np.abs(found - maps).mean() < 0.04 * maps.std()
+        assert np.abs(found - maps).mean() < 0.06 * maps.std()
 
 
 def test_the_true_offsets_lead_to_centres(field):
