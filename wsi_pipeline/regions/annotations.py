@@ -55,6 +55,8 @@ class Shape(NamedTuple):
     nucleus: list[list[Ring]] | None = None
     """The polygons of a QuPath cell's nucleus."""
     core: TmaCore | None = None
+    lines: tuple[Ring, ...] = ()
+    """The vertices of a GeoJSON LineString, or of each part of a MultiLineString."""
 
 
 def cell_type_of(class_name: str) -> str:
@@ -173,7 +175,7 @@ def _features(node: Any) -> Iterator[Shape]:
         for item in node if isinstance(node, list) else node["features"]:
             yield from _features(item)
     elif node["type"] != "Feature":
-        yield Shape("", "", _polygons(node), points=_points(node))
+        yield Shape("", "", _polygons(node), points=_points(node), lines=_lines(node))
     else:
         properties = node.get("properties") or {}
         kind = properties.get("objectType") or properties.get("object_type")
@@ -186,6 +188,7 @@ def _features(node: Any) -> Iterator[Shape]:
                 polygons=_polygons(node.get("geometry")),
                 detection=detection,
                 points=_points(node.get("geometry")),
+                lines=_lines(node.get("geometry")),
                 nucleus=_polygons(node.get("nucleusGeometry")) or None,
                 core=_core_of(properties) if is_core or properties.get("isMissing") else None,
             )
@@ -225,6 +228,13 @@ def _points(geometry: dict[str, Any] | None) -> Ring | None:
         return None
     found = geometry["coordinates"]
     return _ring([found] if geometry["type"] == "Point" else found)
+
+
+def _lines(geometry: dict[str, Any] | None) -> tuple[Ring, ...]:
+    if geometry is None or geometry["type"] not in ("LineString", "MultiLineString"):
+        return ()
+    found = geometry["coordinates"]
+    return tuple(map(_ring, [found] if geometry["type"] == "LineString" else found))
 
 
 def _parse_xml(data: bytes) -> Annotations:
