@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import wsi_pipeline
+from tests.cases import nucleus_cases as cases
 from tests.slide.slide_files import texture, view_of, write_tiff
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.slide.settings import SlideSettings
@@ -60,14 +62,28 @@ def test_an_impossible_given_size_is_a_wrong_call(mpp):
         Slide.from_array(RGB, mpp=mpp)
 
 
-@given(mpp=st.floats(0.05, 1.2), target=st.floats(0.2, 1.0))
-def test_the_grid_lands_near_the_target_and_never_enlarges(mpp, target):
+@given(mpp=st.floats(0.05, 1.2), target=st.floats(0.5, 1.0))
+def test_the_grid_lands_on_the_target(mpp, target):
     grid = analysis_grid(Slide.from_array(RGB, mpp=mpp), SlideSettings(analysis_mpp=target))
-    assert 0.799 <= grid.mpp / max(target, mpp) <= 1.251
-    assert grid.step[0] == grid.step[1] >= 1 and grid.pixel_um[0] == pytest.approx(
-        mpp * grid.step[0]
-    )
-    assert 0 <= 130 - grid.shape[1] * grid.step[1] < grid.step[1]
+    assert grid.mpp == pytest.approx(target, rel=0.0201 if grid.step[0].is_integer() else 0.01)
+    assert grid.step[0] == grid.step[1]
+    assert grid.pixel_um[0] == pytest.approx(mpp * grid.step[0])
+    assert -1e-9 <= 130 - grid.shape[1] * grid.step[1] < grid.step[1]
+
+
+@pytest.mark.parametrize(("mpp", "analysed"), [(0.23, 0.25), (0.27, 0.25), (0.4, 0.4), (0.6, 0.5)])
+def test_a_finer_target_does_not_enlarge_a_slide_much(mpp, analysed):
+    grid = analysis_grid(Slide.from_array(RGB, mpp=mpp), SlideSettings(analysis_mpp=0.25))
+    assert grid.mpp == pytest.approx(analysed, rel=0.005)
+
+
+def test_scanners_agree_on_real_tissue(shared_data):
+    fields = cases.annotated_fields(shared_data / "nuclei" / "monuseg_train", 10)
+    scans = [[cases.CHANGES[f"{mpp} µm/px"](one) for one in fields] for mpp in (0.23, 0.46, 0.55)]
+    areas = [np.concatenate([cases.find_nuclei(one)["area_um2"] for one in scan]) for scan in scans]
+    for measure in (len, np.median):
+        values = list(map(measure, areas))
+        assert max(values) / min(values) < 1.025
 
 
 def test_unequal_sizes_give_right_areas(tmp_path):

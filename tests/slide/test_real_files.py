@@ -148,7 +148,7 @@ def test_mirax_bounds_gaps_and_lost_files(slides, tmp_path):
     for name in ("Data0005.dat", "Data0006.dat"):
         (folder / name).touch()
 
-    view = view_of(path)
+    view = view_of(path, analysis_mpp=1.5 * 0.3225)
     bounds, square = view.slide.info.bounds, view.grid.step[0] * SQUARE_PX
     assert bounds == Box(102664, 9153, 102664 + 7641, 9153 + 10439)
     rows, columns = np.nonzero(~view.overview(view.grid.squares, 4).missing)

@@ -22,7 +22,7 @@ FILL = (9, 8, 7)
 
 def area_means(rgb, step):
     """The oracle: enlarge until the step is whole, then average blocks, rounding halves up."""
-    (ny, dy), (nx, dx) = (Fraction(one).as_integer_ratio() for one in step)
+    (ny, dy), (nx, dx) = (Fraction(one).limit_denominator(64).as_integer_ratio() for one in step)
     large = rgb.repeat(dy, axis=0).repeat(dx, axis=1)
     rows, columns = large.shape[0] // ny, large.shape[1] // nx
     sums = large[: rows * ny, : columns * nx].reshape(rows, ny, columns, nx, 3).sum((1, 3), int)
@@ -55,7 +55,11 @@ def slides(tmp_path_factory):
     ]
 
 
-@pytest.mark.parametrize("step", [(1, 1), (2, 2), (3, 3), (1.5, 1.5), (2, 1), (2.5, 4)], ids=str)
+@pytest.mark.parametrize(
+    "step",
+    [(1, 1), (2, 2), (3, 3), (1.5, 1.5), (2, 1), (2.5, 4), (13 / 6, 10 / 11), (0.5, 0.4)],
+    ids=str,
+)
 @settings(max_examples=25)
 @given(data=st.data())
 def test_any_box_holds_the_exact_area_means_in_its_wanted_squares(slides, step, data):
@@ -73,7 +77,7 @@ def test_any_box_holds_the_exact_area_means_in_its_wanted_squares(slides, step, 
     assert not pixels.missing.any() and not pixels.damaged.any()
 
 
-@pytest.mark.parametrize("mpp", [0.5, 0.25, 0.33])
+@pytest.mark.parametrize("mpp", [0.5, 0.25, 0.33, 0.55])
 @pytest.mark.parametrize("how", ["garble", "zero"])
 @pytest.mark.parametrize("reader", ["fast", "openslide", "tifffile"])
 def test_a_corrupt_tile_costs_its_own_squares_whatever_is_read(tmp_path, reader, how, mpp):

@@ -92,7 +92,7 @@ class Job:
     @cached_property
     def view(self) -> View:
         from wsi_pipeline.slide.slide import Slide, open_slide
-        from wsi_pipeline.slide.view import View, analysis_grid
+        from wsi_pipeline.slide.view import NOMINAL_MPP, View, analysis_grid
 
         if self.release != release():
             raise SlideError(
@@ -108,7 +108,10 @@ class Job:
                     f"{self.source}: the file has changed since the run began, or differs between "
                     "nodes. Run again once it is fully copied."
                 )
-        return View(slide, analysis_grid(slide, self.settings.slide, need_mpp=self.need_mpp))
+        wanted, own_mpp = self.settings.slide, abilities_of(self.detector).mpp
+        if own_mpp and wanted.analysis_mpp == NOMINAL_MPP:
+            wanted = wanted.model_copy(update={"analysis_mpp": own_mpp})
+        return View(slide, analysis_grid(slide, wanted, need_mpp=self.need_mpp))
 
     def __getstate__(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(self)}

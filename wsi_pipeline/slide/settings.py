@@ -31,7 +31,7 @@ class SlideSettings(Record):
         default=0.5,
         ge=0.05,
         le=2.0,
-        description="Pixel size to analyse at, in µm; met within a quarter, and never enlarging.",
+        description="Pixel size to analyse at, in µm, whatever the scanner's.",
     )
     coarsest_mpp: float = Field(
         default=1.25,

@@ -17,7 +17,11 @@ from wsi_pipeline.slide.slide import Slide
 __all__ = ["Pixels", "View", "analysis_grid"]
 
 NOMINAL_MPP = 0.5
-_TOLERANCE = 1.25
+_LEAST_ZOOM, _MOST_ZOOM = 1.25, 4
+"""Any slide is enlarged by up to the first, and none by more than the second."""
+_WHOLE_TOLERANCE, _TOLERANCE = 0.02, 0.005
+"""How far a step may miss its target. A whole one reads faster, and 2% moves areas by under 1%."""
+_LARGEST_DENOMINATOR = 64
 
 
 def analysis_grid(
@@ -31,7 +35,7 @@ def analysis_grid(
         _check_pixel_size(slide, settings)
     pixel_um = slide.pixel_um or (NOMINAL_MPP, NOMINAL_MPP)
     square = math.isclose(*pixel_um, rel_tol=0.02)
-    target = max(settings.analysis_mpp, *pixel_um)
+    target = _target_um(max(pixel_um), settings)
     rows, columns = (
         min(_step(max(pixel_um) if square else size, target), Fraction(extent))
         for size, extent in zip(pixel_um, slide.shape, strict=True)
@@ -59,16 +63,23 @@ def _check_pixel_size(slide: Slide, settings: SlideSettings) -> None:
         )
 
 
+def _target_um(size_um: float, settings: SlideSettings) -> float:
+    """The pixel size to analyse at. Enlarging adds no detail, so it stops at the usual size."""
+    if size_um > settings.coarsest_mpp:
+        return size_um
+    if size_um <= _LEAST_ZOOM * settings.analysis_mpp:
+        return settings.analysis_mpp
+    return max(settings.analysis_mpp, min(size_um, NOMINAL_MPP), size_um / _MOST_ZOOM)
+
+
 def _step(size_um: float, target_um: float) -> Fraction:
-    """The simplest fraction, at least 1, that takes a pixel size near the target."""
+    """The simplest fraction that takes a pixel size to the target."""
     ideal = target_um / size_um
-    for denominator in (1, 2):
-        low = math.floor(ideal * denominator)
-        steps = (Fraction(n, denominator) for n in (low, low + 1))
-        best = min(steps, key=lambda step: max(step / ideal, ideal / step))
-        if max(best / ideal, ideal / best) <= _TOLERANCE:
-            break
-    return best
+    for denominator in range(1, _LARGEST_DENOMINATOR + 1):
+        step = Fraction(round(ideal * denominator), denominator)
+        if abs(step / ideal - 1) <= (_TOLERANCE if denominator > 1 else _WHOLE_TOLERANCE):
+            return step
+    return Fraction(ideal).limit_denominator(_LARGEST_DENOMINATOR)
 
 
 class View(NamedTuple):
@@ -89,7 +100,9 @@ class View(NamedTuple):
         if box.clipped(self.grid.box) != box:
             raise ValueError(f"{box} is not inside the grid, whose shape is {self.grid.shape}")
         whole = box.aligned(SQUARE_PX).clipped(self.grid.box)
-        rows, columns = (Fraction(step).limit_denominator(64) for step in self.grid.step)
+        rows, columns = (
+            Fraction(step).limit_denominator(_LARGEST_DENOMINATOR) for step in self.grid.step
+        )
         scale = Scale(rows, columns, self.slide.shape)
         pixels = self.slide.read_level(0, scale, whole, SQUARE_PX, wanted=wanted, fill=fill)
         return pixels._replace(rgb=np.ascontiguousarray(pixels.rgb[box.relative_to(whole).slices]))
