@@ -20,7 +20,7 @@ from shared_data import DATA
 from wsi_pipeline import load_settings, open_slide
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.pipeline.in_memory import Analysis, analyse_image, fit_here
-from wsi_pipeline.pipeline.job import Job
+from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.stain.colour import angle_deg
 from wsi_pipeline.synthetic import marks
 from wsi_pipeline.tissue.classes import Square
@@ -56,15 +56,15 @@ def mosaic(name: str) -> Picture:
     return np.pad(np.vstack(rows), ((0, 0), (0, 512), (0, 0)), constant_values=244)
 
 
-def fit(job: Job) -> TissueModel:
-    return fit_here(job).model.tissue
+def fit(task: Task) -> TissueModel:
+    return fit_here(task).model.tissue
 
 
 def classes(field: Field) -> NDArray[np.uint8]:
     """The Square of every pixel."""
-    job = Job(field.rgb, load_settings(stains=field.stains), field.mpp)
-    squares = classify_squares(job.view.read(job.view.grid.box), fit(job))
-    return squares.repeat(SQUARE_PX, 0).repeat(SQUARE_PX, 1)[job.view.grid.box.slices]
+    task = Task(field.rgb, load_settings(stains=field.stains), field.mpp)
+    squares = classify_squares(task.view.read(task.view.grid.box), fit(task))
+    return squares.repeat(SQUARE_PX, 0).repeat(SQUARE_PX, 1)[task.view.grid.box.slices]
 
 
 def clean() -> Iterator[bool]:
@@ -153,11 +153,11 @@ def found() -> Iterator[bool]:
 
 
 def speed() -> Iterator[bool]:
-    job = Job(np.tile(mosaic("monuseg_train")[:, :1488], (3, 3, 1)), load_settings(), MPP)
-    model, pixels = fit(job), job.view.read(job.view.grid.box)
+    task = Task(np.tile(mosaic("monuseg_train")[:, :1488], (3, 3, 1)), load_settings(), MPP)
+    model, pixels = fit(task), task.view.read(task.view.grid.box)
     start = time.process_time()
     classify_squares(pixels, model)
-    cost = 1e9 * (time.process_time() - start) / job.view.grid.box.area
+    cost = 1e9 * (time.process_time() - start) / task.view.grid.box.area
     print(f"classify_squares: {cost:.1f} CPU ms per Mpx")
     yield from ()
 

@@ -30,7 +30,7 @@ from wsi_pipeline.nuclei.detector import Tile
 from wsi_pipeline.nuclei.sgms.candidates import evened, fit_finder
 from wsi_pipeline.nuclei.sgms.detector import SgmsModel
 from wsi_pipeline.nuclei.sgms.population import TYPICAL
-from wsi_pipeline.pipeline.planning.choices import DetectorChoice, choose_detector
+from wsi_pipeline.pipeline.detectors import DetectorChoice, choose_detector
 from wsi_pipeline.pipeline.settings import Settings, load_settings
 from wsi_pipeline.stain.fit import fit_stains
 from wsi_pipeline.stain.unmix import unmix_fixed

@@ -17,8 +17,8 @@ from scipy.spatial.transform import Rotation
 from wsi_pipeline.evaluation.raster import paint_polygons
 from wsi_pipeline.evaluation.scoring import Score
 from wsi_pipeline.evaluation.truth import Truth, read_truth
+from wsi_pipeline.pipeline.detectors import DetectorChoice
 from wsi_pipeline.pipeline.in_memory import analyse_image
-from wsi_pipeline.pipeline.planning.choices import DetectorChoice
 from wsi_pipeline.pipeline.settings import Settings, load_settings
 from wsi_pipeline.stain.fit import fit_stains
 from wsi_pipeline.synthetic.render import render_image

@@ -13,7 +13,7 @@ from wsi_pipeline import Specimen, UsageError, load_settings
 from wsi_pipeline.nuclei.network.design import u_net
 from wsi_pipeline.nuclei.network.layers import CELL_TYPES
 from wsi_pipeline.nuclei.network.weights import decode_weights, encode_weights, shipped_file
-from wsi_pipeline.pipeline.planning.choices import choose_detector
+from wsi_pipeline.pipeline.detectors import choose_detector
 from wsi_pipeline.synthetic.render import render_image
 
 PAPER = Path(__file__).parents[2] / "conf" / "paper.toml"

@@ -16,7 +16,7 @@ from scipy.spatial import KDTree
 from skimage.measure import block_reduce, regionprops
 
 import wsi_pipeline
-from wsi_pipeline.pipeline.planning.choices import choose_detector
+from wsi_pipeline.pipeline.detectors import choose_detector
 from wsi_pipeline.pipeline.planning.digests import stamp_stages
 from wsi_pipeline.synthetic.render import render_image, write_slide
 from wsi_pipeline.synthetic.specimen import DAB, HEMATOXYLIN, Specimen

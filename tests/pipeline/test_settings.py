@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from wsi_pipeline import Settings, UsageError, load_settings
-from wsi_pipeline.pipeline.planning.choices import choose_detector
+from wsi_pipeline.pipeline.detectors import choose_detector
 from wsi_pipeline.pipeline.planning.digests import stamp_stages
 
 CONF = Path(__file__).parents[2] / "conf"

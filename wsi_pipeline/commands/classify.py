@@ -21,12 +21,12 @@ from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.new_file import check_free, new_file
 from wsi_pipeline.core.remote import Place
 from wsi_pipeline.nuclei.detector import features_of
-from wsi_pipeline.pipeline.planning.choices import read_choices, remember
-from wsi_pipeline.pipeline.planning.classifiers import (
+from wsi_pipeline.pipeline.classifiers import (
     check_classifier,
     classifier_for,
     read_classifier,
 )
+from wsi_pipeline.pipeline.detectors import read_choices, remember
 from wsi_pipeline.pipeline.planning.request import StoredRequest
 from wsi_pipeline.pipeline.progress import Progress
 from wsi_pipeline.pipeline.runner import complete_run, prepare_run

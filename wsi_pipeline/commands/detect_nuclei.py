@@ -7,7 +7,7 @@ from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.nuclei.built_in import SGMS
 from wsi_pipeline.nuclei.detector import Tile, abilities_of
 from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
-from wsi_pipeline.pipeline.planning.choices import DetectorChoice, choose_detector
+from wsi_pipeline.pipeline.detectors import DetectorChoice, choose_detector
 from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.slide.settings import SlideSettings
 from wsi_pipeline.slide.slide import Slide

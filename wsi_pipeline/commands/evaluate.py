@@ -12,8 +12,8 @@ from wsi_pipeline.evaluation.overlay import draw_errors
 from wsi_pipeline.evaluation.scoring import Score
 from wsi_pipeline.evaluation.types import compare_types, read_types
 from wsi_pipeline.nuclei.detector import abilities_of
-from wsi_pipeline.pipeline.planning.choices import DetectorChoice, choose_detector
-from wsi_pipeline.pipeline.planning.classifiers import ClassifierChoice, read_classifier
+from wsi_pipeline.pipeline.classifiers import ClassifierChoice, read_classifier
+from wsi_pipeline.pipeline.detectors import DetectorChoice, choose_detector
 from wsi_pipeline.pipeline.settings import Overrides, Settings, load_settings
 
 

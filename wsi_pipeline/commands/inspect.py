@@ -14,10 +14,10 @@ from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.new_file import check_free, new_file
 from wsi_pipeline.core.remote import Place, Remote
+from wsi_pipeline.pipeline.detectors import DetectorChoice, choose_detector
 from wsi_pipeline.pipeline.inspection.check import inspect_slide
-from wsi_pipeline.pipeline.job import Job
-from wsi_pipeline.pipeline.planning.choices import DetectorChoice, choose_detector
 from wsi_pipeline.pipeline.settings import Overrides, Settings
+from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.report.inspection import Inspection
 
 
@@ -69,9 +69,9 @@ def inspect(
         if progress:
             progress(done, len(entries))
         own = slide_settings[done]
-        job = Job(entry.path, own, entry.mpp, detector=choose_detector(detector, own))
+        task = Task(entry.path, own, entry.mpp, detector=choose_detector(detector, own))
         inspection, preview = inspect_slide(
-            entry.slide_id, job, regions=entry.regions, workers=cores, problem=entry.problem
+            entry.slide_id, task, regions=entry.regions, workers=cores, problem=entry.problem
         )
         found.append(inspection)
         if contact_sheet is not None:

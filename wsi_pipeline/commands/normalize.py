@@ -16,9 +16,9 @@ from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.new_file import check_free, new_file
 from wsi_pipeline.core.remote import locate
 from wsi_pipeline.pipeline.in_memory import Source, fit_slide_stains
-from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.progress import Progress
 from wsi_pipeline.pipeline.settings import Overrides, Settings, load_settings
+from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.slide.discover import is_slide_name, slide_id_of
 from wsi_pipeline.stain.files import read_fit
 from wsi_pipeline.stain.model import StainModel
@@ -62,18 +62,18 @@ def normalize(
         raise UsageError(f"--jpeg-quality is {jpeg_quality}. Give 1 to 100, or leave it out.")
     _check_output(output, [slide, to], overwrite=overwrite)
     normalizer = make_normalizer(slide, to, mpp=mpp, config=chosen)
-    job = Job(locate(slide).absolute(), chosen, mpp, need_mpp=False)
+    task = Task(locate(slide).absolute(), chosen, mpp, need_mpp=False)
     watcher, slide_id = progress or Progress(), slide_id_of(locate(slide))
     with (
-        job.view.slide as opened,
+        task.view.slide as opened,
         new_file(path, overwrite=overwrite) as temporary,
         connect(where, mode=chosen.execution.mode) as client,
     ):
         for warning in opened.info.warnings:
-            _log.warning("%s: %s", job.source, warning)
+            _log.warning("%s: %s", task.source, warning)
         watcher.begin([slide_id])
         write_normalized(
-            job,
+            task,
             normalizer,
             temporary,
             client,
@@ -95,7 +95,7 @@ def open_normalized(
     chosen = load_settings(config, settings, stains=stains)
     normalizer = make_normalizer(slide, to, config=chosen)
     source = slide if isinstance(slide, np.ndarray) else locate(slide)
-    pixels = Job(source, chosen, need_mpp=False).view.slide.to_dask()
+    pixels = Task(source, chosen, need_mpp=False).view.slide.to_dask()
     return pixels.map_blocks(normalizer, meta=np.empty((0, 0, 3), np.uint8))
 
 

@@ -20,17 +20,17 @@ from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.nuclei.detector import Detector
-from wsi_pipeline.pipeline.planning.choices import (
-    DetectorChoice,
-    choose_detector,
-    read_choices,
-    remember,
-)
-from wsi_pipeline.pipeline.planning.classifiers import (
+from wsi_pipeline.pipeline.classifiers import (
     ClassifierChoice,
     check_classifier,
     classifier_for,
     read_classifier,
+)
+from wsi_pipeline.pipeline.detectors import (
+    DetectorChoice,
+    choose_detector,
+    read_choices,
+    remember,
 )
 from wsi_pipeline.pipeline.planning.request import Request
 from wsi_pipeline.pipeline.progress import Progress

@@ -13,7 +13,7 @@ from wsi_pipeline.core.new_file import check_free, new_file
 from wsi_pipeline.evaluation.dataset import Example, compare, find_examples, read_example
 from wsi_pipeline.nuclei.built_in import NETWORK, Network
 from wsi_pipeline.nuclei.network.weights import decode_weights, encode_weights, shipped_file
-from wsi_pipeline.pipeline.planning.choices import choose_detector
+from wsi_pipeline.pipeline.detectors import choose_detector
 from wsi_pipeline.pipeline.settings import Overrides, Settings, load_settings
 
 STEPS = 1500

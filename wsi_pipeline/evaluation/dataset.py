@@ -16,8 +16,8 @@ from wsi_pipeline.core.grid import Box
 from wsi_pipeline.evaluation.raster import paint_polygons
 from wsi_pipeline.evaluation.truth import TRUTH_SUFFIXES, Truth, read_truth
 from wsi_pipeline.nuclei.detector import Detector
+from wsi_pipeline.pipeline.classifiers import ClassifierChoice
 from wsi_pipeline.pipeline.in_memory import analyse_image
-from wsi_pipeline.pipeline.planning.classifiers import ClassifierChoice
 from wsi_pipeline.pipeline.settings import Settings, load_settings
 from wsi_pipeline.slide.discover import is_slide_name, slide_id_of
 from wsi_pipeline.slide.slide import open_slide

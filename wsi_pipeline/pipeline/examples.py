@@ -8,10 +8,10 @@ import numpy as np
 from wsi_pipeline.classification.learn import Examples
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.remote import Place
-from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.planning.request import StoredRequest
 from wsi_pipeline.pipeline.stages.found import Found
 from wsi_pipeline.pipeline.stages.score import cell_features
+from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.regions.examples import read_marks, slack_px
 from wsi_pipeline.slide.info import SlideInfo
 from wsi_pipeline.store import layout
@@ -58,9 +58,9 @@ def collect_examples(request: StoredRequest, file: Place) -> Iterator[Examples]:
         name: -(-np.count_nonzero(every == name) // MOST_OF_A_CLASS) for name in set(every) - {""}
     }
     store = DetectionStore(result.folder / layout.DETECTIONS)
-    found, job = (
+    found, task = (
         Found(store, store.shards(), request.settings, grid),
-        Job(request.path, request.settings, detector=request.detector),
+        Task(request.path, request.settings, detector=request.detector),
     )
     for index, own in classes.items():
         chosen = np.sort(
@@ -69,7 +69,7 @@ def collect_examples(request: StoredRequest, file: Place) -> Iterator[Examples]:
         if len(chosen):
             features = {
                 name: values[chosen]
-                for name, values in cell_features(rows, index, found, job).items()
+                for name, values in cell_features(rows, index, found, task).items()
             }
             yield Examples(
                 features, own[chosen].astype(str), np.full(len(chosen), request.slide_id)

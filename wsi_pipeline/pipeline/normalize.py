@@ -13,7 +13,7 @@ from wsi_pipeline.cluster.tasks import ClusterTasks, hold
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.tiff_writer import Tile, TileEncoder, write_tiles
-from wsi_pipeline.pipeline.job import Job
+from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.slide.pixels import WHITE
 from wsi_pipeline.slide.resample import Scale
 from wsi_pipeline.stain.normalize import Normalizer
@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 
 def write_normalized(
-    job: Job,
+    task: Task,
     normalizer: Normalizer,
     path: Path,
     client: Client,
@@ -32,20 +32,20 @@ def write_normalized(
     jpeg_quality: int | None,
     advance: Callable[[float], None],
 ) -> None:
-    """Write level 0 of the job's slide, normalised, with a new pyramid. Few blocks are in flight.
+    """Write level 0 of the task's slide, normalised, with a new pyramid. Few blocks are in flight.
 
     ``advance`` is told the share that is done.
     """
-    slide = job.view.slide
+    slide = task.view.slide
     whole = Box.of_shape(slide.shape)
-    tasks = ClusterTasks(client, priority=0, stop=threading.Event())
+    workers = ClusterTasks(client, priority=0, stop=threading.Event())
 
     encoder = TileEncoder(jpeg_quality)
 
     def tiles() -> Iterator[Tile]:
         done = scanned = damaged = 0
-        shared = tasks.start(hold, (job, normalizer, encoder))
-        for box, (own, lost) in tasks.map(_normalize_block, whole.tiles(BLOCK_PX), shared):
+        shared = workers.start(hold, (task, normalizer, encoder))
+        for box, (own, lost) in workers.map(_normalize_block, whole.tiles(BLOCK_PX), shared):
             done, damaged = done + box.area, damaged + lost
             advance(done / whole.area)
             if own:
@@ -53,7 +53,7 @@ def write_normalized(
                 yield from own
         if damaged:
             problem = f"{slide.name}: {damaged / scanned:.2%} of it cannot be decoded"
-            if damaged > job.settings.output.max_damaged_share * scanned:
+            if damaged > task.settings.output.max_damaged_share * scanned:
                 raise SlideError(f"{problem}. Copy it again, or raise output.max_damaged_share.")
             _log.warning("%s, and is left blank.", problem)
 
@@ -68,11 +68,11 @@ def write_normalized(
 
 
 def _normalize_block(
-    box: Box, shared: tuple[Job, Normalizer, TileEncoder]
+    box: Box, shared: tuple[Task, Normalizer, TileEncoder]
 ) -> tuple[list[Tile], int]:
     """The block's tiles, unless it was not scanned, and how many pixels could not be decoded."""
-    job, normalizer, encoder = shared
-    slide = job.view.slide
+    task, normalizer, encoder = shared
+    slide = task.view.slide
     pixels = slide.read_level(0, Scale(Fraction(1), Fraction(1), slide.shape), box, 1)
     tiles = [] if pixels.missing.all() else encoder.encode(box, pixels.rgb, normalizer)
     return tiles, int(np.count_nonzero(pixels.damaged))

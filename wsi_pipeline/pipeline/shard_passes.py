@@ -8,7 +8,6 @@ import imagecodecs
 from wsi_pipeline.cluster.tasks import Held, Tasks, hold
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.pipeline import shard_tasks
-from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.planning.plan import Plan
 from wsi_pipeline.pipeline.planning.request import Request
 from wsi_pipeline.pipeline.progress import Clock
@@ -19,6 +18,7 @@ from wsi_pipeline.pipeline.stages.detect import halo_px
 from wsi_pipeline.pipeline.stages.fit import Fit, restore_fit, start_fit
 from wsi_pipeline.pipeline.stages.identity import check_ids_fit
 from wsi_pipeline.pipeline.stages.tissue_map import measure_areas, with_areas
+from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.batches import Batches
 from wsi_pipeline.store.detections import DetectionStore
@@ -38,8 +38,8 @@ class ShardPasses:
 
     request: Request
     plan: Plan
-    job: Job
-    held_job: Held[Job]
+    task: Task
+    held_task: Held[Task]
     workspace: Workspace
     tasks: Tasks
     advance: Callable[[float], None]
@@ -54,17 +54,17 @@ class ShardPasses:
             artefacts = {int(kind): kind.name.lower() for kind in Square if kind > Square.TISSUE}
             work.labels.create_labels(artefacts)
         self._held_work = tasks.start(hold, work)
-        self._mask = tasks.start(shard_tasks.store_mask, self.held_job, self._held_work)
-        areas = tasks.start(measure_areas, self.held_job, work.model.grid, self._mask)
+        self._mask = tasks.start(shard_tasks.store_mask, self.held_task, self._held_work)
+        areas = tasks.start(measure_areas, self.held_task, work.model.grid, self._mask)
         counts = {}
         measuring = tasks.map(
-            shard_tasks.store_measurements, work.shards, self.held_job, self._held_work
+            shard_tasks.store_measurements, work.shards, self.held_task, self._held_work
         )
         for shard, count in measuring:
             counts[shard] = count
             self.advance(_DETECTED + (_MEASURED - _DETECTED) * len(counts) / len(work.shards))
         summary = with_areas(
-            self._describe(work.model, sum(counts.values())), tasks.get(areas), self.job
+            self._describe(work.model, sum(counts.values())), tasks.get(areas), self.task
         )
         self.clock.note(Stage.MEASURE)
         return summary, Batches(
@@ -84,12 +84,12 @@ class ShardPasses:
             list(tasks.map(writer.write_upper_shard, shards))
 
     def _fit_and_detect(self) -> ShardWork:
-        job, tasks, staged = self.job, self.tasks, self.workspace.staged
+        task, tasks, staged = self.task, self.tasks, self.workspace.staged
         fit, model = self._fit()
-        check_ids_fit(model.grid, job.source)
+        check_ids_fit(model.grid, task.source)
         search, has_images = (
-            Search.of(model, job.regions, job.settings, job.tma),
-            job.settings.output.images,
+            Search.of(model, task.regions, task.settings, task.tma),
+            task.settings.output.images,
         )
         write_search(staged, search)
         place = staged if has_images else self.workspace.parts
@@ -99,7 +99,7 @@ class ShardPasses:
         self.clock.note(Stage.FIT)
 
         self.advance(_FITTED)
-        shared = self.held_job, fit, tasks.start(hold, work)
+        shared = self.held_task, fit, tasks.start(hold, work)
         for done, _ in enumerate(tasks.map(shard_tasks.store_detections, work.shards, *shared), 1):
             self.advance(_FITTED + (_DETECTED - _FITTED) * done / len(work.shards))
         self.clock.note(Stage.DETECT)
@@ -107,13 +107,13 @@ class ShardPasses:
 
     def _fit(self) -> tuple[Held[Fit], SlideModel]:
         """A model that was saved, by a finished run or an interrupted one, is not fitted again."""
-        job, tasks, staged = self.job, self.tasks, self.workspace.staged
+        task, tasks, staged = self.task, self.tasks, self.workspace.staged
         if self.plan.first is Stage.DETECT:
             self.workspace.carry_over(layout.THUMBNAIL, layout.MODEL)
-        if (model := read_model(staged)) and (restored := restore_fit(job, model)):
+        if (model := read_model(staged)) and (restored := restore_fit(task, model)):
             return tasks.start(hold, restored), model
-        fit = start_fit(self.held_job, tasks, patches=job.settings.tissue.sample_patches)
-        return fit, tasks.get(tasks.start(_store_fit, self.held_job, fit, staged))
+        fit = start_fit(self.held_task, tasks, patches=task.settings.tissue.sample_patches)
+        return fit, tasks.get(tasks.start(_store_fit, self.held_task, fit, staged))
 
     def _stored_work(self) -> ShardWork:
         """The shards stay as they were cut, and the labels are written anew beside the depths."""
@@ -121,7 +121,7 @@ class ShardPasses:
         model, done = read_model(folder), read_search(folder)
         assert model is not None and done is not None
         self.workspace.carry_over(layout.THUMBNAIL)
-        search = Search.of(model, self.job.regions, self.job.settings, self.job.tma)
+        search = Search.of(model, self.task.regions, self.task.settings, self.task.tma)
         search = search.model_copy(update={"shard_px": done.shard_px})
         depths, labels = (
             ImageWriter(place / layout.IMAGES, model.grid, done.shard_px)
@@ -141,7 +141,7 @@ class ShardPasses:
         return ShardWork(model, search, search.shards(model), self.workspace, store, depths, labels)
 
     def _describe(self, model: SlideModel, nuclei: int) -> Summary:
-        regions = self.job.regions
+        regions = self.task.regions
         found = Summary(
             slide_id=self.request.slide_id,
             run_status="ok",
@@ -164,11 +164,11 @@ class ShardPasses:
         return found.model_copy(update=fitted) if model.has_tissue else found
 
 
-def _store_fit(job: Job, fit: Fit, staged: Folder) -> SlideModel:
+def _store_fit(task: Task, fit: Fit, staged: Folder) -> SlideModel:
     """The model is written last, so that it vouches for the thumbnail."""
     assert fit.thumbnail is not None
     (staged / layout.THUMBNAIL).write_bytes(imagecodecs.jpeg8_encode(fit.thumbnail, level=85))
-    facts = {"halo_px": halo_px(job, fit), **fit.model.detector}
+    facts = {"halo_px": halo_px(task, fit), **fit.model.detector}
     model = fit.model.model_copy(update={"detector": facts})
     write_model(staged, model)
     return model

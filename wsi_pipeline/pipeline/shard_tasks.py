@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import SQUARE_PX, Box
-from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.search import Search
 from wsi_pipeline.pipeline.slide_model import SlideModel
 from wsi_pipeline.pipeline.stages.detect import detect_shard
@@ -23,6 +22,7 @@ from wsi_pipeline.pipeline.stages.fit import Fit
 from wsi_pipeline.pipeline.stages.found import Found, rim_px
 from wsi_pipeline.pipeline.stages.measure import measure_shard
 from wsi_pipeline.pipeline.stages.tissue_map import join_masks
+from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.batches import as_table, write_batch
 from wsi_pipeline.store.detections import DetectionStore
@@ -48,35 +48,35 @@ class ShardWork:
         return self.workspace.parts / f"{shard.top}-{shard.left}.arrow"
 
 
-def store_detections(shard: Box, job: Job, fit: Fit, work: ShardWork) -> None:
+def store_detections(shard: Box, task: Task, fit: Fit, work: ShardWork) -> None:
     """Detect a shard, unless that was done before an interruption."""
     _check_open(work.workspace)
     if not work.detections.has(shard):
-        mask, depths, nuclei = detect_shard(shard, job, fit, work.search)
+        mask, depths, nuclei = detect_shard(shard, task, fit, work.search)
         work.depths.write_shard("depths", shard, depths)
-        work.detections.write(shard, nuclei, mask, rim_px(job.settings, work.model.grid))
+        work.detections.write(shard, nuclei, mask, rim_px(task.settings, work.model.grid))
 
 
-def store_measurements(shard: Box, job: Job, work: ShardWork) -> int:
+def store_measurements(shard: Box, task: Task, work: ShardWork) -> int:
     """Measure a shard, and count its nuclei."""
     _check_open(work.workspace)
-    found = Found(work.detections, work.shards, job.settings, work.model.grid)
-    read_depths = partial(work.depths.read_depths, stains=len(job.stain_names))
-    labels, rows = measure_shard(shard, found, read_depths, job)
+    found = Found(work.detections, work.shards, task.settings, work.model.grid)
+    read_depths = partial(work.depths.read_depths, stains=len(task.stain_names))
+    labels, rows = measure_shard(shard, found, read_depths, task)
     if work.labels is not None:
         work.labels.write_shard("nuclei", shard, labels)
-    table = as_table(rows, job.columns)
+    table = as_table(rows, task.columns)
     if len(table):
         write_batch(work.rows_file(shard), table)
     return len(table)
 
 
-def store_mask(job: Job, work: ShardWork) -> NDArray[np.uint8]:
+def store_mask(task: Task, work: ShardWork) -> NDArray[np.uint8]:
     """Join the slide's mask, and store it with the regions."""
-    staged, mask = work.workspace.staged, join_masks(job, work.model, work.search, work.detections)
+    staged, mask = work.workspace.staged, join_masks(task, work.model, work.search, work.detections)
     (staged / layout.MASK).write_bytes(imagecodecs.png_encode(mask, level=1, filter=0))
-    if job.regions is not None:
-        (staged / layout.REGIONS).write_bytes(job.regions.to_json().encode())
+    if task.regions is not None:
+        (staged / layout.REGIONS).write_bytes(task.regions.to_json().encode())
     return mask
 
 

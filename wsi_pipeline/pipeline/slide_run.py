@@ -11,13 +11,13 @@ from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Grid
 from wsi_pipeline.core.remote import Remote
-from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.planning.plan import Plan
 from wsi_pipeline.pipeline.planning.request import Request, StoredRequest
 from wsi_pipeline.pipeline.progress import Clock
 from wsi_pipeline.pipeline.stages.found import Found
 from wsi_pipeline.pipeline.stages.score import score_nuclei
 from wsi_pipeline.pipeline.stages.tabulate import start_tabulating
+from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.regions.tma.array_map import Core, MapMismatch
 from wsi_pipeline.slide.file_state import FileState, file_state
 from wsi_pipeline.slide.info import SlideInfo
@@ -53,17 +53,17 @@ def run_slide(
     ``advance`` is told the share of the work that is done.
     """
     assert plan.first is not None
-    job, grid = _open_job(request, plan, tasks)
+    task, grid = _open_task(request, plan, tasks)
     reads_slide = plan.first.is_before(Stage.MEASURE)
     file = plan.stored.file if plan.stored else None
     is_small = (
-        grid.box.area <= SMALL_IMAGE_PX and max(grid.shape) <= job.settings.execution.shard_px
+        grid.box.area <= SMALL_IMAGE_PX and max(grid.shape) <= task.settings.execution.shard_px
     )
     if reads_slide:
         reader = InlineTasks() if is_small else tasks
         file = reader.get(reader.start(file_state, request.path.absolute()))
     key = digest_of(
-        job.release,
+        task.release,
         plan.first,
         plan.stamps[Stage.DETECT].digest,
         request.origin.model_dump(exclude={"tma_digest"}),  # So a corrected map resumes the work.
@@ -76,10 +76,10 @@ def run_slide(
     workspace = Workspace(request.folder, key)
     try:
         if is_small:
-            arguments = request, plan, job, workspace, InlineTasks(), lambda share: None
+            arguments = request, plan, task, workspace, InlineTasks(), lambda share: None
             summary = tasks.get(tasks.start(_stage, *arguments))
         else:
-            summary = _stage(request, plan, job, workspace, tasks, advance)
+            summary = _stage(request, plan, task, workspace, tasks, advance)
         if reads_slide:
             _check_unchanged(request, file)
     except MapMismatch:
@@ -104,23 +104,23 @@ def _check_unchanged(request: Request, file: FileState | None) -> None:
         )
 
 
-def _look_at(job: Job) -> tuple[SlideInfo, Grid]:
-    with job.view.slide as slide:
-        return slide.info, job.view.grid
+def _look_at(task: Task) -> tuple[SlideInfo, Grid]:
+    with task.view.slide as slide:
+        return slide.info, task.view.grid
 
 
-def _open_job(request: Request, plan: Plan, tasks: Tasks) -> tuple[Job, Grid]:
+def _open_task(request: Request, plan: Plan, tasks: Tasks) -> tuple[Task, Grid]:
     """A bad file or bad regions fail here, before any task. A redo leaves the slide closed."""
-    job = Job(request.path, request.settings, request.mpp, fingerprint=request.origin.fingerprint)
+    task = Task(request.path, request.settings, request.mpp, fingerprint=request.origin.fingerprint)
     if plan.stored is not None and plan.stored.grid is not None:
         info, grid = SlideInfo.model_validate(plan.stored.slide), plan.stored.grid
     elif isinstance(request.path, Remote):  # It may have to be copied, and only workers do that.
-        info, grid = tasks.get(tasks.start(_look_at, job))
+        info, grid = tasks.get(tasks.start(_look_at, task))
     else:
-        info, grid = _look_at(job)
+        info, grid = _look_at(task)
     regions = request.read_regions(info)
     return replace(
-        job,
+        task,
         source=request.path.absolute(),
         regions=regions,
         detector=request.detector,
@@ -133,14 +133,14 @@ def _open_job(request: Request, plan: Plan, tasks: Tasks) -> tuple[Job, Grid]:
 def _stage(
     request: Request,
     plan: Plan,
-    job: Job,
+    task: Task,
     workspace: Workspace,
     tasks: Tasks,
     advance: Callable[[float], None],
 ) -> Summary:
     """Take a slide through its stages, up to a staged result that lacks only its summary."""
     workspace.begin()
-    held_job, clock = tasks.start(hold, job), Clock()
+    held_task, clock = tasks.start(hold, task), Clock()
     finish_images = None
     if plan.first is Stage.SCORE:
         assert plan.stored is not None
@@ -149,26 +149,26 @@ def _stage(
     else:
         from wsi_pipeline.pipeline.shard_passes import ShardPasses
 
-        passes = ShardPasses(request, plan, job, held_job, workspace, tasks, advance, clock)
+        passes = ShardPasses(request, plan, task, held_task, workspace, tasks, advance, clock)
         summary, rows = passes.run()
         finish_images = passes.finish_images
 
     summary = _under_request(summary, request, plan).model_copy(
-        update={"cell_types": job.cell_types}
+        update={"cell_types": task.cell_types}
     )
     detected = request.folder if plan.first in (Stage.MEASURE, Stage.SCORE) else workspace.staged
-    found = tasks.start(_found, held_job, summary.grid, detected)
+    found = tasks.start(_found, held_task, summary.grid, detected)
     cores = None
-    if job.tma is not None:
+    if task.tma is not None:
         from wsi_pipeline.pipeline.stages.cores import place_cores
 
-        cores = tasks.start(place_cores, held_job, StoredSlide(workspace.staged, summary))
+        cores = tasks.start(place_cores, held_task, StoredSlide(workspace.staged, summary))
         tasks.get(cores)  # A map that does not fit ends the run here.
-    shared = held_job, tasks.start(hold, rows), found, cores, workspace.parts
+    shared = held_task, tasks.start(hold, rows), found, cores, workspace.parts
     files = dict(tasks.map(_store_scores, range(len(rows)), *shared))
     scored = tasks.start(hold, rows.with_additions([files[at] for at in sorted(files)]))
     fields = read_fields(request.folder) if plan.stored else {}
-    report = start_tabulating(held_job, scored, cores, summary, fields, workspace.staged, tasks)
+    report = start_tabulating(held_task, scored, cores, summary, fields, workspace.staged, tasks)
     if finish_images is not None:
         finish_images()
     summary = tasks.get(report)
@@ -198,15 +198,15 @@ def _under_request(summary: Summary, request: Request, plan: Plan) -> Summary:
     return summary.model_copy(update=update)
 
 
-def _found(job: Job, grid: Grid, result: Folder) -> Found:
+def _found(task: Task, grid: Grid, result: Folder) -> Found:
     store = DetectionStore(result / layout.DETECTIONS)
-    return Found(store, store.shards(), job.settings, grid)
+    return Found(store, store.shards(), task.settings, grid)
 
 
 def _store_scores(
-    index: int, job: Job, rows: Batches, found: Found, cores: list[Core] | None, parts: Folder
+    index: int, task: Task, rows: Batches, found: Found, cores: list[Core] | None, parts: Folder
 ) -> Folder:
-    scores = score_nuclei(rows, index, found, job)
+    scores = score_nuclei(rows, index, found, task)
     if cores is not None:
         from wsi_pipeline.pipeline.stages.cores import name_cores
 
@@ -215,7 +215,7 @@ def _store_scores(
         from wsi_pipeline.store.earlier.migrate_table import find_neighbours
 
         scores["nearest_neighbour_um"] = find_neighbours(rows, index, found.grid)
-    write_batch(file := parts / f"scores-{index}.arrow", as_table(scores, job.columns))
+    write_batch(file := parts / f"scores-{index}.arrow", as_table(scores, task.columns))
     return file
 
 

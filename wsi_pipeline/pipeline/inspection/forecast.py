@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.pipeline.in_memory import analyse_fitted, fit_here
-from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.slide_model import SlideModel
 from wsi_pipeline.pipeline.stages.detect import halo_px
+from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.regions.regions import Regions
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.ome_zarr.images import ImageWriter
@@ -86,32 +86,32 @@ class _Load(NamedTuple):
 
 
 def forecast_run(
-    job: Job, survey: Survey, regions: Regions | None, *, survey_seconds: float, workers: int
+    task: Task, survey: Survey, regions: Regions | None, *, survey_seconds: float, workers: int
 ) -> Forecast:
     """What ``run`` would take on ``workers`` cores like this machine's, once it is compiled."""
     seconds = START_SECONDS + _SLIDE_SECONDS + survey_seconds
     with _stopwatch() as sampling:
-        patches = _take_patches(job, survey)
+        patches = _take_patches(task, survey)
     blank = Forecast(seconds, seconds, _BLANK_BYTES, None)
     if not patches:
-        fit_here(job)  # Raises if damage hides the tissue.
+        fit_here(task)  # Raises if damage hides the tissue.
         return blank
-    _rehearse(replace(job, source=_warm_up_image(), mpp=0.5))  # Loads what will be timed.
+    _rehearse(replace(task, source=_warm_up_image(), mpp=0.5))  # Loads what will be timed.
     image = _side_by_side(patches, survey)
-    if (cost := _rehearse(replace(job, source=image, mpp=job.view.grid.mpp))) is None:
+    if (cost := _rehearse(replace(task, source=image, mpp=task.view.grid.mpp))) is None:
         return blank
 
-    load = _load(job, survey, regions, cost.halo_px)
+    load = _load(task, survey, regions, cost.halo_px)
     pixels = image.shape[0] * image.shape[1]
     stored = pixels * load.share * survey.tissue_mm2 / cost.tissue_mm2
-    sampled = min(job.settings.tissue.sample_patches * PATCH_PX**2, stored)
+    sampled = min(task.settings.tissue.sample_patches * PATCH_PX**2, stored)
     growth = max(1, sampled / pixels)
     seconds += cost.fit_seconds * growth
     # Glass inside a tile costs about half of what tissue does.
     analysed = load.detected - (load.detected - stored) / 2
     parallel = (
         sampling[0] * growth
-        + _time_reading(job, patches[0].box) * load.read
+        + _time_reading(task, patches[0].box) * load.read
         + cost.tile_seconds * analysed / pixels
         + cost.store_seconds * _FINISH_FACTOR * stored / pixels
     )
@@ -133,14 +133,14 @@ def _stopwatch() -> Iterator[list[float]]:
     spent[0] = time.process_time() - start
 
 
-def _take_patches(job: Job, survey: Survey) -> list[Patch]:
+def _take_patches(task: Task, survey: Survey) -> list[Patch]:
     """The first few patches of the run's own sample."""
-    settings, candidates = job.settings, sample_order(survey, job.view.grid)
+    settings, candidates = task.settings, sample_order(survey, task.view.grid)
     patches: list[Patch] = []
     tried = 0
     while tried < len(candidates) and (short := _SIDE_PATCHES**2 - len(patches)):
         boxes = candidates[tried : tried + short]
-        patches += read_patches(job.view, boxes, survey, settings.tissue, settings.stain.priors)
+        patches += read_patches(task.view, boxes, survey, settings.tissue, settings.stain.priors)
         tried += len(boxes)
     return patches
 
@@ -161,37 +161,37 @@ def _warm_up_image() -> NDArray[np.uint8]:
     return render_image(Specimen(shape=(128, 128))).rgb
 
 
-def _rehearse(job: Job) -> _Rehearsal | None:
-    grid = job.view.grid
+def _rehearse(task: Task) -> _Rehearsal | None:
+    grid = task.view.grid
     with _stopwatch() as fitting:
-        fit = fit_here(job)
+        fit = fit_here(task)
     if not fit.model.has_tissue:
         return None
     with _stopwatch() as analysing:
-        (labels, nuclei, _, _), depths = analyse_fitted(job, fit)
+        (labels, nuclei, _, _), depths = analyse_fitted(task, fit)
     with tempfile.TemporaryDirectory(prefix="wsi-pipeline-") as scratch:
         writer = ImageWriter(Folder(scratch), grid, 4096)
         with _stopwatch() as storing:
-            if job.settings.output.images:
+            if task.settings.output.images:
                 writer.write_shard("depths", grid.box, depths)
                 writer.write_shard("nuclei", grid.box, labels)
             write_table(Folder(scratch) / layout.TABLE, [nuclei], nuclei.schema)
         size = sum(file.size() for file in Folder(scratch).files()) + _DETECTION_BYTES * len(nuclei)
-    tissue_mm2 = survey_slide(job.view, job.settings.tissue).tissue_mm2
+    tissue_mm2 = survey_slide(task.view, task.settings.tissue).tissue_mm2
     seconds = fitting[0], analysing[0], storing[0]
-    return _Rehearsal(fit.model, tissue_mm2, halo_px(job, fit), *seconds, size, len(nuclei))
+    return _Rehearsal(fit.model, tissue_mm2, halo_px(task, fit), *seconds, size, len(nuclei))
 
 
-def _time_reading(job: Job, near: Box) -> float:
+def _time_reading(task: Task, near: Box) -> float:
     """Seconds per analysed pixel, by the wall clock, since storage may be what is slow."""
-    box = near.coarser(_TIMED_READ_PX).finer(_TIMED_READ_PX).clipped(job.view.grid.box)
+    box = near.coarser(_TIMED_READ_PX).finer(_TIMED_READ_PX).clipped(task.view.grid.box)
     start = time.perf_counter()
-    job.view.read(box)
+    task.view.read(box)
     return (time.perf_counter() - start) / box.area
 
 
-def _load(job: Job, survey: Survey, regions: Regions | None, halo: int) -> _Load:
-    grid, execution = job.view.grid, job.settings.execution
+def _load(task: Task, survey: Survey, regions: Regions | None, halo: int) -> _Load:
+    grid, execution = task.view.grid, task.settings.execution
     corners = survey.patches * PATCH_PX
     if not len(corners):
         return _Load(grid.box.area, grid.box.area, 1, 1)
@@ -206,19 +206,19 @@ def _load(job: Job, survey: Survey, regions: Regions | None, halo: int) -> _Load
     spans = np.minimum(last + halo, grid.shape) - np.maximum(first - halo, 0)
     share = len(corners) / len(survey.patches)
     windows = (shard.grown(halo).clipped(grid.box) for shard in grid.box.tiles(execution.shard_px))
-    read = share * SQUARE_PX**2 * sum(_decoded_squares(job, survey, window) for window in windows)
+    read = share * SQUARE_PX**2 * sum(_decoded_squares(task, survey, window) for window in windows)
     shards = np.unique(corners // execution.shard_px, axis=0)
     return _Load(read, spans.prod(axis=1).sum(), len(shards), share)
 
 
-def _decoded_squares(job: Job, survey: Survey, window: Box) -> int:
+def _decoded_squares(task: Task, survey: Survey, window: Box) -> int:
     """About how many squares a read decodes, given that a file's tiles are decoded whole."""
     wanted, sides = (
         survey.shortlist.wanted(window.coarser(SQUARE_PX)),
-        job.view.slide.source.levels[0].block,
+        task.view.slide.source.levels[0].block,
     )
     size = wanted.size
-    for axis, (side, step) in enumerate(zip(sides, job.view.grid.step, strict=True)):
+    for axis, (side, step) in enumerate(zip(sides, task.view.grid.step, strict=True)):
         starts = np.arange(0, wanted.shape[axis], math.ceil(side / step / SQUARE_PX))
         wanted = np.logical_or.reduceat(wanted, starts, axis)
     return round(size * float(wanted.mean()))

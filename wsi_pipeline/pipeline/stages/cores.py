@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.grid import SQUARE_PX
 from wsi_pipeline.measure.columns import Column
-from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.stages.describe import columns_of, describe
 from wsi_pipeline.pipeline.stages.tissue_map import measure_areas
+from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.regions.files import UNCLASSIFIED, polygonal
 from wsi_pipeline.regions.regions import Region, Regions
 from wsi_pipeline.regions.tma.array_map import Core, MapMismatch
@@ -28,17 +28,17 @@ from wsi_pipeline.tissue.classes import class_areas_mm2
 _NOTHING = {"run_status": "no_tissue", "nuclei": None, "analysed_mm2": 0.0, "excluded_mm2": 0.0}
 
 
-def place_cores(job: Job, result: StoredSlide) -> list[Core]:
+def place_cores(task: Task, result: StoredSlide) -> list[Core]:
     """Raises `MapMismatch` unless it is certain whose each core is."""
-    assert job.tma is not None
+    assert task.tma is not None
     slide = SlideInfo.model_validate(result.summary.slide)
     try:
-        if not job.tma.has_outlines:
-            return find_cores(job.tma, result.mask(), result.grid)
-        corner = slide.geojson_corner(job.settings.slide.geojson_origin)
-        return drawn_cores(job.tma, result.mask(), result.grid, corner)
+        if not task.tma.has_outlines:
+            return find_cores(task.tma, result.mask(), result.grid)
+        corner = slide.geojson_corner(task.settings.slide.geojson_origin)
+        return drawn_cores(task.tma, result.mask(), result.grid, corner)
     except MapMismatch as error:
-        raise MapMismatch(f"{job.source}: {error}", error.picture) from None
+        raise MapMismatch(f"{task.source}: {error}", error.picture) from None
 
 
 def name_cores(cores: list[Core], positions_px: NDArray[np.float64]) -> pa.Array:
@@ -51,9 +51,9 @@ def name_cores(cores: list[Core], positions_px: NDArray[np.float64]) -> pa.Array
     )
 
 
-def describe_cores(job: Job, rows: Batches, cores: list[Core], result: StoredSlide) -> None:
-    assert job.tma is not None
-    columns, mask = columns_of(job, rows), result.mask()
+def describe_cores(task: Task, rows: Batches, cores: list[Core], result: StoredSlide) -> None:
+    assert task.tma is not None
+    columns, mask = columns_of(task, rows), result.mask()
     names = [column.name for column in columns if column.name != "geometry"]
     read = lru_cache(8)(lambda index: rows.read(index, names))
     described = []
@@ -64,12 +64,12 @@ def describe_cores(job: Job, rows: Batches, cores: list[Core], result: StoredSli
             continue
         near = map(read, rows.near(shapely.Polygon(core.outline).bounds))
         parts = [table.filter(pc.field("core") == core.core) for table in near]
-        described.append(_describe_core(job, core, parts, columns, mask, result.summary))
-    write_cores(result.folder, job.tma, described)
+        described.append(_describe_core(task, core, parts, columns, mask, result.summary))
+    write_cores(result.folder, task.tma, described)
 
 
 def _describe_core(
-    job: Job,
+    task: Task,
     core: Core,
     parts: list[pa.Table],
     columns: list[Column],
@@ -83,7 +83,7 @@ def _describe_core(
     pixels = squares.finer(SQUARE_PX).clipped(slide.grid.box)
     grid = slide.grid.model_copy(update={"shape": pixels.shape})
     corner = np.multiply(pixels[:2], grid.step)[::-1]
-    own = replace(job, regions=_within(job.regions, outline, corner))
+    own = replace(task, regions=_within(task.regions, outline, corner))
 
     rows = Batches([_moved(table, -corner) for table in parts if len(table)])
     areas = measure_areas(own, grid, mask[squares.slices])

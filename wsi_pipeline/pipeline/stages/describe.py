@@ -5,25 +5,25 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.grid import Grid
 from wsi_pipeline.measure.columns import Column
-from wsi_pipeline.pipeline.job import Job
+from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.store.batches import Batches
 from wsi_pipeline.store.spatial import find_hotspot, find_tissue_types
 from wsi_pipeline.store.statistics import Statistics, describe_nuclei
 
 
-def columns_of(job: Job, rows: Batches) -> list[Column]:
+def columns_of(task: Task, rows: Batches) -> list[Column]:
     """A table from an earlier version lacks the measurements that were added since."""
-    return [column for column in job.columns if not len(rows) or rows.has(column.name)]
+    return [column for column in task.columns if not len(rows) or rows.has(column.name)]
 
 
 def describe(
-    job: Job, rows: Batches, columns: list[Column], mask: NDArray[np.uint8], grid: Grid
+    task: Task, rows: Batches, columns: list[Column], mask: NDArray[np.uint8], grid: Grid
 ) -> Statistics:
-    statistics = describe_nuclei(rows, columns, job.regions, job.cell_types)
-    if job.scored_stain is not None:
-        statistics["hotspot"] = find_hotspot(rows, grid, job.settings.score.hotspot_nuclei)
-    if job.cell_types and (
-        found := find_tissue_types(rows, job.cell_types, mask, job.regions, grid)
+    statistics = describe_nuclei(rows, columns, task.regions, task.cell_types)
+    if task.scored_stain is not None:
+        statistics["hotspot"] = find_hotspot(rows, grid, task.settings.score.hotspot_nuclei)
+    if task.cell_types and (
+        found := find_tissue_types(rows, task.cell_types, mask, task.regions, grid)
     ):
         statistics["tissues"] = found.tissues
     return statistics

@@ -14,11 +14,11 @@ from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.core.windows import grow
 from wsi_pipeline.nuclei.detector import Findings, FittedDetector, Scanner, Tile
-from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.search import Search
 from wsi_pipeline.pipeline.stages.fit import Fit
 from wsi_pipeline.pipeline.stages.found import max_radius_px
 from wsi_pipeline.pipeline.stages.identity import ID_PX, identify
+from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.stain.unmix import DEPTH_SCALE, STORED_SCALE, unmix_fixed
 from wsi_pipeline.store.detections import Detections, join
 from wsi_pipeline.tissue.classes import UNSCANNED, Square
@@ -37,24 +37,26 @@ class Detected(NamedTuple):
     """Those centred in the shard, by id."""
 
 
-def halo_px(job: Job, fit: Fit) -> int:
+def halo_px(task: Task, fit: Fit) -> int:
     """How far beyond a tile its pixels matter: to the whole of a nucleus centred on its edge."""
-    radius = 0 if isinstance(fit.detector, Scanner) else max_radius_px(job.settings, fit.model.grid)
+    radius = (
+        0 if isinstance(fit.detector, Scanner) else max_radius_px(task.settings, fit.model.grid)
+    )
     return radius + ID_PX + (0 if fit.detector is None else fit.detector.reach_px)
 
 
-def detect_shard(shard: Box, job: Job, fit: Fit, search: Search) -> Detected:
+def detect_shard(shard: Box, task: Task, fit: Fit, search: Search) -> Detected:
     """Analyse one of the search's shards."""
-    model, detector, halo = fit.model, fit.detector, halo_px(job, fit)
+    model, detector, halo = fit.model, fit.detector, halo_px(task, fit)
     assert detector is not None
-    radius = max_radius_px(job.settings, model.grid)
+    radius = max_radius_px(task.settings, model.grid)
     radius_squares = -(-radius // SQUARE_PX)
     searched = _bounds(search.squares(shard, model), shard)
     margin = max(halo, radius_squares * SQUARE_PX + model.tissue.reach_px)
     alignment = detector.alignment_px if isinstance(detector, Scanner) else SQUARE_PX
     window = searched.grown(margin).aligned(alignment).clipped(model.grid.box)
     wanted = model.shortlist.wanted(window.coarser(SQUARE_PX))
-    pixels = job.view.read(window, wanted=wanted, fill=model.tissue.glass)
+    pixels = task.view.read(window, wanted=wanted, fill=model.tissue.glass)
     in_search = search.squares(window, model)
     mask = classify_squares(pixels, model.tissue) * in_search
     tissue = mask == Square.TISSUE
@@ -63,7 +65,7 @@ def detect_shard(shard: Box, job: Job, fit: Fit, search: Search) -> Detected:
     def squares_of(box: Box, within: Box = window) -> tuple[slice, slice]:
         return box.coarser(SQUARE_PX).relative_to(within.coarser(SQUARE_PX)).slices
 
-    tile_px, find = job.settings.execution.tile_px // SQUARE_PX * SQUARE_PX, None
+    tile_px, find = task.settings.execution.tile_px // SQUARE_PX * SQUARE_PX, None
     if isinstance(detector, Scanner):
         own = np.zeros_like(tissue)
         own[squares_of(searched.grown(ID_PX).clipped(window))] = True

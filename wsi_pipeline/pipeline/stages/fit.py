@@ -14,8 +14,8 @@ from wsi_pipeline.core.grid import Box
 from wsi_pipeline.nuclei.built_in import Network, Sgms
 from wsi_pipeline.nuclei.detector import FittedDetector, Tile, abilities_of
 from wsi_pipeline.nuclei.sgms.detector import SgmsModel
-from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.slide_model import SlideModel
+from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.stain.fit import fit_stains
 from wsi_pipeline.stain.unmix import unmix_fixed
 from wsi_pipeline.tissue.sample import Patch, clean_patches, fit_tissue, read_patches, sample_order
@@ -27,17 +27,17 @@ READS_PER_ROUND = 8
 class Fit(NamedTuple):
     model: SlideModel
     detector: FittedDetector | None
-    """None if the slide has no tissue, or the job no need of nuclei."""
+    """None if the slide has no tissue, or the task no need of nuclei."""
     thumbnail: NDArray[np.uint8] | None = None
 
 
-def start_fit(job: Held[Job], tasks: Tasks, *, patches: int) -> Held[Fit]:
+def start_fit(task: Held[Task], workers: Tasks, *, patches: int) -> Held[Fit]:
     """Survey the slide, read its sample, and start on the fit.
 
     The sample is the first ``patches`` candidates that hold tissue, however the reads are batched.
     """
-    survey = tasks.start(_survey, job)
-    candidates = tasks.get(tasks.start(_candidates, job, survey))
+    survey = workers.start(_survey, task)
+    candidates = workers.get(workers.start(_candidates, task, survey))
     batches: list[Held[list[Patch]]] = []
     tried = found = 0
     while found < patches and tried < len(candidates):
@@ -45,41 +45,41 @@ def start_fit(job: Held[Job], tasks: Tasks, *, patches: int) -> Held[Fit]:
         boxes = candidates[tried : tried + expected]
         size = math.ceil(len(boxes) / READS_PER_ROUND)
         reads = [
-            tasks.start(_read_sample, job, survey, boxes[first : first + size])
+            workers.start(_read_sample, task, survey, boxes[first : first + size])
             for first in range(0, len(boxes), size)
         ]
-        found += tasks.get(tasks.start(_count, *reads))
+        found += workers.get(workers.start(_count, *reads))
         tried += len(boxes)
         batches += reads
     if not found:
-        tasks.get(tasks.start(_refuse_hidden_tissue, job, survey, candidates[:patches]))
-    return tasks.start(_fit, job, survey, *batches)
+        workers.get(workers.start(_refuse_hidden_tissue, task, survey, candidates[:patches]))
+    return workers.start(_fit, task, survey, *batches)
 
 
-def restore_fit(job: Job, model: SlideModel) -> Fit | None:
+def restore_fit(task: Task, model: SlideModel) -> Fit | None:
     """The fit that a stored model stands for; None if the detector needs the sample again."""
-    if isinstance(job.detector, Network):
-        return Fit(model, job.detector.fit([], model.stains, mpp=model.grid.mpp))
-    return Fit(model, model.sgms) if isinstance(job.detector, Sgms) else None
+    if isinstance(task.detector, Network):
+        return Fit(model, task.detector.fit([], model.stains, mpp=model.grid.mpp))
+    return Fit(model, model.sgms) if isinstance(task.detector, Sgms) else None
 
 
-def _survey(job: Job) -> Survey:
-    return survey_slide(job.view, job.settings.tissue)
+def _survey(task: Task) -> Survey:
+    return survey_slide(task.view, task.settings.tissue)
 
 
-def _candidates(job: Job, survey: Survey) -> list[Box]:
-    return sample_order(survey, job.view.grid)
+def _candidates(task: Task, survey: Survey) -> list[Box]:
+    return sample_order(survey, task.view.grid)
 
 
-def _read_sample(job: Job, survey: Survey, boxes: Sequence[Box]) -> list[Patch]:
-    return read_patches(job.view, boxes, survey, job.settings.tissue, job.settings.stain.priors)
+def _read_sample(task: Task, survey: Survey, boxes: Sequence[Box]) -> list[Patch]:
+    return read_patches(task.view, boxes, survey, task.settings.tissue, task.settings.stain.priors)
 
 
-def _refuse_hidden_tissue(job: Job, survey: Survey, boxes: Sequence[Box]) -> None:
+def _refuse_hidden_tissue(task: Task, survey: Survey, boxes: Sequence[Box]) -> None:
     """A slide is not blank merely because its tissue cannot be decoded."""
-    if survey.damaged or any(job.view.read(box).damaged.any() for box in boxes):
+    if survey.damaged or any(task.view.read(box).damaged.any() for box in boxes):
         raise SlideError(
-            f"{job.view.slide.name}: parts of it cannot be decoded, and the rest has no tissue. "
+            f"{task.view.slide.name}: parts of it cannot be decoded, and the rest has no tissue. "
             "Copy or scan the slide again."
         )
 
@@ -88,8 +88,8 @@ def _count(*batches: list[Patch]) -> int:
     return sum(map(len, batches))
 
 
-def _fit(job: Job, survey: Survey, *batches: list[Patch]) -> Fit:
-    settings, grid = job.settings, job.view.grid
+def _fit(task: Task, survey: Survey, *batches: list[Patch]) -> Fit:
+    settings, grid = task.settings, task.view.grid
     patches = list(chain(*batches))[: settings.tissue.sample_patches]
     tissue = fit_tissue(patches, survey, grid, settings.tissue, settings.stain.priors)
     patches = clean_patches(patches, tissue)
@@ -97,15 +97,15 @@ def _fit(job: Job, survey: Survey, *batches: list[Patch]) -> Fit:
     stains = fit_stains([patch.rgb for patch in patches], settings.stain, background=background)
 
     detector, facts = None, {}
-    if patches and job.detector is not None:
+    if patches and task.detector is not None:
         tiles = [Tile(rgb, unmix_fixed(rgb, stains), (box.top, box.left)) for box, rgb in patches]
-        detector = job.detector.fit(tiles, stains, mpp=grid.mpp)
+        detector = task.detector.fit(tiles, stains, mpp=grid.mpp)
         facts = dict(detector.describe())
-    if abilities := abilities_of(job.detector).model_dump(mode="json", exclude_defaults=True):
+    if abilities := abilities_of(task.detector).model_dump(mode="json", exclude_defaults=True):
         facts["abilities"] = abilities
     doubts = (*tissue.warnings, *stains.warnings, *facts.pop("warnings", ())) if patches else ()
     model = SlideModel(
-        slide=job.view.slide.info,
+        slide=task.view.slide.info,
         grid=grid,
         has_tissue=bool(patches),
         shortlist=survey.shortlist,

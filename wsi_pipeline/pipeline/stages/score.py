@@ -9,32 +9,32 @@ from wsi_pipeline.classification.grades import grade
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.nuclei.detector import abilities_of
-from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.stages.found import Found
+from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.store.batches import Batches
 from wsi_pipeline.store.detections import Detections, join
 
 
 def score_nuclei(
-    batches: Batches, index: int, found: Found, job: Job
+    batches: Batches, index: int, found: Found, task: Task
 ) -> dict[str, NDArray | pa.Array]:
     """The new columns of one batch."""
     scores: dict[str, NDArray | pa.Array] = {}
-    if job.scored_stain is not None:
-        compartment = job.settings.score.compartment
-        column = f"{compartment}_od" if job.has_bodies else f"{job.scored_stain}_mean"
+    if task.scored_stain is not None:
+        compartment = task.settings.score.compartment
+        column = f"{compartment}_od" if task.has_bodies else f"{task.scored_stain}_mean"
         depths = batches.read(index, [column])[0].to_numpy()
-        grades = grade(depths, job.settings.stain.positive_threshold_od, job.settings.score)
+        grades = grade(depths, task.settings.stain.positive_threshold_od, task.settings.score)
         scores |= {"dab_grade": grades, "positive": grades > 0}
-    if job.cell_types:
-        probabilities = _type_probabilities(batches, index, found, job)
-        scores["cell_type"] = pa.array(job.cell_types).take(probabilities.argmax(axis=0))
+    if task.cell_types:
+        probabilities = _type_probabilities(batches, index, found, task)
+        scores["cell_type"] = pa.array(task.cell_types).take(probabilities.argmax(axis=0))
         scores["cell_type_probability"] = probabilities.max(axis=0).round(4)
     return scores
 
 
 def cell_features(
-    batches: Batches, index: int, found: Found, job: Job
+    batches: Batches, index: int, found: Found, task: Task
 ) -> dict[str, NDArray[np.floating]]:
     """What a user's classifier knows of each nucleus of a batch."""
     from wsi_pipeline.classification.features import Crowd, describe_cells, measured_columns
@@ -45,9 +45,9 @@ def cell_features(
     traits = dict(
         zip(("breadth", "length"), (4 * sides.T).clip(max=255).astype(np.uint8), strict=True)
     )
-    for trait in ("types", "features") if abilities_of(job.detector).features else ():
+    for trait in ("types", "features") if abilities_of(task.detector).features else ():
         traits |= {f"{trait}_{at}": levels for at, levels in enumerate(crowd.levels(trait).T)}
-    table = batches.read(index, measured_columns(job.stain_names))
+    table = batches.read(index, measured_columns(task.stain_names))
     measured = {name: table[name].to_numpy() for name in table.column_names}
     return describe_cells(
         measured, Crowd(crowd.positions_px * grid.level_0_um[::-1, None], traits), own
@@ -55,18 +55,18 @@ def cell_features(
 
 
 def _type_probabilities(
-    batches: Batches, index: int, found: Found, job: Job
+    batches: Batches, index: int, found: Found, task: Task
 ) -> NDArray[np.float64]:
-    if job.classifier is None:
+    if task.classifier is None:
         _, nuclei, own = _among_detections(batches, index, found)
         return built_in_probabilities(nuclei.levels("types")[own])
-    features = cell_features(batches, index, found, job)
-    if tuple(features) != job.classifier.features:
+    features = cell_features(batches, index, found, task)
+    if tuple(features) != task.classifier.features:
         raise UsageError(
             "The classifier was made for other features than this version has. "
             "Make it again with `classify` from the same examples."
         )
-    return job.classifier.probabilities(features)
+    return task.classifier.probabilities(features)
 
 
 def _among_detections(

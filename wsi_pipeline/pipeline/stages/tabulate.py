@@ -10,8 +10,8 @@ from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.measure.tally import STATISTICS
 from wsi_pipeline.nuclei.built_in import SGMS
-from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.stages.describe import columns_of, describe
+from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.regions.tma.array_map import Core
 from wsi_pipeline.report.slide_pictures import choose_fields, overview_map
 from wsi_pipeline.report.slide_report import render_slide_report
@@ -40,47 +40,47 @@ ODD_SIZE = (
 
 
 def start_tabulating(
-    job: Held[Job],
+    task: Held[Task],
     rows: Held[Batches],
     cores: Held[list[Core]] | None,
     summary: Summary,
     known_fields: dict[Box, bytes],
     staged: Folder,
-    tasks: Tasks,
+    workers: Tasks,
 ) -> Held[Summary]:
     """Start on the table, its statistics and the report. ``staged`` must hold the slide's maps."""
     result = StoredSlide(staged, summary)
     parts = [
-        tasks.start(_write_table, job, rows, staged),
-        tasks.start(_write_statistics, job, rows, result),
+        workers.start(_write_table, task, rows, staged),
+        workers.start(_write_statistics, task, rows, result),
     ]
     if cores is not None:
         from wsi_pipeline.pipeline.stages.cores import describe_cores
 
-        parts.append(tasks.start(describe_cores, job, rows, cores, result))
-    return tasks.start(_write_report, job, summary, known_fields, staged, *parts)
+        parts.append(workers.start(describe_cores, task, rows, cores, result))
+    return workers.start(_write_report, task, summary, known_fields, staged, *parts)
 
 
-def _write_table(job: Job, rows: Batches, staged: Folder) -> None:
-    schema = table_schema(columns_of(job, rows))
+def _write_table(task: Task, rows: Batches, staged: Folder) -> None:
+    schema = table_schema(columns_of(task, rows))
     batches = (rows.read(index, schema.names) for index in range(len(rows)))
     write_table(staged / layout.TABLE, batches, schema)
 
 
-def _write_statistics(job: Job, rows: Batches, result: StoredSlide) -> None:
-    statistics = describe(job, rows, columns_of(job, rows), result.mask(), result.grid)
+def _write_statistics(task: Task, rows: Batches, result: StoredSlide) -> None:
+    statistics = describe(task, rows, columns_of(task, rows), result.mask(), result.grid)
     (result.folder / layout.STATISTICS).write_bytes(
         json.dumps(statistics, separators=(",", ":")).encode()
     )
 
 
 def _write_report(
-    job: Job, summary: Summary, known: dict[Box, bytes], staged: Folder, *_after: None
+    task: Task, summary: Summary, known: dict[Box, bytes], staged: Folder, *_after: None
 ) -> Summary:
     """Gives the summary with its last warnings. The slide is read only for new sample fields."""
     tabulated = StoredSlide(staged, summary)
     doubts = {
-        DAB_OUTSIDE: _scores_the_wrong_place(job, tabulated),
+        DAB_OUTSIDE: _scores_the_wrong_place(task, tabulated),
         OUTSIDE_CORES: _has_much_outside_cores(tabulated),
         ONE_FIT: bool(tabulated.cores) and summary.detector.get("name") == SGMS,
         ODD_SIZE: _has_odd_size(tabulated),
@@ -90,11 +90,11 @@ def _write_report(
     result = StoredSlide(staged, summary.model_copy(update={"warnings": tuple(warnings)}))
     density = overview_map(result) if summary.nuclei else None
     boxes = [] if density is None else choose_fields(result, density)
-    if job.keeps_fields and boxes:
+    if task.keeps_fields and boxes:
         boxes = list(known)
     fields = {
         box: known.get(box)
-        or bytes(imagecodecs.jpeg8_encode(job.view.read(box).rgb, _FIELD_QUALITY))
+        or bytes(imagecodecs.jpeg8_encode(task.view.read(box).rgb, _FIELD_QUALITY))
         for box in boxes
     }
     write_fields(staged, fields)
@@ -117,14 +117,14 @@ def _has_odd_size(result: StoredSlide) -> bool:
     return (result.summary.nuclei or 0) >= 100 and not least <= (median or least) <= most
 
 
-def _scores_the_wrong_place(job: Job, result: StoredSlide) -> bool:
-    if job.scored_stain is None or "compartment" in job.settings.score.model_fields_set:
+def _scores_the_wrong_place(task: Task, result: StoredSlide) -> bool:
+    if task.scored_stain is None or "compartment" in task.settings.score.model_fields_set:
         return False
     statistics, stains = result.statistics, result.summary.stain_model
     if stains is None or not result.summary.nuclei:
         return False
     inside, ring = (
-        _described(statistics, f"{job.scored_stain}_{part}") for part in ("mean", "ring_mean")
+        _described(statistics, f"{task.scored_stain}_{part}") for part in ("mean", "ring_mean")
     )
     positives = statistics["slide"]["flagged"][statistics["flags"].index("positive")]
     return lies_outside_nuclei(

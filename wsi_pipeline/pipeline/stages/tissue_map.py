@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import SQUARE_PX, Grid
-from wsi_pipeline.pipeline.job import Job
 from wsi_pipeline.pipeline.search import Search
 from wsi_pipeline.pipeline.slide_model import SlideModel
+from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.store.detections import DetectionStore
 from wsi_pipeline.store.summary import RegionAreas, Summary
 from wsi_pipeline.tissue.classes import Square, class_areas_mm2
@@ -28,30 +28,30 @@ class Areas(NamedTuple):
 
 
 def join_masks(
-    job: Job, model: SlideModel, search: Search, store: DetectionStore
+    task: Task, model: SlideModel, search: Search, store: DetectionStore
 ) -> NDArray[np.uint8]:
     """The mask of what is searched, with its holes closed. More may have been searched before."""
     mask = np.zeros(model.grid.squares.shape, np.uint8)
     for shard in search.shards(model):
         mask[shard.coarser(SQUARE_PX).slices] = store.mask(shard) * search.squares(shard, model)
-    return close_tissue(mask, model.grid, job.settings.tissue)
+    return close_tissue(mask, model.grid, task.settings.tissue)
 
 
-def measure_areas(job: Job, grid: Grid, mask: NDArray[np.uint8]) -> Areas:
+def measure_areas(task: Task, grid: Grid, mask: NDArray[np.uint8]) -> Areas:
     by_class = class_areas_mm2(mask, grid)
-    if job.regions is None:
+    if task.regions is None:
         return Areas(by_class, by_class["tissue"], None)
-    total, classes, regions = job.regions.areas_mm2(mask == Square.TISSUE, grid)
+    total, classes, regions = task.regions.areas_mm2(mask == Square.TISSUE, grid)
     before = total
-    if job.regions.only_exclusions:
+    if task.regions.only_exclusions:
         before = by_class["tissue"]
-    elif job.regions.before_review:
-        before = job.regions.before_review.areas_mm2(mask == Square.TISSUE, grid)[0]
+    elif task.regions.before_review:
+        before = task.regions.before_review.areas_mm2(mask == Square.TISSUE, grid)[0]
     excluded = max(round(before - total, 9), 0.0)
     return Areas(by_class, total, {"classes": classes, "regions": regions}, excluded)
 
 
-def with_areas(summary: Summary, areas: Areas, job: Job) -> Summary:
+def with_areas(summary: Summary, areas: Areas, task: Task) -> Summary:
     """The summary with its areas, and what they mean for it."""
     by_class, warnings = areas.by_class, summary.warnings
     filled = sum(area for name, area in by_class.items() if name != "glass")
@@ -59,9 +59,9 @@ def with_areas(summary: Summary, areas: Areas, job: Job) -> Summary:
     spoilt = sum(by_class[name] for name in ("ink", "fold", "blur", "edge"))
     if damaged:
         found = f"{damaged:.3g} mm² ({damaged / filled:.1%} of the tissue) cannot be decoded"
-        if damaged > job.settings.output.max_damaged_share * filled:
+        if damaged > task.settings.output.max_damaged_share * filled:
             raise SlideError(
-                f"{job.source}: {found}. Copy or scan the slide again, "
+                f"{task.source}: {found}. Copy or scan the slide again, "
                 "or raise output.max_damaged_share to analyse the rest."
             )
         warnings += (f"{found}, and is left out of counts and densities.",)
@@ -79,6 +79,6 @@ def with_areas(summary: Summary, areas: Areas, job: Job) -> Summary:
     }
     if not areas.analysed:
         what = "tissue free of artefacts" if spoilt else "tissue"
-        where = "on the slide" if job.regions is None else "in the regions"
+        where = "on the slide" if task.regions is None else "in the regions"
         update |= {"run_status": "no_tissue", "reason": f"There is no {what} {where}."}
     return summary.model_copy(update=update)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Job:
+class Task:
     """What tasks know of a slide. Each process opens the slide itself, if it needs its ``view``."""
 
     source: Place | NDArray[np.uint8]
