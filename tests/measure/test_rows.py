@@ -10,6 +10,7 @@ from skimage import draw, measure, morphology
 from wsi_pipeline.core.grid import Box, Grid
 from wsi_pipeline.measure.columns import list_columns
 from wsi_pipeline.measure.masks import Masks
+from wsi_pipeline.measure.outlines import Outlines
 from wsi_pipeline.measure.rows import measure_nuclei, window_around
 from wsi_pipeline.store.batches import as_table
 from wsi_pipeline.synthetic.render import render_image
@@ -21,7 +22,7 @@ def masks_of(labels, chosen):
     return Masks.cut(labels, chosen, np.array(boxes, np.int64).reshape(-1, 4))
 
 
-def measured(labels, depths=None, chosen=None, *, pixel_um=(0.5, 0.5), step=(1, 1)):
+def measured(labels, depths=None, chosen=None, *, pixel_um=(0.5, 0.5), step=(1, 1), edges=None):
     depths = np.ones((2, *labels.shape), np.uint8) if depths is None else depths
     every, grid = (
         np.unique(labels[labels > 0]),
@@ -32,8 +33,16 @@ def measured(labels, depths=None, chosen=None, *, pixel_um=(0.5, 0.5), step=(1, 
         masks_of(labels, some.astype(np.intp)) for some in (chosen, np.setdiff1d(every, chosen))
     )
     window = window_around(masks, 2, grid)
+    drawn = None if edges is None else Outlines.unpack(Outlines.trace(masks, edges).packed())
     rows = measure_nuclei(
-        masks, others, window, depths[:, *window.slices], grid=grid, stain_names="he", ring_um=2
+        masks,
+        others,
+        window,
+        depths[:, *window.slices],
+        grid=grid,
+        stain_names="he",
+        ring_um=2,
+        drawn=drawn,
     )
     return as_table(rows, list_columns("he"))
 
@@ -103,16 +112,65 @@ def test_discs_are_round_at_any_size_and_pixel_shape(pixel_um, diameter_um):
 
 
 @settings(max_examples=150)
-@given(arrays(np.int32, (7, 8), elements=st.sampled_from([1, 1, 0, 2]), fill=st.nothing()))
-def test_any_label_gets_a_valid_outline_of_its_largest_piece(labels):
+@given(
+    arrays(np.int32, (7, 8), elements=st.sampled_from([1, 1, 0, 2]), fill=st.nothing()),
+    st.none()
+    | arrays(np.uint8, (7, 8), elements=st.sampled_from([0, 1, 30, 127]), fill=st.nothing()),
+)
+def test_any_label_gets_a_valid_outline_of_its_largest_piece(labels, sureness):
     assume(labels.any())
-    outlines = shapely.from_wkb(measured(labels)["geometry"].to_pylist())
+    edges = None if sureness is None else np.where(labels, 128 + sureness, 127 - sureness)
+    rows = measured(labels, edges=edges)
+    outlines = shapely.from_wkb(rows["geometry"].to_pylist())
+    if edges is not None:
+        solidity = shapely.area(outlines) / shapely.area(shapely.convex_hull(outlines))
+        assert rows["solidity"].to_numpy() == pytest.approx(solidity, 1e-5)
     for label, outline in zip(np.unique(labels[labels > 0]), outlines, strict=True):
         assert outline.is_valid
         assert outline.geom_type == "Polygon"
         pieces, count = ndimage.label(labels == label)
         filled = [ndimage.binary_fill_holes(pieces == n + 1, np.ones((3, 3))) for n in range(count)]
         assert np.array_equal(pixels_inside(outline, labels.shape), max(filled, key=np.sum))
+
+
+def soft_edges(depth_px):
+    """Levels and labels, from how far inside a nucleus each pixel's centre lies."""
+    edges = np.rint(127.5 + 30 * depth_px).clip(0, 255).astype(np.uint8)
+    return edges, ndimage.label(edges >= 128)[0]
+
+
+@pytest.mark.parametrize("radius_px", [3, 6, 25])
+def test_soft_edges_give_every_discs_area_wherever_it_lies(radius_px):
+    y, x = np.indices((60, 60))
+    offsets = 29 + np.random.default_rng(0).random((30, 2))
+    edges, labels = soft_edges(np.hstack([radius_px - np.hypot(y - a, x - b) for a, b in offsets]))
+    drawn, counted = (measured(labels, edges=one).to_pandas() for one in (edges, None))
+    assert drawn.area_um2.mean() == pytest.approx(np.pi * radius_px**2 / 4, rel=0.012)
+    assert drawn.area_um2.std() < 0.6 * counted.area_um2.std()
+    assert drawn.circularity.min() > 0.94
+
+
+def test_shapes_between_pixels_agree_with_shapely_and_a_fine_raster():
+    noise = ndimage.gaussian_filter(np.random.default_rng(1).normal(size=(90, 120)), 3)
+    edges, labels = soft_edges(40 * noise - 2)
+    rows = measured(labels, edges=edges, pixel_um=(0.4, 0.6), step=(2, 3)).to_pylist()
+    assert len(rows) > 15
+    for row in rows:
+        outline = shapely.from_wkb(row["geometry"])  # In level-0 pixels of 0.2 µm.
+        box = shapely.box(*(row[f"{name}_px"] for name in ("xmin", "ymin", "xmax", "ymax")))
+        assert box.covers(outline)
+        exact = outline.area * 0.04, outline.length * 0.2
+        assert (row["area_um2"], row["perimeter_um"]) == pytest.approx(exact, 1e-5)
+        if row["area_um2"] > 5:
+            x, y = np.mgrid[
+                box.bounds[0] : box.bounds[2] : 0.2, box.bounds[1] : box.bounds[3] : 0.2
+            ]
+            points = np.stack([x, y])[:, shapely.contains_xy(outline, x, y)] * 0.2
+            points, spread = points - points.mean(1, keepdims=True), np.cov(points)
+            axes = 4 * np.sqrt(np.linalg.eigvalsh(spread))
+            assert [row["minor_axis_um"], row["major_axis_um"]] == pytest.approx(axes, 0.01)
+            outside = (points * np.linalg.solve(spread, points)).sum(0) > 4
+            assert row["irregularity"] == pytest.approx(outside.mean(), abs=0.005)
 
 
 def test_outlines_hold_exactly_the_nuclei_pixels(field):

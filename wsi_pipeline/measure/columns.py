@@ -73,24 +73,27 @@ POSITION = (
     Column("x_px", "px", "The x of the centroid of its pixels.", type="float64"),
     Column("y_px", "px", "The y of that centroid.", type="float64"),
     Column("geometry", "px", "The outline, a valid polygon without holes, as WKB.", type="binary"),
-    Column("xmin_px", "px", "The left edge of its pixels.", type="float64"),
-    Column("ymin_px", "px", "Their top edge.", type="float64"),
-    Column("xmax_px", "px", "Their right edge.", type="float64"),
-    Column("ymax_px", "px", "Their bottom edge.", type="float64"),
+    Column(
+        "xmin_px", "px", "The left edge of the box around its pixels and outline.", type="float64"
+    ),
+    Column("ymin_px", "px", "That box's top edge.", type="float64"),
+    Column("xmax_px", "px", "Its right edge.", type="float64"),
+    Column("ymax_px", "px", "Its bottom edge.", type="float64"),
 )
 SHAPE = (
     Column(
         "area_um2",
         "µm²",
-        "The number of its pixels times a pixel's area.",
+        "The area of its outline, which the network draws between pixels. With other detectors, "
+        "this and the other shapes are measured on its pixels.",
         Pooling.SHAPE,
         title="Area",
     ),
     Column(
         "perimeter_um",
         "µm",
-        "Crofton's estimate from four directions, as scikit-image's `perimeter_crofton`. It has "
-        "no staircase bias.",
+        "The length of that outline, or on pixels Crofton's estimate from four directions. Neither "
+        "has a staircase bias.",
         Pooling.SHAPE,
     ),
     Column(
@@ -118,7 +121,7 @@ SHAPE = (
     Column(
         "solidity",
         "",
-        "Its share of the pixel centres in the convex hull of its own.",
+        "Its area over that of its convex hull.",
         Pooling.SHAPE,
         title="Solidity",
     ),
@@ -128,7 +131,7 @@ SHAPE = (
     Column(
         "irregularity",
         "",
-        "The share of its pixels outside the ellipse with the same second moments.",
+        "The share of its area outside the ellipse with the same second moments.",
         Pooling.SHAPE,
         title="Irregularity",
     ),

@@ -39,8 +39,7 @@ class Masks(NamedTuple):
         starts = _starts(box)
         if not np.array_equal(pc.binary_length(packed), np.diff(starts // 8)):
             raise ValueError("the stored outlines do not fit their boxes")
-        joined = pc.binary_join(pa.ListArray.from_arrays([0, len(packed)], packed), b"")[0]
-        return cls(np.unpackbits(np.frombuffer(joined.as_buffer(), np.uint8)), starts, box)
+        return cls(np.unpackbits(joined_bytes(packed)), starts, box)
 
     def within(self, window: Box) -> "Masks":
         """The same masks, placed from the window's corner."""
@@ -54,6 +53,11 @@ class Masks(NamedTuple):
 def binary_array(data: NDArray[Any], offsets: NDArray[np.integer]) -> pa.BinaryArray:
     buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+
+
+def joined_bytes(packed: pa.BinaryArray) -> NDArray[np.uint8]:
+    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(packed)], packed), b"")[0]
+    return np.frombuffer(joined.as_buffer(), np.uint8)
 
 
 def _starts(box: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.grid import Box, Grid
 from wsi_pipeline.measure.masks import Masks
-from wsi_pipeline.measure.outlines import trace_outlines
+from wsi_pipeline.measure.outlines import Outlines
 from wsi_pipeline.measure.shape import measure_shapes
 from wsi_pipeline.measure.stains import measure_stains
 from wsi_pipeline.measure.texture import chromatin_texture
@@ -32,11 +32,13 @@ def measure_nuclei(
     grid: Grid,
     stain_names: Sequence[str],
     ring_um: float,
+    drawn: Outlines | None = None,
 ) -> Columns:
     """Outlines, shapes and stains. A nucleus's row is the same, whatever is measured with it.
 
     Masks lie on the grid, and ``neighbours`` are the other nuclei that must stay out of rings.
     ``depths`` (stains, rows, columns) are as stored, in a ``window`` that holds all the rings.
+    Outlines that the detector has ``drawn`` between pixels give the shapes, in place of the masks.
     """
     if depths.dtype != np.uint8 or depths.shape != (len(stain_names), *window.shape):
         raise ValueError(
@@ -51,17 +53,18 @@ def measure_nuclei(
         masks.within(window), occupied, depths, pixel_um=grid.pixel_um, ring_um=ring_um
     )
 
-    top, left, bottom, right = masks.box.T
-    (rows, columns), (down, across) = grid.shape, grid.step
+    outlines = drawn or Outlines.trace(masks)
+    top, left, bottom, right = outlines.bounds(masks.box).T
+    down, across = grid.step
     values = {
         "xmin_px": left * across,
         "ymin_px": top * down,
         "xmax_px": right * across,
         "ymax_px": bottom * down,
-        "touches_edge": (top == 0) | (left == 0) | (bottom == rows) | (right == columns),
+        "touches_edge": (masks.box == grid.box).any(axis=1),
         "chromatin_texture": chromatin_texture(masks.within(window), depths[0]),
-        **measure_shapes(masks, grid.pixel_um),
+        **measure_shapes(drawn or masks, grid.pixel_um),
     }
     for index, stain in enumerate(stain_names):
         values |= {f"{stain}_{name}": by_stain[index] for name, by_stain in stains.items()}
-    return values | {"geometry": trace_outlines(masks, grid.step)}
+    return values | {"geometry": outlines.to_wkb(masks.box, grid.step)}

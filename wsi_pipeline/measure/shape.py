@@ -1,4 +1,4 @@
-"""Size and shape of nuclei, from exact integer sums over their pixels."""
+"""Size and shape of nuclei, from their outlines or from their pixels."""
 
 import math
 
@@ -7,11 +7,45 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.measure.masks import Masks
+from wsi_pipeline.measure.outlines import Outlines
+from wsi_pipeline.measure.polygons import sum_polygons
 from wsi_pipeline.measure.texture import irregularity
 
 
-def measure_shapes(masks: Masks, pixel_um: tuple[float, float]) -> dict[str, NDArray[np.float64]]:
-    """The shape columns of the nucleus table, for pixels of the given height and width."""
+def measure_shapes(
+    nuclei: Masks | Outlines, pixel_um: tuple[float, float]
+) -> dict[str, NDArray[np.float64]]:
+    """The shape columns of the nucleus table.
+
+    Args:
+        nuclei: Their outlines if those were drawn between pixels, and otherwise their pixels.
+        pixel_um: The height and width of a pixel.
+    """
+    sums = (
+        sum_polygons(nuclei, pixel_um)
+        if isinstance(nuclei, Outlines)
+        else _sum_pixels(nuclei, pixel_um)
+    )
+    area, perimeter, var_y, var_x, covariance, solidity, irregular = sums
+    gap = np.sqrt(np.square(var_x - var_y) + 4 * np.square(covariance))
+    major, minor = (var_x + var_y + gap) / 2, np.maximum(var_x + var_y - gap, 0) / 2
+    # Rounded, because the last bit of an arctangent differs between processors.
+    orientation = np.round(np.degrees(np.arctan2(2 * covariance, var_x - var_y)) / 2, 2)
+    return {
+        "area_um2": area,
+        "perimeter_um": perimeter,
+        "major_axis_um": 4 * np.sqrt(major),
+        "minor_axis_um": 4 * np.sqrt(minor),
+        "orientation_deg": orientation,
+        "eccentricity": np.sqrt((major - minor) / np.where(major > 0, major, 1)),
+        "solidity": solidity,
+        "irregularity": irregular,
+        "circularity": np.minimum(4 * math.pi * area / np.square(perimeter), 1),
+    }
+
+
+def _sum_pixels(masks: Masks, pixel_um: tuple[float, float]) -> NDArray[np.float64]:
+    """The rows of `sum_polygons`, from exact integer sums over pixels."""
     height, width = pixel_um
     moments, runs = np.empty((6, len(masks.box)), np.int64), np.empty((4, len(masks.box)), np.int64)
     _sum_moments(*masks, moments, runs)
@@ -28,26 +62,12 @@ def measure_shapes(masks: Masks, pixel_um: tuple[float, float]) -> dict[str, NDA
     ellipses = (
         np.stack([y, x, yy - y * (y / count), xx - x * (x / count), xy - x * (y / count)]) / count
     )
-    var_y, var_x, covariance = ellipses[2:] * np.array([[height**2], [width**2], [height * width]])
-    gap = np.sqrt(np.square(var_x - var_y) + 4 * np.square(covariance))
-    major, minor = (var_x + var_y + gap) / 2, np.maximum(var_x + var_y - gap, 0) / 2
-    # Rounded, because the last bit of an arctangent differs between processors.
-    orientation = np.round(np.degrees(np.arctan2(2 * covariance, var_x - var_y)) / 2, 2)
+    spreads = ellipses[2:] * np.array([[height**2], [width**2], [height * width]])
 
     hull = np.empty_like(count)
     tallest = (masks.box[:, 2] - masks.box[:, 0]).max(initial=0)
     _count_hull_pixels(*masks, np.empty((2, tallest), np.int64), hull)
-    return {
-        "area_um2": area,
-        "perimeter_um": perimeter,
-        "major_axis_um": 4 * np.sqrt(major),
-        "minor_axis_um": 4 * np.sqrt(minor),
-        "orientation_deg": orientation,
-        "eccentricity": np.sqrt((major - minor) / np.where(major > 0, major, 1)),
-        "solidity": count / hull,
-        "irregularity": irregularity(masks, ellipses),
-        "circularity": np.minimum(4 * math.pi * area / np.square(perimeter), 1),
-    }
+    return np.vstack([area, perimeter, spreads, count / hull, irregularity(masks, ellipses)])
 
 
 @kernel

@@ -63,6 +63,9 @@ class Findings(NamedTuple):
     """Where the labels lie on the slide's analysis grid."""
     labels: NDArray[np.int32]
     traits: Traits | None = None
+    edges: NDArray[np.uint8] | None = None
+    """Soft edges in the shape of the labels, by which outlines are drawn between pixels: levels
+    that fall through 128 where a nucleus ends."""
 
 
 @runtime_checkable

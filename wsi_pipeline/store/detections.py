@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.measure.masks import Masks
+from wsi_pipeline.measure.outlines import Outlines
 
 EDGES = ("top", "left", "bottom", "right")
 
@@ -28,7 +29,7 @@ class Detections:
     """Some nuclei, as found.
 
     The columns are ``nucleus_id``, ``x_px``, ``y_px``, the `EDGES` on the analysis grid and the
-    packed ``mask``; from the network also the fields of its `Traits`.
+    packed ``mask``; from the network also the packed ``outline`` and the fields of its `Traits`.
     """
 
     table: pa.Table
@@ -56,6 +57,12 @@ class Detections:
 
     def masks(self) -> Masks:
         return Masks.unpack(self.table["mask"].combine_chunks(), self.box)
+
+    def outlines(self) -> Outlines | None:
+        """The outlines that the detector drew between pixels, if it did."""
+        if "outline" not in self.table.column_names:
+            return None
+        return Outlines.unpack(self.table["outline"].combine_chunks())
 
     def by_id(self) -> "Detections":
         return Detections(self.table.sort_by("nucleus_id"))

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.grid import SQUARE_PX, Box, Grid
 from wsi_pipeline.measure.masks import Masks
+from wsi_pipeline.measure.outlines import Outlines
 from wsi_pipeline.nuclei.detector import Findings
 from wsi_pipeline.nuclei.shapes import AREA, SUM_X, SUM_Y, TOP, sum_shapes
 from wsi_pipeline.store.detections import EDGES, Detections
@@ -48,7 +49,10 @@ def identify(
     y_px, x_px = ((sums[owned] / area[owned] + 0.5) * grid.step).T
     columns = {"nucleus_id": ids[owned].astype(np.uint32), "x_px": x_px, "y_px": y_px}
     columns |= dict(zip(EDGES, box[owned].T.astype(np.int32), strict=True))
-    columns["mask"] = Masks.cut(found.labels, labels[owned], shapes[owned, TOP:]).packed()
+    masks = Masks.cut(found.labels, labels[owned], shapes[owned, TOP:])
+    columns["mask"] = masks.packed()
+    if found.edges is not None:
+        columns["outline"] = Outlines.trace(masks, found.edges).packed()
     for name, by_label in found.traits._asdict().items() if found.traits else ():
         values = by_label[labels[owned]]
         is_list = values.ndim == 2
