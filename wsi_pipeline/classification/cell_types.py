@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from wsi_pipeline.core.logistic import softmax
 from wsi_pipeline.core.windows import over_window
 from wsi_pipeline.nuclei.network.layers import CELL_TYPES, OUTPUT_STEP
+from wsi_pipeline.regions.class_names import is_tumour, plain_name
 
 EPITHELIAL, INFLAMMATORY, STROMAL = CELL_TYPES
 
@@ -33,23 +34,26 @@ _COLOURS = (
     (0, 130, 130),
     (90, 90, 90),
 )
+_GRANULOCYTES = "granulocyte|neutrophil|eosinophil"
 _FAMILIES = {
-    EPITHELIAL: r"(\w+ )?(epitheli(al|um)|tumou?r|cancer|carcinoma|neoplastic)",
-    INFLAMMATORY: r"inflammatory|immune|lymphocyte|til|plasma|macrophage|neutrophil|eosinophil",
+    EPITHELIAL: r"([\w-]+ )?(epitheli(al|um)|gland)|dcis|.* in.situ",
+    INFLAMMATORY: rf"inflammatory|immune|(.* )?lymphocyte|s?til|plasma|macrophage|{_GRANULOCYTES}",
     STROMAL: r"stromal?|fibroblast|connective|muscle|(vascular )?endotheli(al|um)",
 }
 
 
 def family_of(name: str) -> str | None:
-    """The built-in type that a class of this name is a kind of, if any.
+    """The built-in type that a class of this name is a kind of, if any."""
+    matches = (family for family, names in _FAMILIES.items() if _is_one_of(names, name))
+    return EPITHELIAL if is_tumour(name) else next(matches, None)
 
-    A derived class of QuPath, such as "Immune cells: CD8", goes by its first part.
-    """
-    words = re.sub(r"[\s_]+", " ", name.partition(":")[0].casefold()).strip()
-    matches = (
-        one for one, names in _FAMILIES.items() if re.fullmatch(f"({names})( cell)?s?", words)
-    )
-    return next(matches, None)
+
+def is_granulocyte(name: str) -> bool:
+    return _is_one_of(_GRANULOCYTES, name)
+
+
+def _is_one_of(names: str, name: str) -> bool:
+    return bool(re.fullmatch(f"({names})( cell)?s?", plain_name(name)))
 
 
 def type_colours(types: Sequence[str]) -> dict[str, tuple[int, int, int]]:

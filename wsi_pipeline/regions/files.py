@@ -55,7 +55,7 @@ def read_regions(
     path = locate(path)
     annotations = read_annotations(path)
     present = [one for one in annotations.shapes if not (one.core and one.core.is_missing)]
-    shapes, outlines, warnings = _areas(path, present)
+    shapes, outlines, warnings = drawn_areas(path, present)
     corner = slide.geojson_corner(settings.geojson_origin)
     if shifted := annotations.is_geojson and any(corner):
         outlines = shapely.transform(outlines, lambda xy: np.add(xy, corner))
@@ -66,10 +66,7 @@ def read_regions(
             f"{stated[1]:.4g}. Check that they belong to this slide."
         )
 
-    excluded = {name.casefold() for name in settings.exclude_classes}
-    is_cut = np.array(
-        [s.negative or (s.class_name or s.name).casefold() in excluded for s in shapes]
-    )
+    is_cut = is_excluded(shapes, settings)
     whole = Box(0, 0, slide.height_px, slide.width_px)
     scanned = (slide.bounds or whole).clipped(whole)
     frame = shapely.box(scanned.left, scanned.top, scanned.right, scanned.bottom)
@@ -97,7 +94,13 @@ def read_regions(
     return Regions(kept, warnings, only_exclusions=only_exclusions)
 
 
-def _areas(path: Place, shapes: list[Shape]) -> tuple[list[Shape], Geometries, list[str]]:
+def is_excluded(shapes: list[Shape], settings: SlideSettings) -> NDArray[np.bool_]:
+    """For each shape, whether it is to be cut out of the others."""
+    excluded = {name.casefold() for name in settings.exclude_classes}
+    return np.array([s.negative or (s.class_name or s.name).casefold() in excluded for s in shapes])
+
+
+def drawn_areas(path: Place, shapes: list[Shape]) -> tuple[list[Shape], Geometries, list[str]]:
     """The annotations that enclose an area, their valid geometries, and notes on the others."""
     drawn = [shape for shape in shapes if not shape.detection]
     if shapes and not drawn:

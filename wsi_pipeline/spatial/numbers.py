@@ -1,0 +1,78 @@
+"""What is stored of a map, and the figures that tables and reports make of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import reduce
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+
+from wsi_pipeline.spatial.names import TISSUES, Source
+
+if TYPE_CHECKING:
+    import shapely
+
+Sums = dict[str, float]
+"""Areas and counts of one place. What could not be measured there is absent."""
+
+LEAST_STROMA_MM2 = 0.002
+"""A tumour with less stroma than this, which is room for 40 lymphocytes, gets no share of TILs."""
+
+
+class Aggregate(NamedTuple):
+    """A lymphoid aggregate."""
+
+    outline: shapely.Polygon
+    measurements: dict[str, float]
+    """``area_mm2``, ``nuclei``, ``immune_nuclei`` and its centroid's ``distance_to_tumour_um``."""
+
+
+class MapNumbers(TypedDict):
+    """The part of a map that adds up, entry by entry."""
+
+    slide: Sums
+    regions: dict[str, Sums]
+    classes: dict[str, Sums]
+    bands: dict[str, list[Any]]
+    """By band of distance the ``mm2``, and by type and band the ``nuclei`` and each chromogen's
+    ``positive`` ones. It is empty without a tumour."""
+
+
+class MapStatistics(MapNumbers):
+    """A map's numbers, and how they came about."""
+
+    source: Source | None
+    """How the tumour was looked for, whether or not any was found."""
+    reason: str | None
+    """Why some of the figures are missing, or are not what their names say."""
+
+
+def add_up(parts: Iterable[Any]) -> Any:
+    """The sum of some `Sums` or `MapNumbers`. An entry that only some have is the sum of those."""
+    return reduce(_plus, parts, {})
+
+
+def figures(sums: Sums) -> dict[str, float]:
+    """The columns that a place's sums give."""
+    copied = ("tumour_mm2", "tumour_stroma_mm2", "tumour_nuclei", *(f"{n}_mm2" for n in TISSUES))
+    found = {name: sums[name] for name in copied if name in sums}
+    for name in TISSUES:
+        if sums.get(f"{name}_mm2") and f"{name}_inflammatory" in sums:
+            found[f"inflammatory_per_mm2_{name}"] = (
+                sums[f"{name}_inflammatory"] / sums[f"{name}_mm2"]
+            )
+    if "aggregates" in sums:
+        found["lymphoid_aggregates"] = sums["aggregates"]
+    if "til_um2" in sums and (stroma := sums["tumour_stroma_mm2"]) >= LEAST_STROMA_MM2:
+        found["stromal_til_percent"] = min(sums["til_um2"] / 1e4 / stroma, 100.0)
+    for name in sums if (cells := sums.get("tumour_nuclei")) else ():
+        if name.endswith("tumour_positive"):
+            found[f"{name}_fraction"] = sums[name] / cells
+        elif name.endswith("tumour_grades"):
+            found[name.replace("tumour_grades", "tumour_h_score")] = 100 * sums[name] / cells
+    return found
+
+
+def _plus(one: Any, other: Any) -> Any:
+    if isinstance(one, dict):
+        return one | other | {key: _plus(one[key], other[key]) for key in one if key in other}
+    return list(map(_plus, one, other)) if isinstance(one, list) else one + other
