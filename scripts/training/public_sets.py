@@ -1,94 +1,125 @@
-"""The public fields that the shipped weights are trained on, and those kept out for scoring."""
+"""The public fields that the shipped weights are trained on, with all that is known of types."""
 
 import csv
-from collections.abc import Iterator
+import json
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from skimage.measure import regionprops
 
 from wsi_pipeline.nuclei.network.layers import CELL_TYPES
-from wsi_pipeline.training.fields import Field
+from wsi_pipeline.stain.settings import StainSettings
+from wsi_pipeline.training.fields import Field, Singles
 
-DATA = Path(__file__).resolve().parents[3] / "shared" / "data" / "nuclei"
+DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 
-SHARES = {
-    "nuinsseg": 0.39,
-    "consep": 0.17,
-    "consep_more": 0.17,
-    "tnbc": 0.18,
-    "dsb2018_colour": 0.09,
+MODEL_STYLE = 6
+
+
+class Source(NamedTuple):
+    """A set's shares of the teacher's crops and of a student's, and its style of annotation."""
+
+    teacher: float
+    student: float
+    style: int = MODEL_STYLE
+
+
+# Only these sets' licences allow shipping the weights.
+OUTLINED = {
+    "nuinsseg": Source(0.2, 0.14, 1),
+    "consep": Source(0.11, 0.085, 2),
+    "consep_more": Source(0.11, 0.085, 2),
+    "tnbc": Source(0.09, 0.06, 3),
+    "dsb2018_colour": Source(0.025, 0.025, 4),
 }
-"""The share of crops that each set gives. Only these sets' licences allow shipping the weights."""
-
-LEFT_OUT = {
-    "nuinsseg": ("human_bladder", "human_pylorus", "human_testis", "mouse_femur"),
-    "consep": ("train_03",),
-    "consep_more": ("train_08", "train_16"),
-    "tnbc": ("05_",),
+MODEL_LABELLED = {
+    "brca_m2c": Source(0.2, 0.22, 5),
+    "brecahad": Source(0.025, 0.04),
+    "hpa-organs": Source(0.045, 0.055),
+    "hpa-kidney": Source(0.01, 0.01),
+    "openslide-os": Source(0.012, 0.012),
+    "skimage-ihc": Source(0.002, 0.002),
+    "endonuke": Source(0.02, 0.025),
+    "oral-rahman": Source(0.03, 0.04),
+    "oral-ocdc": Source(0.025, 0.035),
+    "lc25000": Source(0.035, 0.05),
+    "crc-val-7k": Source(0.015, 0.025),
+    "kather-2016": Source(0.012, 0.012),
+    "osteosarcoma": Source(0.015, 0.04),
+    "aidpath-kidney": Source(0.012, 0.025),
+    "gtex-tcga": Source(0.004, 0.004),
+    "rings": Source(0.005, 0.005),
+    "puma": Source(0.002, 0.002),
 }
-"""How the names of the fields begin that are never trained on."""
 
-ORGAN_TYPES = {
-    "spleen": "inflammatory",
-    "thymus": "inflammatory",
-    "liver": "epithelial",
-    "kidney": "epithelial",
-    "muscle": "stromal",
-    "heart": "stromal",
-    "umbilical cord": "stromal",
+TYPE_WEIGHTS = {"epithelial": 0.8, "inflammatory": 1.4, "stromal": 1.1}
+"""The weights of annotated types, which even out how common they are."""
+MAY_BE = {"E": (0.7, 0.02, 0.03), "S": (0, 0.05, 1), "L": (0, 1.1, 0.2), "N": (0, 1, 1)}
+"""The types that a nucleus may have in epithelium, stroma, lymphoid tissue, or no epithelium."""
+LETTERS = {
+    "E": ("TUM", "TUMOR"),
+    "S": ("muscle", "heart", "umbilical cord", "MUS"),
+    "L": ("spleen", "thymus", "LYM", "LYMPHO"),
+    "N": ("fat", "STR", "STROMA", "ADI", "ADIPOSE"),
 }
-"""Model-labelled types for NuInsSeg, which has none: the commonest type of each organ."""
-ORGAN_WEIGHT, ORGAN_DOUBT = 0.25, 0.1
-SHAPE_WEIGHT = 0.7
-TYPE_WEIGHTS = {"epithelial": 0.8, "inflammatory": 1.6, "stromal": 1.1}
-"""They even out how much of CoNSeP each type covers."""
+"""Model-labelled letters for whole images, by their organ or their tissue class."""
+WHOLE_IMAGE_WEIGHT = 0.7
+
+Row = dict[str, str]
 
 
-def read_rows(path: Path) -> list[dict[str, str]]:
-    with path.open(newline="") as file:
-        return list(csv.DictReader(file))
+def read_rows(path: Path) -> list[Row]:
+    """The rows of a table; none if there is no such file."""
+    return list(csv.DictReader(path.read_text("utf-8").splitlines())) if path.exists() else []
 
 
-def is_left_out(set_name: str, name: str) -> bool:
-    return name.startswith(LEFT_OUT.get(set_name, ()))
+def read_image(folder: Path, row: Row) -> tuple[NDArray[np.uint8], StainSettings]:
+    """The image that a row of a folder's index.csv names, and its stains."""
+    rgb = np.asarray(Image.open(next(folder.glob(f"{row['name']}.???"))).convert("RGB"))
+    return rgb, StainSettings(preset="h-dab" if "DAB" in row.get("stain", "") else "h-e")
 
 
-def training_fields(data: Path) -> Iterator[tuple[Field, float]]:
-    """Each field with its share of the crops. Fields with more nuclei are drawn more often."""
-    for set_name, share in SHARES.items():
-        rows = read_rows(data / set_name / "index.csv")
-        rows = [row for row in rows if not is_left_out(set_name, row["name"])]
-        weights = np.sqrt([10 + int(row["nuclei"]) for row in rows])
-        for row, weight in zip(rows, weights / weights.sum(), strict=True):
-            yield _field(data / set_name, row), share * weight
+def training_fields(
+    data: Path, labels: Path | None, learner: str
+) -> tuple[list[Field], NDArray[np.float64]]:
+    """The fields, and how often the "teacher" or a "student" draws each.
+
+    ``labels`` holds the outlines of the model-labelled sets. Without it they are left out.
+    """
+    places = {name: (data / "nuclei" / name,) * 2 for name in OUTLINED}
+    if labels is not None:
+        places |= {name: (data / "model_labelled" / name, labels / name) for name in MODEL_LABELLED}
+    squares = json.loads((data / "model_labelled" / "squares.json").read_text())
+    fields, shares = [], []
+    for name, (folder, outlines) in places.items():
+        source, rows = (OUTLINED | MODEL_LABELLED)[name], read_rows(folder / "index.csv")
+        for row in rows:
+            rgb, stain = read_image(folder, row)
+            own = np.asarray(Image.open(outlines / f"{row['name']}.labels.png"), np.int32)
+            types = _types(own, outlines, row, squares.get(f"{name}/{row['name']}"))
+            options = {"stain": stain, "types": types, "style": source.style}
+            fields.append(Field.of(rgb, own, mpp=float(row["mpp"]), **options))
+        weights = np.array([field.weight for field in fields[len(shares) :]])
+        shares += list(getattr(source, learner) * weights / weights.sum())
+    return fields, np.divide(shares, sum(shares))
 
 
-def _type_by_shape(area_um2: float, elongation: float) -> str | None:
-    """Model-labelled types for the plainest of TNBC's nuclei, which are the only ones of breast."""
-    if elongation > 2.4:
-        return "stromal"
-    if area_um2 > 42 and elongation < 1.7:
-        return "epithelial"
-    return "inflammatory" if 10 < area_um2 < 24 and elongation < 1.35 else None
-
-
-def _field(folder: Path, row: dict[str, str]) -> Field:
-    name = row["name"]
-    rgb = np.asarray(Image.open(next(folder.glob(f"{name}.???"))).convert("RGB"))
-    labels = np.asarray(Image.open(folder / f"{name}.labels.png"), np.int32)
+def _types(labels: NDArray[np.int32], outlines: Path, row: Row, squares: dict | None) -> Singles:
+    """The types that each label may have. Annotated types overrule the model-labelled letters."""
     types = np.zeros((labels.max() + 1, len(CELL_TYPES)), np.float32)
-    if (path := folder / "types" / f"{name}.csv").exists():
-        for one in read_rows(path):
-            if one["type"] in CELL_TYPES:
-                types[int(one["label"]), CELL_TYPES.index(one["type"])] = TYPE_WEIGHTS[one["type"]]
-    elif usual := ORGAN_TYPES.get(row.get("organ", "")):
-        types[1:] = ORGAN_WEIGHT * np.where(np.equal(CELL_TYPES, usual), 1, ORGAN_DOUBT)
-    elif folder.name == "tnbc":
-        for nucleus in regionprops(labels, spacing=float(row["mpp"])):
-            if kind := _type_by_shape(
-                nucleus.area, nucleus.axis_major_length / max(nucleus.axis_minor_length, 0.1)
-            ):
-                types[nucleus.label, CELL_TYPES.index(kind)] = SHAPE_WEIGHT
-    return Field.of(rgb, labels, mpp=float(row["mpp"]), types=types)
+    tissue = row.get("tissue_class") or row.get("organ")
+    for letter in (letter for letter, names in LETTERS.items() if tissue in names and not squares):
+        types[1:] = np.multiply(MAY_BE[letter], WHOLE_IMAGE_WEIGHT)
+    for nucleus in regionprops(labels) if squares else ():
+        down, across = (int(place // squares["side_px"]) for place in nucleus.centroid)
+        letter = "".join(squares["rows"][down : down + 1])[across : across + 1]
+        types[nucleus.label] = MAY_BE.get(letter, 0)
+    for folder in ("types", "centres"):
+        for one in read_rows(outlines / folder / f"{row['name']}.csv"):
+            if one["type"] in CELL_TYPES and int(one["label"]) < len(types):
+                weight = TYPE_WEIGHTS[one["type"]]
+                types[int(one["label"])] = np.equal(CELL_TYPES, one["type"]) * weight
+    return types

@@ -2,27 +2,25 @@
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 from scipy import ndimage
 
 import wsi_pipeline
+from tests.training.pytorch import torch
 from wsi_pipeline import Specimen, UsageError
 from wsi_pipeline.cli.main import main
+from wsi_pipeline.evaluation.types import TypedCentres
 from wsi_pipeline.nuclei.network import layers
+from wsi_pipeline.nuclei.network.design import u_net
 from wsi_pipeline.nuclei.network.session import open_session
 from wsi_pipeline.nuclei.network.weights import decode_weights, encode_weights, shipped_file
 from wsi_pipeline.synthetic.render import render_image
-from wsi_pipeline.training.batches import draw_batch
+from wsi_pipeline.training.annotated_types import choose_types
+from wsi_pipeline.training.batches import Batch, Batches
 from wsi_pipeline.training.fields import Field
-from wsi_pipeline.training.fit import fit_weights
-from wsi_pipeline.training.model import fold
+from wsi_pipeline.training.fit import adapt_weights, finish_weights
+from wsi_pipeline.training.model import Model, fold
 from wsi_pipeline.training.quantise import dequantise
-
-
-@pytest.fixture(scope="module", autouse=True)
-def one_thread():
-    torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="module")
@@ -44,12 +42,13 @@ def dataset(tmp_path):
 
 
 def test_the_integers_compute_what_the_model_does(field):
-    model = dequantise(*decode_weights(shipped_file())[:2])
-    batch = draw_batch([field], [1.0], np.random.default_rng(1))
+    model, batch = dequantise(decode_weights(shipped_file())), Batches([field], [1.0], 2)[1]
     assert 0 < batch.has_dab.sum() < len(batch.has_dab)
     with torch.no_grad():
-        expected = model(batch)["maps"].permute(0, 2, 3, 1).numpy().clip(-8, 8)
-    inputs = fold(torch.from_numpy(batch.inputs)).permute(0, 2, 3, 1).contiguous().numpy()
+        results = model.results(batch.inputs, batch.has_dab)
+        assert torch.equal(fold(model(batch.inputs, batch.has_dab).maps), results["maps"])
+    expected = results["maps"].permute(0, 2, 3, 1).numpy().clip(-8, 8)
+    inputs = fold(batch.inputs).permute(0, 2, 3, 1).contiguous().numpy()
     for crop, has_dab, maps in zip(inputs, batch.has_dab, expected, strict=True):
         (levels,) = open_session(shipped_file(), bool(has_dab)).run(["maps"], {"input": crop[None]})
         found = (levels[0].astype(int) - layers.OUTPUT_ZERO) * layers.OUTPUT_STEP
@@ -57,7 +56,7 @@ def test_the_integers_compute_what_the_model_does(field):
 
 
 def test_the_true_offsets_lead_to_centres(field):
-    batch = draw_batch([field], [1.0], np.random.default_rng(0))
+    batch = Batch(*map(np.asarray, Batches([field], [1.0], 1)[0]))
     crops, rows, columns = np.nonzero(batch.weights)
     down, across = np.rint(layers.decode_offset(batch.maps[crops, rows, columns, 2:])).astype(int).T
     inner = batch.maps[..., layers.INNER]
@@ -65,10 +64,52 @@ def test_the_true_offsets_lead_to_centres(field):
     assert np.median(inner[crops, rows, columns]) < 0.5
 
 
-def test_training_from_nothing_is_repeatable(field):
-    one, other = (encode_weights(fit_weights([field], [1.0], steps=3)) for _ in range(2))
-    assert one == other != shipped_file()
-    assert decode_weights(one).layers.keys() == decode_weights(shipped_file()).layers.keys()
+def test_training_is_repeatable_and_keeps_the_design_that_it_is_given(field):
+    design = u_net((8, 16, 16, 16), mpp=0.25)
+    batches = Batches([field], [1.0], 3, crops=2, side_px=64)
+    start = finish_weights(Model(design, batch_norm=True), batches)
+    one, other = (encode_weights(adapt_weights(start, batches, design.types)) for _ in range(2))
+    assert one == other != encode_weights(start)
+    assert decode_weights(one).design == design
+
+
+def test_a_crop_without_its_clutter_is_otherwise_the_same(field):
+    clean, cluttered = (Batches([field], [1.0], 1, clutter=times)[0] for times in (0, 100))
+    assert torch.equal(clean.inputs, clean.uncluttered)
+    change = (cluttered.inputs.int() - cluttered.uncluttered).abs().amax(-1)
+    assert change.flatten(1).amax(1).min() > 20
+    assert change[cluttered.maps[..., layers.INNER] > 0.6].median() <= 1
+
+
+def test_the_networks_types_are_kept_unless_the_classes_say_more():
+    def chosen(**counts):
+        names = [name for name, count in counts.items() for _ in range(count)]
+        marked = TypedCentres(np.zeros((len(names), 2)), names)
+        return tuple(choose_types([marked], layers.CELL_TYPES))
+
+    assert chosen() == chosen(Hepatocyte=90) == layers.CELL_TYPES
+    assert chosen(Tumor=90, Lymphocyte=30, other=50, Mitosis=3) == layers.CELL_TYPES
+    assert chosen(Tumor=15, tumor=15, Epithelium=30) == ("Epithelium", "Tumor")
+
+
+def test_train_learns_a_labs_own_types(tmp_path):
+    (tmp_path / "types").mkdir()
+    for seed in range(3):
+        large, small = (
+            render_image(Specimen(shape=(200, 120), diameter_um=size, seed=seed))
+            for size in (10, 5.5)
+        )
+        rgb, first = np.hstack([large.rgb, small.rgb]), large.labels.max()
+        labels = np.hstack([large.labels, small.labels + first * (small.labels > 0)])
+        Image.fromarray(rgb).save(tmp_path / f"{seed}.png")
+        Image.fromarray(labels.astype(np.uint16)).save(tmp_path / f"{seed}.labels.png")
+        rows = (f"{at},{'Kupffer' if at > first else 'Hepatocyte'}" for at in np.unique(labels)[1:])
+        (tmp_path / f"types/{seed}.csv").write_text("\n".join(["label,type", *rows]))
+    training = wsi_pipeline.train(tmp_path, tmp_path / "mine.npz", mpp=0.5, steps=50)
+    assert training.types == ("Hepatocyte", "Kupffer")
+    assert training.after.types.balanced_accuracy > 0.85
+    nuclei = wsi_pipeline.analyse_image(rgb, mpp=0.5, detector=training.file).nuclei
+    assert set(nuclei["cell_type"].to_pylist()) == {"Hepatocyte", "Kupffer"}
 
 
 def test_train_learns_a_labs_own_outlines_and_scores_them_on_a_field_left_out(dataset, tmp_path):

@@ -36,11 +36,14 @@ def execute(arguments: argparse.Namespace) -> int:
         f"Trained on {len(training.trained_on)} fields. "
         f"Left out: {', '.join(training.after.images)}."
     )
-    print(f"{'':8}{'true':>8}{'found':>8}{'F1':>8}{'PQ':>8}")
+    print(f"{'':8}{'true':>8}{'found':>8}{'F1':>8}{'PQ':>8}{'types':>8}")
+    for name, scores in (("before", training.before), ("after", training.after)):
+        score = scores.pooled
+        rates = score.f1, score.panoptic_quality, scores.types.balanced_accuracy
+        shown = ("-" if one is None else f"{one:.3f}" for one in rates)
+        print(f"{name:8}{score.true:8,}{score.found:8,}", *(f"{one:>7}" for one in shown))
+    print(f"Its cell types are: {', '.join(training.types)}.")
     before, after = training.before.pooled, training.after.pooled
-    for name, score in (("before", before), ("after", after)):
-        rates = ("-" if one is None else f"{one:.3f}" for one in (score.f1, score.panoptic_quality))
-        print(f"{name:8}{score.true:8,}{score.found:8,}", *(f"{one:>7}" for one in rates))
     if (after.panoptic_quality or 0) < (before.panoptic_quality or 0):
         print("The new weights scored lower. Annotate more fields, or keep to the earlier ones.")
     print(f"Wrote {training.file}. Use it with --detector.")

@@ -1,17 +1,19 @@
 """Score detection against annotations."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from wsi_pipeline.classification.classifier import Classifier
 from wsi_pipeline.classification.confusion import Confusion
 from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.new_file import check_free, new_file
-from wsi_pipeline.evaluation.dataset import compare, find_examples
+from wsi_pipeline.evaluation.dataset import Example, compare, find_examples
 from wsi_pipeline.evaluation.overlay import draw_errors
 from wsi_pipeline.evaluation.scoring import Score
 from wsi_pipeline.evaluation.types import compare_types, read_types
-from wsi_pipeline.nuclei.detector import abilities_of
+from wsi_pipeline.nuclei.detector import Detector, abilities_of
 from wsi_pipeline.pipeline.classifiers import ClassifierChoice, read_classifier
 from wsi_pipeline.pipeline.detectors import DetectorChoice, choose_detector
 from wsi_pipeline.pipeline.settings import Overrides, Settings, load_settings
@@ -72,19 +74,27 @@ def evaluate(
     pictures = {one.name: Path(overlays, f"{one.name}.errors.png") for one in examples if overlays}
     for path in pictures.values():
         check_free(path, overwrite=overwrite)
-    scores, types, own = {}, Confusion(), read_classifier(classifier)
+    return score_examples(examples, chosen, mpp, detector, read_classifier(classifier), pictures)
+
+
+def score_examples(
+    examples: Iterable[Example],
+    settings: Settings,
+    mpp: float | None,
+    detector: Detector,
+    classifier: Classifier | None = None,
+    pictures: Mapping[str, Path] | None = None,
+) -> Evaluation:
+    """Analyse and score annotated images, and draw their errors in any ``pictures``, by name."""
+    scores, types = {}, Confusion()
+    known = classifier.names if classifier else abilities_of(detector).types
     for example in examples:
-        comparison = compare(example, chosen, mpp=mpp, detector=detector, classifier=own)
+        comparison = compare(example, settings, mpp=mpp, detector=detector, classifier=classifier)
         scores[example.name] = comparison.truth.score(comparison.found)
         if comparison.called:
             marked = read_types(example.name, example.annotations)
-            types += compare_types(
-                marked,
-                comparison.found,
-                comparison.called,
-                own.names if own else abilities_of(detector).types,
-            )
+            types += compare_types(marked, comparison.found, comparison.called, known)
         if pictures:
-            with new_file(pictures[example.name], overwrite=overwrite) as file:
+            with new_file(pictures[example.name], overwrite=True) as file:
                 draw_errors(comparison).save(file, compress_level=1)
     return Evaluation(scores, types)

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wsi_pipeline.commands.evaluate import Evaluation
+from wsi_pipeline.commands.evaluate import Evaluation, score_examples
 from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import UsageError, import_extra
 from wsi_pipeline.core.new_file import check_free, new_file
-from wsi_pipeline.evaluation.dataset import Example, compare, find_examples, read_example
+from wsi_pipeline.evaluation.dataset import Example, find_examples, read_example
+from wsi_pipeline.evaluation.types import read_types
 from wsi_pipeline.nuclei.built_in import NETWORK, Network
 from wsi_pipeline.nuclei.network.weights import decode_weights, encode_weights, shipped_file
 from wsi_pipeline.pipeline.detectors import choose_detector
@@ -30,6 +31,8 @@ class Training(NamedTuple):
     trained_on: tuple[str, ...]
     before: Evaluation
     after: Evaluation
+    types: tuple[str, ...]
+    """The cell types that the new network tells apart."""
 
 
 def train(
@@ -47,12 +50,13 @@ def train(
 ) -> Training:
     """Train the network further on a folder of fields, and write a file for ``--detector``.
 
-    The folder is laid out as for ``evaluate``, with every nucleus of each field outlined. A fifth
-    of the fields is left out, and scored before and after.
+    The folder is laid out as for ``evaluate``, with every nucleus of each field outlined. Types
+    are learnt too if the fields have them. A fifth of the fields is left out, and scored before
+    and after.
 
     Args:
         mpp, stains, config, settings: As for ``evaluate``.
-        detector: A file from ``train`` to start from, in place of the shipped weights.
+        detector: A model file to start from, in place of the shipped weights.
         steps: Batches of crops to train on.
         overwrite: Replace ``output`` if it exists.
         progress: Is told how many steps are done, and how many there are.
@@ -69,11 +73,16 @@ def train(
         raise UsageError(f"{path} is one of the fields' own files. Choose another name.")
     learnt, left_out = _split(dataset, examples)
     import_extra("torch", extra="train")
+    from wsi_pipeline.training.annotated_types import choose_types, types_by_label
+    from wsi_pipeline.training.batches import Batches
     from wsi_pipeline.training.fields import Field
-    from wsi_pipeline.training.fit import fit_weights
+    from wsi_pipeline.training.fit import adapt_weights
 
-    fields, counts, area_mm2 = [], [], 0.0
-    for example in learnt:
+    first = decode_weights(start.weights_file or shipped_file())
+    marked = [read_types(one.name, one.annotations) for one in learnt]
+    types = choose_types(marked, first.design.types)
+    fields, area_mm2 = [], 0.0
+    for example, own_types in zip(learnt, marked, strict=True):
         rgb, truth, own_mpp = read_example(example, chosen, mpp=mpp)
         if truth.labels is None:
             raise UsageError(
@@ -82,31 +91,33 @@ def train(
             )
         if (area_mm2 := area_mm2 + truth.labels.size * own_mpp**2 / 1e6) > MAX_AREA_MM2:
             raise UsageError(f"{dataset} has over {MAX_AREA_MM2} mm² of fields. Give fewer.")
-        fields.append(Field.of(rgb, truth.labels, mpp=own_mpp, stain=chosen.stain))
-        counts.append(len(truth.centres))
-    if not sum(counts):
+        fields.append(
+            Field.of(
+                rgb,
+                truth.labels,
+                mpp=own_mpp,
+                stain=chosen.stain,
+                types=types_by_label(own_types, truth.labels, types),
+                network_mpp=first.design.mpp,
+            )
+        )
+    if not any(field.labels.getbbox() for field in fields):
         raise UsageError(
             f"{dataset}: the fields to train on have no nuclei. Check their annotations."
         )
 
-    def score(network: Network) -> Evaluation:
-        found = {one.name: compare(one, chosen, mpp=mpp, detector=network) for one in left_out}
-        return Evaluation({name: one.truth.score(one.found) for name, one in found.items()})
-
-    before, shares = score(start), np.sqrt(10 + np.array(counts))
-    first = decode_weights(start.weights_file or shipped_file())
-    weights = fit_weights(
-        fields, shares / shares.sum(), steps=steps, start=first, progress=progress
-    )
-    content = encode_weights(weights)
+    before = score_examples(left_out, chosen, mpp, start)
+    shares = np.array([field.weight for field in fields])
+    batches = Batches(fields, shares / shares.sum(), steps)
+    content = encode_weights(adapt_weights(first, batches, list(types), progress))
     with new_file(path, overwrite=overwrite) as file:
         file.write_bytes(content)
-    after = score(Network(chosen.network, content))
-    return Training(path, tuple(one.name for one in learnt), before, after)
+    after = score_examples(left_out, chosen, mpp, Network(chosen.network, content))
+    return Training(path, tuple(one.name for one in learnt), before, after, tuple(types))
 
 
 def _split(dataset: PathLike, examples: list[Example]) -> tuple[list[Example], list[Example]]:
-    """Those to train on, and those to leave out, which are spread evenly over the names."""
+    """The fields to train on, and those to leave out, which are spread evenly over the names."""
     if len(examples) < 2:
         raise UsageError(
             f"{dataset} has one annotated field, and one must be left out for scoring. "

@@ -47,18 +47,18 @@ def compare_types(
 ) -> Confusion:
     """Of the marked nuclei that lie in a detection. ``called`` is the type of label 1, 2, ...
 
-    A true type counts as the known one of the same name, or else as the only one of its family.
-    Others, such as "other", are left out.
+    True types that are none of the ``known``, such as "other", are left out.
     """
-
-    def known_as(name: str) -> str | None:
-        same = [one for one in known if one.casefold() == name.casefold()]
-        akin = [one for one in known if family_of(name) and family_of(one) == family_of(name)]
-        return (same or akin)[0] if len(same or akin) == 1 else None
-
-    names = {name: known_as(name) for name in set(truth.types)}
+    names = {name: known_as(name, known) for name in set(truth.types)}
     pairs = zip(map(names.get, truth.types), labels_at(found, truth.centres), strict=True)
     return Confusion(Counter((true, called[label - 1]) for true, label in pairs if true and label))
+
+
+def known_as(name: str, known: Sequence[str]) -> str | None:
+    """The known type of the same name, or else the only one of the same family."""
+    same = [one for one in known if one.casefold() == name.casefold()]
+    akin = [one for one in known if family_of(name) and family_of(one) == family_of(name)]
+    return (same or akin)[0] if len(same or akin) == 1 else None
 
 
 def _read_table(path: Path, annotations: Path) -> TypedCentres:

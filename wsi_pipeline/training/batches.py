@@ -1,73 +1,99 @@
 """Batches of augmented crops, with what the network should say of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import Dataset, default_collate
 
-from wsi_pipeline.nuclei.network.layers import CELL_TYPES, TYPE_PX, encode_offset
+from wsi_pipeline.nuclei.network.layers import TYPE_PX, encode_offset
 from wsi_pipeline.training.chance import log_uniform
 from wsi_pipeline.training.clutter import add_dust, add_pigment, add_red_cells
 from wsi_pipeline.training.fields import Crop, Field, Singles
 from wsi_pipeline.training.immunostain import immunostain
 from wsi_pipeline.training.restain import restain, scan
 
-CROP_PX = 128
-CROPS = 8
-
 _USUAL_AREA_PX = 120
 
 
 class Batch(NamedTuple):
-    """Each array has a first axis of crops."""
+    """Some crops and their truth. Each tensor has a first axis of crops."""
 
-    inputs: NDArray[np.uint8]
+    inputs: Tensor
     """(rows, columns, 3), as ``encode_density`` gives them."""
-    has_dab: NDArray[np.bool_]
-    maps: Singles
+    uncluttered: Tensor
+    """The same without the pigment, dust and red cells that were drawn."""
+    has_dab: Tensor
+    style: Tensor
+    maps: Tensor
     """(rows, columns, 4): the true maps, the first two as probabilities."""
-    weights: Singles
+    weights: Tensor
     """(rows, columns): more for the pixels of small nuclei, and 0 outside nuclei."""
-    types: Singles
-    """(rows, columns, types) in squares of ``TYPE_PX``: the weight of each true type."""
+    types: Tensor
+    """(rows, columns, types) in squares of ``TYPE_PX``: the types that a square may have."""
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(*(tensor.to(device) for tensor in self))
 
 
-def draw_batch(fields: Sequence[Field], shares: Sequence[float], rng: np.random.Generator) -> Batch:
-    """``shares`` say how often each field is drawn, and add up to 1."""
-    examples = [_example(fields[index], rng) for index in rng.choice(len(fields), CROPS, p=shares)]
-    return Batch(*map(np.stack, zip(*examples, strict=True)))
+@dataclass(frozen=True)
+class Batches(Dataset[Batch]):
+    """A fixed series of random batches. Each depends only on its number."""
 
+    fields: Sequence[Field]
+    shares: NDArray[np.float64]
+    """How often each field is drawn. They add up to 1."""
+    count: int
+    crops: int = 8
+    side_px: int = 128
+    clutter: float = 1.0
+    """Multiplies how often pigment, dust and red cells are drawn."""
+    may_be_giant: NDArray[np.bool_] | bool = False
+    """For each type, whether a much enlarged nucleus is still an example of it."""
 
-def _example(field: Field, rng: np.random.Generator) -> Batch:
-    enlarged = rng.random() < 0.16
-    zoom = rng.uniform(1.3, 3.5) if enlarged else log_uniform(0.78, 1.3, rng)
-    crop = field.crop(CROP_PX, zoom, rng)
-    weights = _weights(crop)
-    known = field.types.copy()
-    if enlarged:  # Size is much of what tells the other types from this one.
-        known[:, np.not_equal(CELL_TYPES, "epithelial")] = 0
-    squares = (CROP_PX // TYPE_PX, TYPE_PX) * 2
-    types = (known.take(crop.labels, axis=0) * weights[..., None]).reshape(*squares, -1)
-    density, has_dab = _appearance(crop, field, rng)
-    types = types.sum(1).sum(2) / TYPE_PX**2
-    return Batch(scan(density, rng), np.array(has_dab), _true_maps(crop), weights, types)
+    def __len__(self) -> int:
+        return self.count
 
+    def __iter__(self) -> Iterator[Batch]:
+        return map(self.__getitem__, range(self.count))
 
-def _appearance(crop: Crop, field: Field, rng: np.random.Generator) -> tuple[Singles, bool]:
-    """Optical density, and whether the slide would be said to have DAB."""
-    has_dab = field.has_dab
-    if not has_dab and rng.random() < 0.3:
-        density, has_dab = immunostain(crop, field.stains, rng), True
-    else:
-        density = restain(crop, field.stains, rng)
-    if rng.random() < 0.07:
-        density = add_dust(density, crop, rng)
-    if not has_dab and rng.random() < 0.06:
-        density = add_red_cells(density, crop, rng)
-    if rng.random() < 0.12:
-        density = add_pigment(density, crop, rng, may_be_brown=not has_dab)
-    return density, has_dab
+    def __getitem__(self, number: int) -> Batch:
+        rng = np.random.default_rng(number)
+        chosen = rng.choice(len(self.fields), self.crops, p=self.shares)
+        return Batch(*default_collate([self._example(self.fields[at], rng) for at in chosen]))
+
+    def _example(self, field: Field, rng: np.random.Generator) -> tuple[object, ...]:
+        enlarged = rng.random() < 0.16
+        zoom = rng.uniform(1.3, 3.5) if enlarged else log_uniform(0.78, 1.3, rng)
+        crop = field.crop(self.side_px, zoom, rng)
+        weights, squares = _weights(crop), (self.side_px // TYPE_PX, TYPE_PX) * 2
+        known = field.types * self.may_be_giant if enlarged else field.types
+        types = (known.take(crop.labels, axis=0) * weights[..., None]).reshape(*squares, -1)
+
+        is_redrawn = not field.has_dab and rng.random() < 0.3
+        plain = (immunostain if is_redrawn else restain)(crop, field.stains, rng)
+        has_dab = field.has_dab or is_redrawn
+        density = self._with_clutter(plain, crop, has_dab, rng)
+        twin, inputs = deepcopy(rng), scan(density, rng)
+        uncluttered = inputs if density is plain else scan(plain, twin)
+        maps, types = _true_maps(crop), types.sum(1).sum(2) / TYPE_PX**2
+        return inputs, uncluttered, has_dab, field.style, maps, weights, types
+
+    def _with_clutter(
+        self, density: Singles, crop: Crop, has_dab: bool, rng: np.random.Generator
+    ) -> Singles:
+        if rng.random() < 0.07 * self.clutter:
+            density = add_dust(density, crop, rng)
+        if not has_dab and rng.random() < 0.06 * self.clutter:
+            density = add_red_cells(density, crop, rng)
+        if rng.random() < 0.12 * self.clutter:
+            density = add_pigment(density, crop, rng, may_be_brown=not has_dab)
+        return density
 
 
 def _true_maps(crop: Crop) -> Singles:

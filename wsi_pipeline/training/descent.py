@@ -1,68 +1,102 @@
-"""Gradient descent on batches of crops."""
+"""Gradient descent on batches of crops, on a GPU where there is one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, cast
 
-import numpy as np
 import torch
-from torch import Tensor
+from dask.system import CPU_COUNT
+from torch import Tensor, nn
+from torch.optim import Adam, Optimizer
+from torch.optim.lr_scheduler import LambdaLR
+from torch.utils.data import DataLoader
 
-from wsi_pipeline.training.batches import draw_batch
-from wsi_pipeline.training.fields import Field
-from wsi_pipeline.training.model import Model, losses
+from wsi_pipeline.training.batches import Batch, Batches
+from wsi_pipeline.training.model import Model
 
 _WARM_UP_STEPS = 100
 _COOLING_SHARE = 0.5
 _MOMENTUM, _DECAY = 0.95, 0.04
+_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+
+
+def best_device() -> torch.device:
+    """A CUDA GPU if PyTorch finds one, and else the processor."""
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def descend(
-    model: Model,
-    fields: Sequence[Field],
-    shares: Sequence[float],
-    *,
-    steps: int,
-    rate: float,
-    first_step: int = 0,
-    seed: int = 0,
-) -> Iterator[tuple[int, Tensor]]:
-    """Train the model in place. After each step, give the number done and that step's losses.
+    model: nn.Module,
+    optimisers: Sequence[Optimizer],
+    batches: Batches,
+    loss: Callable[[Batch], Tensor],
+) -> Iterator[Tensor]:
+    """Train the model in place, one step for each batch, and give each step's loss.
 
-    Hidden layers follow their orthogonalised momentum, as in the Muon optimiser, and all else
-    follows Adam. PyTorch's own Muon works in bfloat16, which most processors only emulate.
+    The optimisers' rates are reached over the first steps, and fall to 0 over the last half.
     """
+    device = next(model.parameters()).device
+    on_gpu = device.type == "cuda"
+    has_bfloat16 = on_gpu or bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+    def share_of_rate(step: int) -> float:
+        return min((step + 1) / _WARM_UP_STEPS, (1 - step / len(batches)) / _COOLING_SHARE, 1)
+
+    schedules = [LambdaLR(optimiser, share_of_rate) for optimiser in optimisers]
+    model.train()
+    for batch in DataLoader(batches, batch_size=None, num_workers=on_gpu * (CPU_COUNT - 1)):
+        with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16):
+            value = loss(batch.to(device))
+        model.zero_grad()
+        value.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 2.0)
+        for schedule in schedules:
+            schedule.optimizer.step()
+            schedule.step()
+        yield value.detach()
+
+
+def student_optimisers(model: Model, rate: float, type_rate: float = 0) -> list[Optimizer]:
+    """Muon for the hidden layers' kernels, and Adam for all other parameters.
+
+    The last layer of the types learns at ``type_rate``, if that is given.
+    """
+    others = dict(model.named_parameters())
     hidden = [
-        model.get_parameter(f"convolutions.{layer.name}.weight")
+        others.pop(f"convolutions.{layer.name}.weight")
         for layer in model.design.layers
         if not layer.is_output
     ]
-    momenta = [torch.zeros_like(weight) for weight in hidden]
-    others = [one for one in model.parameters() if all(one is not weight for weight in hidden)]
-    adam = torch.optim.Adam(others, betas=(0.9, 0.99), fused=True)
-    has_bfloat16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    model.train()
-    for step in range(first_step, steps):
-        warm, cool = (step - first_step + 1) / _WARM_UP_STEPS, (1 - step / steps) / _COOLING_SHARE
-        adam.param_groups[0]["lr"] = now = rate * min(warm, cool, 1)
-        batch = draw_batch(fields, shares, np.random.default_rng([seed, step]))
-        with torch.autocast("cpu", enabled=has_bfloat16):
-            results = model(batch)
-        parts = losses(results["maps"].float(), results["types"].float(), batch)
-        model.zero_grad()
-        parts.sum().backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 2.0)
-        adam.step()
-        with torch.no_grad():
-            for weight, momentum in zip(hidden, momenta, strict=True):
-                if weight.grad is not None:
-                    momentum.lerp_(weight.grad, 1 - _MOMENTUM)
-                    ahead = weight.grad.lerp(momentum, _MOMENTUM)
-                    weight.mul_(1 - now * _DECAY).sub_(_orthogonal(ahead), alpha=now)
-        yield step + 1, parts.detach()
+    head = [others.pop(f"convolutions.types.{part}") for part in ("weight", "bias")]
+    groups: list[dict[str, Any]] = [
+        {"params": list(others.values())},
+        {"params": head, "lr": type_rate or rate},
+    ]
+    return [Muon(hidden, rate), Adam(groups, rate, betas=(0.9, 0.99), fused=True)]
+
+
+class Muon(Optimizer):
+    """Descent along orthogonalised momentum (Jordan et al., 2024).
+
+    PyTorch's own takes no kernels, and works in bfloat16, which most processors only emulate.
+    """
+
+    def __init__(self, kernels: Iterable[Tensor], rate: float) -> None:
+        super().__init__(kernels, {"lr": rate})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        for kernel in (one for one in group["params"] if one.grad is not None):
+            momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(kernel))
+            ahead = kernel.grad.lerp(momentum.lerp_(kernel.grad, 1 - _MOMENTUM), _MOMENTUM)
+            kernel.mul_(1 - group["lr"] * _DECAY).sub_(_orthogonal(ahead), alpha=group["lr"])
 
 
 def _orthogonal(update: Tensor) -> Tensor:
     """The update with its singular values evened out, and about as large as one of Adam's."""
-    matrix = update.flatten(1)
-    values, vectors = torch.linalg.eigh(matrix @ matrix.T)
-    inverse_root = vectors * (values.clamp(min=0) + 1e-5 * values[-1] + 1e-30).rsqrt() @ vectors.T
-    return (inverse_root @ matrix * (0.2 * max(matrix.shape) ** 0.5)).reshape(update.shape)
+    matrix, (linear, cubic, quintic) = update.flatten(1), _NEWTON_SCHULZ
+    matrix = cast(Tensor, matrix / (matrix.norm() + 1e-9))
+    for _ in range(5):
+        gram = matrix @ matrix.T
+        matrix = linear * matrix + (cubic * gram + quintic * gram @ gram) @ matrix
+    return (matrix * (0.2 * max(matrix.shape) ** 0.5)).reshape(update.shape)

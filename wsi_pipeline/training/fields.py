@@ -44,7 +44,10 @@ class Field:
     inner: Image.Image
     stains: StainModel
     types: Singles
-    """Each label's weight (labels + 1, types) as an example of each type; 0 if it is unknown."""
+    """Shape (labels + 1, types): the types that each label may have. The greatest entry of a row is
+    its weight as an example, which is 0 if nothing is known."""
+    style: int
+    """The number of the annotators' style of outlining, which only the teacher is told."""
 
     @classmethod
     def of(
@@ -55,8 +58,11 @@ class Field:
         mpp: float,
         stain: StainSettings | None = None,
         types: Singles | None = None,
+        style: int = 0,
+        network_mpp: float = MPP,
     ) -> "Field":
-        zoom = mpp / MPP * OVERSAMPLING
+        """The field of an image and its labels, whose pixels are ``mpp`` µm wide."""
+        zoom = mpp / network_mpp * OVERSAMPLING
         size = (round(rgb.shape[1] * zoom), round(rgb.shape[0] * zoom))
         colours = Image.fromarray(rgb).resize(size, Image.Resampling.BICUBIC)
         mask = Image.fromarray((labels > 0) * np.uint8(255)).resize(size, Image.Resampling.BILINEAR)
@@ -66,7 +72,12 @@ class Field:
         # Pillow would weigh the colours by a fourth channel that it took for alpha.
         picture = Image.merge("CMYK", (*colours.split(), mask))
         inner = Image.fromarray(_inner_distance(np.asarray(resized)))
-        return cls(picture, resized, inner, fit_stains(rgb, stain), types)
+        return cls(picture, resized, inner, fit_stains(rgb, stain), types, style)
+
+    @property
+    def weight(self) -> float:
+        """How often it should be drawn: more if it has more nuclei, but not in proportion."""
+        return math.sqrt(10 + len(self.types))
 
     @property
     def has_dab(self) -> bool:

@@ -1,4 +1,4 @@
-"""An H&E crop drawn again as H-DAB, since no outlined H-DAB may be trained on."""
+"""An H&E crop drawn again as immunohistochemistry, of which little has been outlined."""
 
 import numpy as np
 from scipy import ndimage
@@ -10,6 +10,7 @@ from wsi_pipeline.training.fields import Crop, Singles
 
 _SKY_BLUE, _VIOLET = (0.86, 0.48, 0.12), (0.62, 0.69, 0.37)
 _GOLDEN_DAB, _DULL_DAB = (0.24, 0.54, 0.81), (0.44, 0.60, 0.67)
+_METHYL_GREEN, _FAST_RED = (0.97, 0.17, 0.17), (0.16, 0.86, 0.48)
 _GREY, _BEIGE = (0.62, 0.58, 0.53), (0.40, 0.55, 0.73)
 
 
@@ -38,7 +39,11 @@ def immunostain(crop: Crop, stains: StainModel, rng: np.random.Generator) -> Sin
     if 0.54 < where < 0.95:
         brown = brown + _dab_outside(crop, protein, rng) * (1 - inside * rng.uniform(0.85, 1))
     haze = protein * min(counterstain, 0.3) * rng.uniform(0, 0.45)
-    colours = [(_SKY_BLUE, _VIOLET), (_GOLDEN_DAB, _DULL_DAB), (_GREY, _BEIGE)]
+    colours = [
+        (_METHYL_GREEN if rng.random() < 0.15 else _SKY_BLUE, _VIOLET),
+        (_FAST_RED if rng.random() < 0.12 else _GOLDEN_DAB, _DULL_DAB),
+        (_GREY, _BEIGE),
+    ]
     vectors = np.array([between(*ends, rng) for ends in colours])
     return np.stack([blue, brown, haze], axis=-1, dtype=np.float32) @ vectors
 

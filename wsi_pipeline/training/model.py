@@ -1,19 +1,27 @@
-"""The network in PyTorch, and its loss."""
+"""The network in PyTorch."""
+
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from wsi_pipeline.nuclei.network.design import Design
-from wsi_pipeline.nuclei.network.layers import (
-    FOLD_PX,
-    FOREGROUND,
-    INNER,
-    INPUT_STEP,
-    INPUT_ZERO,
-    ROW_OFFSET,
-)
-from wsi_pipeline.training.batches import Batch
+from wsi_pipeline.nuclei.network.layers import FOLD_PX, INPUT_STEP, INPUT_ZERO
+
+
+class Said(NamedTuple):
+    """What a network says of some crops. Both are (crops, rows, columns, channels)."""
+
+    maps: Tensor
+    types: Tensor
+    """Log odds, in squares of ``TYPE_PX``."""
+
+    @classmethod
+    def of(cls, maps: Tensor, types: Tensor) -> Self:
+        """Unfold the results of a network's two last layers."""
+        squares = maps.permute(0, 2, 3, 1).unflatten(3, (FOLD_PX, FOLD_PX, -1)).transpose(2, 3)
+        return cls(squares.flatten(3, 4).flatten(1, 2).float(), types.permute(0, 2, 3, 1).float())
 
 
 class Model(nn.Module):
@@ -38,10 +46,13 @@ class Model(nn.Module):
         self.dab_bias = nn.Parameter(torch.zeros(self.design.layers[0].channels))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
+    def forward(self, inputs: Tensor, has_dab: Tensor) -> Said:
+        results = self.results(inputs, has_dab)
+        return Said.of(results["maps"], results["types"])
+
+    def results(self, inputs: Tensor, has_dab: Tensor) -> dict[str, Tensor]:
         """Every layer's result (crops, channels, rows, columns)."""
-        inputs, has_dab = torch.from_numpy(batch.inputs), torch.from_numpy(batch.has_dab)
-        results = {"input": (fold(inputs).float() - INPUT_ZERO) * INPUT_STEP}
+        results = {"input": fold(decode_inputs(inputs))}
         for layer in self.design.layers:
             result = self.norms[layer.name](self.convolutions[layer.name](results[layer.source]))
             if layer is self.design.layers[0]:
@@ -62,20 +73,6 @@ def fold(images: Tensor) -> Tensor:
     return squares.reshape(crops, rows, columns, -1).permute(0, 3, 1, 2)
 
 
-def losses(maps: Tensor, types: Tensor, batch: Batch) -> Tensor:
-    """The losses of the foreground, the inner distance, the offsets and the types."""
-
-    def by_map(folded: Tensor, count: int) -> Tensor:
-        return folded.permute(0, 2, 3, 1).reshape(-1, count).T.contiguous()
-
-    found = by_map(maps, 4)
-    true = by_map(fold(torch.from_numpy(batch.maps)), 4)
-    weights = by_map(fold(torch.from_numpy(batch.weights)[..., None]), 1)[0]
-    cross_entropy = functional.binary_cross_entropy_with_logits
-    emphasis = weights.clamp(min=1)
-    foreground = cross_entropy(found[FOREGROUND], true[FOREGROUND], emphasis)
-    inner = cross_entropy(found[INNER], true[INNER], emphasis)
-    miss = (found[ROW_OFFSET:] - true[ROW_OFFSET:]).square().sum(0).add(0.01).sqrt()
-    log_odds = types.log_softmax(1).permute(0, 2, 3, 1)
-    mistyped = -(log_odds * torch.from_numpy(batch.types)).sum(-1).mean()
-    return torch.stack([foreground, 2 * inner, 1.2 * (miss * weights).mean(), 1.8 * mistyped])
+def decode_inputs(inputs: Tensor) -> Tensor:
+    """The numbers that a batch's 8-bit inputs stand for."""
+    return (inputs.float() - INPUT_ZERO) * INPUT_STEP

@@ -1,24 +1,23 @@
 """Between the model in floating point and the weights in integers."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from wsi_pipeline.nuclei.network.design import FIRST_WITH_DAB, Design
+from wsi_pipeline.nuclei.network.design import FIRST_WITH_DAB
 from wsi_pipeline.nuclei.network.layers import INPUT_STEP, OUTPUT_STEP
-from wsi_pipeline.nuclei.network.weights import LARGEST_WEIGHT, Convolution, Layers
-from wsi_pipeline.training.batches import Batch
+from wsi_pipeline.nuclei.network.weights import LARGEST_WEIGHT, Convolution, Layers, Weights
+from wsi_pipeline.training.batches import Batches
 from wsi_pipeline.training.model import Model
 
 
 @torch.no_grad()
-def quantise(model: Model, batches: Iterable[Batch]) -> Layers:
+def quantise(model: Model, batches: Batches) -> Layers:
     """The model in integers. Each layer's 8 bits span its typical peak on the batches."""
     model.eval()
-    peaks = [{name: float(result.max()) for name, result in model(one).items()} for one in batches]
+    results = (model.results(one.inputs, one.has_dab) for one in batches)
+    peaks = [{name: float(result.max()) for name, result in each.items()} for each in results]
     steps = {"input": INPUT_STEP}
     for layer in model.design.layers:
         peak = max(float(np.median([each[layer.name] for each in peaks])), 1e-3)
@@ -43,9 +42,9 @@ def quantise(model: Model, batches: Iterable[Batch]) -> Layers:
     return weights
 
 
-def dequantise(design: Design, weights: Layers) -> Model:
+def dequantise(network: Weights) -> Model:
     """A model that computes what the weights do, to go on training from."""
-    model, values = Model(design, batch_norm=False), {}
+    model, weights, values = Model(network.design, batch_norm=False), network.layers, {}
     for layer in model.design.layers:
         own = weights[layer.name]
         source_step = INPUT_STEP if layer.source == "input" else weights[layer.source].step

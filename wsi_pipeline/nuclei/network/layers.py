@@ -27,7 +27,7 @@ INPUT_STEP, INPUT_ZERO = 1 / 64, 48
 OUTPUT_STEP, OUTPUT_ZERO = 1 / 16, 128
 """An 8-bit value stands for step × (value - zero)."""
 
-_KNEE_OD = 0.15
+KNEE_OD = 0.15
 _KNEE_PX, _OFFSET_GAIN = 4.0, 2.5
 
 
@@ -36,7 +36,7 @@ def encode_density(density: ArrayLike) -> NDArray[np.uint8]:
 
     It is nearly their logarithm, so that a pale nucleus shows as much structure as a dark one.
     """
-    value = np.arcsinh(np.asarray(density) / _KNEE_OD) / INPUT_STEP + INPUT_ZERO
+    value = np.arcsinh(np.asarray(density) / KNEE_OD) / INPUT_STEP + INPUT_ZERO
     return np.rint(value).clip(0, 255).astype(np.uint8)
 
 
