@@ -71,7 +71,7 @@ def test_an_oversized_file_is_not_read(tmp_path):
 
 
 def test_an_unknown_preset_lists_the_known_ones():
-    with pytest.raises(UsageError, match="h-e, h-dab, pas"):
+    with pytest.raises(UsageError, match="h-e, h-dab, h-red"):
         load_settings(stains="hx")
-    with pytest.raises(UsageError, match="h-e, h-dab, pas"):
+    with pytest.raises(UsageError, match="h-e, h-dab, h-red"):
         load_settings(overrides=["stain.preset=he"])

@@ -42,8 +42,8 @@ class Network:
         from wsi_pipeline.nuclei.network.scale import Scale
 
         weights = self.weights_file or shipped_file()
-        has_dab, scale = "dab" in stains.names, Scale.of(mpp, decode_weights(weights).design.mpp)
-        return NetworkModel(weights, self.settings, stains.background, has_dab, scale)
+        scale = Scale.of(mpp, decode_weights(weights).design.mpp)
+        return NetworkModel(weights, self.settings, stains, scale)
 
 
 @lru_cache(maxsize=4)

@@ -28,6 +28,7 @@ _MAX_FROM_TYPICAL_DEG = 26.0
 _UNLIKE_EOSIN_DEG, _EOSIN_BENEFIT_DEG = 25.0, 7.0
 _MIRROR_DEG = 4
 _MAX_RESIDUAL = 0.15
+_FOREIGN_DEG, _MAX_FOREIGN_SHARE = 14, 0.08
 _MAX_SPREAD_DEG = 4.0
 _MIN_DISTINCT_DEG = 3.0
 
@@ -53,7 +54,7 @@ def find_present(
         ranges = _NUCLEAR_RANGES_DEG if priors[doubted].nuclear else _OTHER_RANGES_DEG
         present[doubted] &= misfit <= np.interp(np.degrees(high - low), ranges, _MISFITS_DEG)
         # A third stain widens the range of any two, so a shared corner must tell as well.
-        if len(corners) == 3 and not priors[doubted].nuclear:
+        if len(corners) == 3 and doubted:
             present[doubted] &= angle_deg(corners[doubted], corners[other]) > _SAME_CORNER_DEG
     return present
 
@@ -74,8 +75,17 @@ def measure_confidence(
     )
 
 
-def list_warnings(model: StainModel, corners: Floats, typical: Sequence[Vector]) -> tuple[str, ...]:
-    """What a user should know of a fit, a sentence or two for each matter."""
+def list_warnings(
+    model: StainModel, corners: Floats, typical: Sequence[Vector], density: Floats
+) -> tuple[str, ...]:
+    """What a user should know of a fit, a sentence or two for each matter.
+
+    Args:
+        model: The fit.
+        corners: Each stain's purest colour.
+        typical: Each stain's expected colour.
+        density: The colours (3, n) that were fitted.
+    """
     warnings, confidence, vectors = [], model.confidence, np.array(model.vectors)
     for stain, name in enumerate(model.names):
         others = np.delete(vectors, stain, axis=0)
@@ -111,12 +121,24 @@ def list_warnings(model: StainModel, corners: Floats, typical: Sequence[Vector])
             f"The stains leave {confidence.residual:.0%} of the colour unexplained. "
             "The preset may be wrong: check --stains, and look for ink or pigment."
         )
+    elif len(model.chromogens) == 1 and _foreign_share(density, vectors) > _MAX_FOREIGN_SHARE:
+        warnings.append(
+            f"The slide has a third colour, which is scored as {model.chromogens[0]} in part. "
+            "If it is a second chromogen, name it: try --stains h-dab-red."
+        )
     if confidence.spread_deg > _MAX_SPREAD_DEG:
         warnings.append(
             f"A stain vector moves by {confidence.spread_deg:.0f}° between parts of the slide. "
             "Staining is uneven, or there is little of one stain."
         )
     return tuple(warnings)
+
+
+def _foreign_share(density: Floats, vectors: Floats) -> float:
+    """The share of the strong colours, short of black, that lie far outside the stains' cone."""
+    strong = density[:, (np.linalg.norm(density, axis=0) > 0.3) & (density.max(axis=0) < 1.2)]
+    outside = angle_deg(strong.T, solve_depths(strong, vectors).T @ vectors)
+    return np.count_nonzero(outside > _FOREIGN_DEG) / max(len(outside), 500)
 
 
 def _fits_better_mirrored(names: Sequence[str], vectors: Floats, typical: Floats) -> bool:

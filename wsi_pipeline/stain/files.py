@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BaseModel, ValidationError
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.stain.colour import as_vectors, unit
 from wsi_pipeline.stain.model import StainModel
-from wsi_pipeline.stain.presets import PRESETS, Vector
+from wsi_pipeline.stain.presets import PRESETS, Role, Vector, is_chromogen
 
 MAX_FILE_BYTES = 64 << 20
 
@@ -23,6 +23,7 @@ class _Entry(BaseModel, extra="forbid"):
     name: Annotated[str, AfterValidator(lambda name: re.sub(r"[\s-]+", "_", name.strip().lower()))]
     vector: Vector | None = None
     hue_deg: float | None = None
+    role: Role | None = None
 
 
 class _StainFile(BaseModel):
@@ -32,7 +33,9 @@ class _StainFile(BaseModel):
     def options(self) -> dict[str, Any]:
         """As fields of the settings. Haematoxylin comes first, wherever it was listed."""
         entries = sorted(self.stains, key=lambda e: e.name not in ("hematoxylin", "haematoxylin"))
+        roles = [e.role or ("chromogen" if is_chromogen(e.name) else "tissue") for e in entries[1:]]
         return {
+            "roles": tuple(roles) if any(entry.role for entry in entries) else (),
             "names": tuple(entry.name for entry in entries),
             "hues_deg": tuple(entry.hue_deg for entry in entries if entry.hue_deg is not None),
             "vectors": tuple(entry.vector for entry in entries if entry.vector is not None),

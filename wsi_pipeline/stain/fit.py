@@ -48,12 +48,12 @@ def fit_stains(
     glass = np.array(guess_background(blocks) if background is None else background, float).round(2)
     density = stained_colours(blocks, glass, settings.min_density_od)
     priors = settings.priors
-    nuclear = tuple(index for index, prior in enumerate(priors) if prior.nuclear)
+    names = tuple(prior.name for prior in priors)
     model = StainModel(
-        names=tuple(prior.name for prior in priors),
+        names=names,
         vectors=tuple(prior.vector for prior in priors),
         background=as_vectors([glass])[0],
-        nuclear=nuclear,
+        nuclear=(0, *map(names.index, settings.chromogens)),
         present=(False,) * len(priors),
         warnings=("Too little is stained to fit the stains.",),
     ).with_threshold(settings.positive_threshold_od)
@@ -64,7 +64,8 @@ def fit_stains(
         density, coarse if coarse.shape[1] >= _MIN_COLOURS else density, settings
     )
     fitted = model.model_copy(update=fields)
-    return fitted.model_copy(update={"warnings": list_warnings(fitted, corners, model.vectors)})
+    warnings = list_warnings(fitted, corners, model.vectors, density)
+    return fitted.model_copy(update={"warnings": warnings})
 
 
 def _fit(density: Floats, coarse: Floats, settings: StainSettings) -> tuple[dict[str, Any], Floats]:

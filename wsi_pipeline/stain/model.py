@@ -37,7 +37,7 @@ class StainModel(Record):
     background: Vector = (255.0, 255.0, 255.0)
     """RGB of glass."""
     nuclear: tuple[int, ...] = (0,)
-    """The stains that mark nuclei."""
+    """The stains that mark nuclei: the first, and then the chromogens."""
     present: tuple[bool, ...]
     """False for a stain that is not on the slide. Its vector is then the preset's."""
     anchors: tuple[Vector, ...] = ()
@@ -49,6 +49,11 @@ class StainModel(Record):
     warnings: tuple[str, ...] = ()
     positive_threshold_od: float | None = None
     """A nucleus is positive if its mean depth of stain ``nuclear[1]`` is at least this."""
+
+    @property
+    def chromogens(self) -> tuple[str, ...]:
+        """The names of the stains that are scored."""
+        return tuple(self.names[stain] for stain in self.nuclear[1:])
 
     @property
     def strengths(self) -> tuple[float, ...]:

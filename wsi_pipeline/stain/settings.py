@@ -10,7 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.stain.colour import as_vectors, density_to_hsv, hsv_to_density, unit
 from wsi_pipeline.stain.files import read_stain_list
-from wsi_pipeline.stain.presets import DYES, PRESETS, Vector
+from wsi_pipeline.stain.presets import DYES, PRESETS, Role, Vector, is_chromogen
 
 _TYPICAL_DEPTH = 0.5
 _TYPICAL_SATURATION, _TYPICAL_VALUE = 0.7, 0.5
@@ -41,6 +41,11 @@ class StainSettings(Record):
     )
     vectors: tuple[Vector, ...] = Field(
         default=(), description="Optical density of each stain in R, G, B, to use without fitting."
+    )
+    roles: tuple[Role, ...] = Field(
+        default=(),
+        description='For each stain after the first: "chromogen", which is scored, or "tissue". '
+        "By default its name tells.",
     )
     positive_threshold_od: float = Field(
         default=0.2,
@@ -136,6 +141,8 @@ class StainSettings(Record):
         count = len(self.names or PRESETS[self.preset])
         if {len(self.hues_deg), len(self.vectors)} - {0, count}:
             raise ValueError(f"give one of hues_deg or vectors for each of the {count} stains")
+        if len(self.roles) not in (0, count - 1):
+            raise ValueError(f"give roles for the {count - 1} stains after the first")
         if self.hues_deg and self.vectors:
             raise ValueError("give hues_deg to guide a fit or vectors to skip it, not both")
         if len({hue % 360 for hue in self.hues_deg}) < len(self.hues_deg):
@@ -155,14 +162,15 @@ class StainSettings(Record):
         else:
             vectors = unit(self.vectors or [known[name].vector for name in names])
             hues = density_to_hsv(_TYPICAL_DEPTH * vectors)[0]
-        return tuple(
-            StainPrior(
-                name, hue, vector, name == names[0] or (name in known and known[name].nuclear)
-            )
-            for name, hue, vector in zip(
-                names, np.degrees(hues).round(3).tolist(), as_vectors(vectors), strict=True
-            )
-        )
+        scored = [role == "chromogen" for role in self.roles] or map(is_chromogen, names[1:])
+        hues_deg = np.degrees(hues).round(3).tolist()
+        return tuple(map(StainPrior, names, hues_deg, as_vectors(vectors), (True, *scored)))
+
+    @property
+    def chromogens(self) -> tuple[str, ...]:
+        """The names of the stains that are scored. DAB comes first."""
+        names = (prior.name for prior in self.priors[1:] if prior.nuclear)
+        return tuple(sorted(names, key=lambda name: name != "dab"))
 
 
 def stain_options(name_or_file: str | os.PathLike[str]) -> dict[str, Any]:
@@ -170,8 +178,9 @@ def stain_options(name_or_file: str | os.PathLike[str]) -> dict[str, Any]:
 
     They replace any stains that a configuration file gave.
     """
-    cleared: dict[str, Any] = {"preset": "h-e", "names": (), "hues_deg": (), "vectors": ()}
+    cleared: dict[str, Any] = dict.fromkeys(("names", "hues_deg", "vectors", "roles"), ())
     for preset in PRESETS:
         if re.sub(r"[-&_ ]", "", os.fspath(name_or_file).lower()) == preset.replace("-", ""):
             return cleared | {"preset": preset}
-    return cleared | read_stain_list(name_or_file, check=StainSettings.model_validate)
+    listed = read_stain_list(name_or_file, check=StainSettings.model_validate)
+    return cleared | {"preset": "h-e"} | listed

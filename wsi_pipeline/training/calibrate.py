@@ -37,7 +37,7 @@ def calibrate(weights: Weights, fields: Iterable[Field]) -> Weights:
 def _judge(file: bytes, field: Field) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Each object's terms and target: half for holding one true centre, half for its outline."""
     rgb = np.asarray(field.picture.reduce(OVERSAMPLING))[..., :3].copy()
-    model = NetworkModel(file, NetworkSettings(), field.stains.background, field.has_dab, Scale())
+    model = NetworkModel(file, NetworkSettings(), field.stains, Scale())
     needed = np.ones(Box.of_shape(rgb.shape).coarser(STRIDE_PX).shape, bool)
     painted, truth = paint_nuclei(model.maps(rgb, needed, piece_px=1024)), np.asarray(field.labels)
     found = painted.labels.repeat(OVERSAMPLING, 0).repeat(OVERSAMPLING, 1)[

@@ -1,4 +1,4 @@
-"""The network as a detector. Of the slide it knows only its glass, and whether it has DAB."""
+"""The network as a detector. Of the slide it knows only the glass and the stains."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,8 +13,10 @@ from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.nuclei.detector import Findings, Tile, Traits
 from wsi_pipeline.nuclei.network.design import Design
 from wsi_pipeline.nuclei.network.layers import STRIDE_PX, TYPE_PX, encode_density
+from wsi_pipeline.nuclei.network.lookalikes import doubts
 from wsi_pipeline.nuclei.network.maps import Maps, compute_maps
 from wsi_pipeline.nuclei.network.painting import DRIFT_PX, paint_nuclei
+from wsi_pipeline.nuclei.network.palette import is_redrawn, show, shown_stains
 from wsi_pipeline.nuclei.network.probability import nucleus_probability
 from wsi_pipeline.nuclei.network.scale import Scale
 from wsi_pipeline.nuclei.network.session import open_session
@@ -23,7 +25,6 @@ from wsi_pipeline.nuclei.network.votes import RADIUS_PX, VOTE_REACH_PX
 from wsi_pipeline.nuclei.network.weights import decode_weights
 from wsi_pipeline.stain.colour import optical_density
 from wsi_pipeline.stain.model import StainModel
-from wsi_pipeline.stain.presets import Vector
 
 _CENTROID_REACH_PX = DRIFT_PX + VOTE_REACH_PX + 2
 """How far from a nucleus's centroid the maps decide it."""
@@ -38,8 +39,7 @@ class NetworkModel:
 
     weights_file: bytes = field(repr=False)
     settings: NetworkSettings
-    glass: Vector
-    has_dab: bool
+    stains: StainModel
     scale: Scale
 
     @property
@@ -78,21 +78,26 @@ class NetworkModel:
         rgb = self.scale.to_network(rgb)
         needed = self.scale.needed(wanted, rgb.shape, _CENTROID_REACH_PX)
         maps = self.maps(rgb, needed, piece_px=piece_px)
-        return partial(self._find, maps, window)
+        return partial(self._find, rgb, maps, window)
 
     def maps(self, rgb: NDArray[np.uint8], needed: NDArray[np.bool_], *, piece_px: int) -> Maps:
         """`compute_maps`, of an image at the network's own pixel size."""
-        density = optical_density(np.arange(256)[:, None], self.glass).T.copy()
-        table = encode_density(density * (_DAB_GAIN if self.has_dab else 1))
-        session = open_session(self.weights_file, self.has_dab)
+        rgb, shown = show(rgb, self.stains), shown_stains(self.stains)
+        density = optical_density(np.arange(256)[:, None], shown.background).T.copy()
+        table = encode_density(density * (_DAB_GAIN if shown.chromogens else 1))
+        session = open_session(self.weights_file, bool(shown.chromogens))
         return compute_maps(
             rgb, needed, design=self.design, session=session, table=table, piece_px=piece_px
         )
 
     def describe(self) -> dict[str, Any]:
-        return {"glass": list(self.glass), "scale": self.scale.enlarge / self.scale.shrink}
+        return {
+            "glass": list(self.stains.background),
+            "redrawn": is_redrawn(self.stains),
+            "scale": self.scale.enlarge / self.scale.shrink,
+        }
 
-    def _find(self, maps: Maps, window: Box, core: Box) -> Findings:
+    def _find(self, rgb: NDArray[np.uint8], maps: Maps, window: Box, core: Box) -> Findings:
         part = self.scale.network_box(core.relative_to(window)).grown(_CENTROID_REACH_PX)
         part = part.aligned(STRIDE_PX).clipped(Box.of_shape(maps.pixels.shape))
         coarse = part.coarser(TYPE_PX).slices
@@ -105,7 +110,9 @@ class NetworkModel:
             for sums in (painted.types, painted.features)
         )
         weights = decode_weights(self.weights_file).evidence
-        probability = nucleus_probability(painted, weights, _DAB_LOG_ODDS * self.has_dab)
+        doubt = doubts(painted.labels, len(areas), rgb[part.slices], self.stains)
+        head_start = _DAB_LOG_ODDS * bool(self.stains.chromogens) - doubt
+        probability = nucleus_probability(painted, weights, head_start)
         is_kept = probability >= np.float32(self.settings.min_probability)
         labels = painted.labels
         _erase(labels.reshape(-1), is_kept)

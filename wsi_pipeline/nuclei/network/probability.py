@@ -22,9 +22,9 @@ def evidence(painted: Painted) -> NDArray[np.float64]:
 
 
 def nucleus_probability(
-    painted: Painted, weights: NDArray[np.float32], head_start: float = 0.0
+    painted: Painted, weights: NDArray[np.float32], head_start: NDArray[np.float64] | float = 0.0
 ) -> NDArray[np.float32]:
-    """By label; 0 for the unused."""
+    """The probability of each label, whose log odds begin at ``head_start``; 0 for the unused."""
     log_odds = np.full(len(painted.areas), head_start)
     for weight, term in zip(weights, evidence(painted), strict=True):
         log_odds += float(weight) * term
