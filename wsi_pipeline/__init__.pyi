@@ -3,6 +3,7 @@ from .cohort.results import Results as Results
 from .cohort.slide_result import SlideResult as SlideResult
 from .cohort.spreadsheet import format_csv as format_csv
 from .commands.classify import classify as classify
+from .commands.compare import compare as compare
 from .commands.demo import demo as demo
 from .commands.detect_nuclei import detect_nuclei as detect_nuclei
 from .commands.evaluate import evaluate as evaluate

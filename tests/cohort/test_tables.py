@@ -229,7 +229,7 @@ def test_stale_tables_are_removed(tmp_path):
     store_slide(tmp_path, "a", random_nuclei(5), regions=REGIONS, **of("1"))
     store_slide(tmp_path, "b", random_nuclei(5))
     summarize(tmp_path)
-    assert len(list(tmp_path.glob("*.csv"))) == 4
+    assert len(list(tmp_path.glob("*.csv"))) == 5
     shutil.rmtree(tmp_path / "a")
     summarize(tmp_path)
     assert [file.name for file in tmp_path.glob("*.csv")] == ["slides.csv"]

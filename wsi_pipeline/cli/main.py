@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from wsi_pipeline import __version__
 from wsi_pipeline.cli import (
     classify,
+    compare,
     demo,
     evaluate,
     export,
@@ -32,6 +33,7 @@ COMMANDS = (
     normalize,
     classify,
     summarize,
+    compare,
     export,
     evaluate,
     train,

@@ -154,8 +154,13 @@ TABLES = (
     ),
 )
 TYPE_TABLES = {table.name: table.twin for table in TABLES}
+FEATURES = "features"
+"""The one wide table, whose columns are listed in features.py."""
 REPORT = "report.html"
-COHORT_FILES = (*(f"{name}.csv" for table in TABLES for name in {table.name, table.twin}), REPORT)
+COHORT_FILES = {
+    *(f"{name}.csv" for name in (*TYPE_TABLES, *TYPE_TABLES.values(), FEATURES)),
+    REPORT,
+}
 
 _OWN = {
     *(group for table in TABLES for group in table.groups),

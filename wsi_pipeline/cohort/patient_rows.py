@@ -51,7 +51,7 @@ def pool_patients(slides: Sequence[Member]) -> Iterator[Subject]:
         own = _metadata_values(members)
         known: Row = {}
         for name, values in of_patients[patient].items():
-            values = own[name] if name in varying or name == "organ" else values
+            values = own.get(name, set()) if name in varying or name == "organ" else values
             if name not in of_slides:
                 known[name] = next(iter(values)) if len(values) == 1 else None
         pools, warnings = _pools(members)
@@ -71,11 +71,11 @@ def _spelling(column: str, members: Sequence[Member]) -> Row:
 
 def _metadata_values(members: Sequence[Member]) -> dict[str, set[str]]:
     """Each column's values. An empty entry contradicts none: outcomes are often typed just once."""
-    values = defaultdict(set)
+    values: dict[str, dict[str, str]] = defaultdict(dict)
     for member in members:
         for name, value in member.summary.metadata.items():
-            values[name].update([value] if value else [])
-    return values
+            values[name].setdefault(value.casefold(), value)
+    return {name: set(spellings.values()) - {""} for name, spellings in values.items()}
 
 
 def _columns_of_slides(groups: Collection[Sequence[Member]]) -> set[str]:

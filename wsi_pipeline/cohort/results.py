@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from wsi_pipeline.cohort.columns import REPORT, TYPE_TABLES, WHOLE_NUMBERS
+from wsi_pipeline.cohort.columns import FEATURES, REPORT, TYPE_TABLES, WHOLE_NUMBERS
 from wsi_pipeline.cohort.listing import Listing, list_slides
 from wsi_pipeline.cohort.slide_result import SlideResult
 from wsi_pipeline.cohort.tables import Cohort, build_tables
@@ -141,6 +141,11 @@ class Results(Mapping[str, SlideResult]):
     def patient_classes(self) -> pd.DataFrame:
         """patient_classes.csv; no rows without both patients and regions."""
         return self.table("patient_classes")
+
+    @property
+    def features(self) -> pd.DataFrame:
+        """features.csv; no rows if no slide has a ``patient_id``."""
+        return self.table(FEATURES)
 
     def by_type(self, table: str = "slides") -> pd.DataFrame:
         """One of the tables above, with a row for each cell type, such as slide_types.csv."""

@@ -1,14 +1,15 @@
 """The cohort's tables, built from the slides' summaries and statistics alone."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from wsi_pipeline.cohort import columns
 from wsi_pipeline.cohort.columns import Declaration, Group, Row, Table
+from wsi_pipeline.cohort.features import feature_table
 from wsi_pipeline.cohort.listing import Listing, read_each
 from wsi_pipeline.cohort.parts import DIVISIONS, Subject, whole
-from wsi_pipeline.cohort.patient_rows import NO_ANTIBODY, pool_patients
+from wsi_pipeline.cohort.patient_rows import NO_ANTIBODY, folded, pool_patients
 from wsi_pipeline.cohort.slide_rows import (
     Member,
     analysis_entries,
@@ -72,6 +73,7 @@ def build_tables(folder: Folder, listing: Listing) -> Cohort:
         for one in columns.TABLES
         for name, table in _build(one, subjects[one.subjects], typed, found)
     }
+    tables[columns.FEATURES] = feature_table(subjects["patients"], typed)
 
     warnings = _warnings(members, listing) + _patient_warnings(pooled)
     if any(NO_ANTIBODY in (row["warnings"] or "") for row in tables["patients"].rows):
@@ -111,7 +113,8 @@ def _build(
                 by_type.append(shared | part.entries())
 
     identity = [*columns.IDENTITIES[table.subjects], *table.part_columns]
-    known = [name for name in typed if any(name in one.row for one in subjects)]
+    having = (name for name in typed if any(name in one.row for one in subjects))
+    known = list(typed if table.subjects == "cores" else having)
     pool = (columns.POOL, columns.CORE_POOL) if table.subjects == "patients" else ()
     text = frozenset([*columns.TEXT, *table.part_columns, *typed])
 
@@ -149,8 +152,12 @@ def _warnings(members: Sequence[Member], listing: Listing) -> list[str]:
         "analysed_within": "Some slides were run within regions and some whole",
     }
     for column, difference in differences.items():
-        kinds = Counter(member.row[column] for member in members if member.is_pooled)
-        if len(kinds) > 1:
+        # Slides of other stains, antibodies or organs are never compared, and may well differ.
+        alike: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
+        for row in (member.row for member in members if member.is_pooled):
+            key = (folded(row.get(name)) for name in ("stain_names", "antibody", "organ"))
+            alike[tuple(key)][row[column]] += 1
+        if kinds := sum((one for one in alike.values() if len(one) > 1), Counter[str]()):
             counts = ", ".join(f"{kind}: {count}" for kind, count in kinds.most_common(5))
             warnings.append(
                 f"{difference}, so they are not pooled. Compare only rows with the same "

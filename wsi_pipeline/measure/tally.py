@@ -133,6 +133,13 @@ class Tally(NamedTuple):
         rounded = np.where(np.isnan(table), None, table.round(5))  # type: ignore[call-overload]
         return {"nuclei": self.nuclei, "flagged": self.flagged.tolist(), "values": rounded.tolist()}
 
+    def share_above(self, measure: int, limit: float) -> float | None:
+        """The share of the values of the measure with this index that are over a limit."""
+        measures, bins = np.divmod(self.keys, _BINS)
+        counts = self.counts * (measures == measure)
+        total = int(counts.sum())
+        return round(int(counts[BIN_VALUES[bins] > limit].sum()) / total, 6) if total else None
+
     def to_json(self) -> StoredTally:
         """`describe`, with what `from_json` needs to give this tally back."""
         packed = np.concatenate([np.diff(self.keys, prepend=0), self.counts]).astype("<u4")

@@ -1,0 +1,1 @@
+"""The statistics of a study, in which the patient is the unit: `compare`."""
