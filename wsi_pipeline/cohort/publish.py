@@ -46,15 +46,13 @@ def write_cohort_files(folder: Folder) -> Results:
         # Listed in turn, so that the last of many runs to finish sees all of their slides.
         listing = list_slides(folder)
         cohort = build_tables(folder, listing)
-        results, patients = listing.finished, cohort.tables["patients"].rows
+        results = listing.finished
         thumbnails = read_each(folder, small_thumbnail, results.values())
         report = render_cohort_report(
-            slides=cohort.tables["slides"].rows,
-            patients=len({row["patient_id"] for row in patients if row.get("nuclei") is not None}),
+            tables={name: table.rows for name, table in cohort.tables.items()},
             metadata=cohort.metadata,
-            summaries={name: result.summary for name, result in results.items()},
+            results=results,
             thumbnails=dict(zip(results, thumbnails, strict=True)),
-            files=[f"{name}.csv" for name, table in cohort.tables.items() if table.rows],
             warnings=cohort.warnings,
         )
         for name, table in cohort.tables.items():

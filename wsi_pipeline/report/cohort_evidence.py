@@ -1,27 +1,23 @@
-"""What a cohort's features follow, and which slides stand apart."""
+"""What a cohort's features follow: the share of their variance that each column explains.
+
+A sample is a slide, or a core of a microarray.
+"""
 
 import contextlib
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from wsi_pipeline.stain.colour import angle_deg
-
-Row = Mapping[str, Any]
+from wsi_pipeline.measure.columns import stain_title
+from wsi_pipeline.report.listing import Row
 
 MAX_GROUPS = 60
 MAX_NUMERIC_GROUPS = 8
 """A column with more different numbers than this is cut into quartiles."""
 SHUFFLES = 199
-MIN_SLIDES_FOR_OUTLIERS = 8
-FENCE_IQRS = 3
-"""Tukey's "far out"."""
-MIN_OUTLIER_CHANGE = 0.15
-MIN_OUTLIER_DEG = 5.0
-MAX_OUTLIER_SHARE = 0.02
-"""Only the farthest are named: a larger set is a group, which the variance table shows."""
+CHANCE_P = 0.05
 
 _NUCLEAR_FEATURES = {
     "nuclei_per_mm2": "Nuclei per mm²",
@@ -30,18 +26,26 @@ _NUCLEAR_FEATURES = {
     "eccentricity_median": "Median eccentricity",
     "circularity_median": "Median circularity",
     "nearest_neighbour_um_median": "Median distance to neighbour (µm)",
+}
+_SCORES = {
     "positive_fraction": "Positive fraction",
+    "tumour_positive_fraction": "Positive fraction in the tumour",
     "h_score": "H-score",
+    "stromal_til_percent": "Stromal TILs (%)",
     "inflammatory_per_mm2_stroma": "Inflammatory cells per mm² of stroma",
 }
 
 
 class Feature(NamedTuple):
+    """Something that was measured of each sample."""
+
     key: str
     label: str
     of_stain: bool
     values: np.ndarray
-    """(slides, 1), or (slides, 3) for a stain's vector. NaN where not measured."""
+    """(samples, 1), or (samples, 3) for a stain's vector. NaN where not measured."""
+    is_score: bool = False
+    """A marker's or an infiltrate's strength, of which any value may be the true one."""
 
     @property
     def is_vector(self) -> bool:
@@ -49,12 +53,12 @@ class Feature(NamedTuple):
 
 
 class Factor(NamedTuple):
-    """A column that sorts slides into groups."""
+    """A column that sorts samples into groups."""
 
     name: str
     groups: list[str]
     codes: np.ndarray
-    """Each slide's group, or -1."""
+    """Each sample's group, or -1."""
 
 
 class Explained(NamedTuple):
@@ -62,19 +66,24 @@ class Explained(NamedTuple):
     p_value: float
 
 
-def find_features(slides: Sequence[Row], stains: Sequence[str]) -> list[Feature]:
-    """The features that any slide has."""
+def find_features(samples: Sequence[Row]) -> list[Feature]:
+    """The features that any sample has: those of nuclei first, then those of stains."""
 
-    def feature(key: str, label: str, columns: Sequence[str], *, of_stain: bool) -> Feature:
-        values = np.array([[row.get(column) for column in columns] for row in slides], float)
-        return Feature(key, label, of_stain, values)
+    def values(*columns: str) -> np.ndarray:
+        table = [[row.get(column) for column in columns] for row in samples]
+        return np.array(table, float).reshape(-1, len(columns))
 
-    found = [feature(key, label, [key], of_stain=False) for key, label in _NUCLEAR_FEATURES.items()]
-    for stain in stains:
-        vector, depth = f"{stain}_vector", f"{stain}_mean_median"
+    found = [
+        Feature(key, label, False, values(key), key in _SCORES)
+        for key, label in (_NUCLEAR_FEATURES | _SCORES).items()
+    ]
+    names = (name for row in samples for name in (row.get("stain_names") or "").split())
+    for stain in dict.fromkeys(names):
+        vector, depth, title = f"{stain}_vector", f"{stain}_mean_median", stain_title(stain)
+        is_marker = any(f"{stain}_grade_1_nuclei" in row for row in samples)
         found += [
-            feature(vector, f"Colour of {stain}", [f"{vector}_{c}" for c in "rgb"], of_stain=True),
-            feature(depth, f"Median {stain} in nuclei (OD)", [depth], of_stain=True),
+            Feature(vector, f"{title}'s colour", True, values(*(f"{vector}_{c}" for c in "rgb"))),
+            Feature(depth, f"{title} in nuclei (median OD)", True, values(depth), is_marker),
         ]
     found.sort(key=lambda each: (each.of_stain, not each.is_vector))
     return [each for each in found if not np.isnan(each.values).all()]
@@ -82,19 +91,19 @@ def find_features(slides: Sequence[Row], stains: Sequence[str]) -> list[Feature]
 
 def find_factor(name: str, entries: Sequence[str]) -> Factor | None:
     """The groups of a column, if it has at least two and is not an identifier."""
-    groups = sorted(set(entries) - {""})
-    numbers = {}
-    for group in groups:
+    spellings: dict[str, str] = {}
+    entries = [spellings.setdefault(entry.strip().casefold(), entry.strip()) for entry in entries]
+    sizes, numbers = Counter(filter(None, entries)), {}
+    for group in sizes:
         with contextlib.suppress(ValueError):
-            if np.isfinite(number := float(group)):
+            if np.isfinite(number := float(group.replace(",", "."))):
                 numbers[group] = number
-    # A few words among the numbers, such as "unknown", leave a column numeric.
-    if len(numbers) > MAX_NUMERIC_GROUPS and len(groups) - len(numbers) <= 2:
+    # Words among the numbers, such as "unknown", leave a column numeric.
+    if len(numbers) > max(MAX_NUMERIC_GROUPS, len(sizes) / 2) and not name.endswith("_id"):
         return _quartiles(name, np.array([numbers.get(entry, np.nan) for entry in entries]))
-    if not 2 <= len(groups) <= MAX_GROUPS or len(groups) == sum(map(bool, entries)):
+    if not 2 <= len(sizes) <= MAX_GROUPS or max(sizes.values()) == 1:
         return None
-    if len(numbers) == len(groups):
-        groups.sort(key=numbers.__getitem__)
+    groups = sorted(sizes, key=lambda group: (numbers.get(group, np.inf), group))
     code = {group: index for index, group in enumerate(groups)}
     return Factor(name, groups, np.array([code.get(entry, -1) for entry in entries]))
 
@@ -126,45 +135,3 @@ def variance_explained(feature: Feature, factor: Factor) -> Explained | None:
     between = (sums**2 / sizes).sum(axis=(0, 2)) / (values**2).sum()
     share = 1 - (1 - between[0]) * (slides - 1) / (slides - groups)
     return Explained(max(float(share), 0.0), float((between >= between[0] - 1e-12).mean()))
-
-
-def find_outliers(features: Sequence[Feature], analyses: Sequence[str]) -> dict[int, list[str]]:
-    """For each slide that is far from the others of its analysis, in what."""
-    found = defaultdict(list)
-    for feature in features:
-        for slide, text in _outliers_of(feature, analyses):
-            found[slide].append(text)
-    return dict(found)
-
-
-def without_outliers(features: Sequence[Feature], analyses: Sequence[str]) -> list[Feature]:
-    """One odd slide can hold nearly all of a feature's variance, and hide what the rest follow."""
-    usual = [feature._replace(values=feature.values.copy()) for feature in features]
-    for feature in usual:
-        feature.values[[slide for slide, _ in _outliers_of(feature, analyses)]] = np.nan
-    return usual
-
-
-def _outliers_of(feature: Feature, analyses: Sequence[str]) -> Iterator[tuple[int, str]]:
-    labels = np.array(analyses)
-    for analysis in sorted(set(analyses)):
-        rows = np.flatnonzero((labels == analysis) & ~np.isnan(feature.values).any(axis=1))
-        if len(rows) >= MIN_SLIDES_FOR_OUTLIERS:
-            for index, text in _far_out(feature, feature.values[rows]).items():
-                yield int(rows[index]), text
-
-
-def _far_out(feature: Feature, values: np.ndarray) -> dict[int, str]:
-    centre = np.median(values, axis=0)
-    if feature.is_vector:
-        offset, least = angle_deg(values, centre), MIN_OUTLIER_DEG
-    else:
-        offset, least = values[:, 0] - centre[0], max(MIN_OUTLIER_CHANGE * centre[0], 0.02)
-    low, high = np.percentile(offset, [25, 75])
-    beyond = np.maximum(low - offset, offset - high) > FENCE_IQRS * (high - low)
-    far = np.flatnonzero(beyond & (abs(offset) > least))
-    most = max(2, int(MAX_OUTLIER_SHARE * len(values)))
-    named = far[np.argsort(-abs(offset[far]))][:most].tolist()
-    if feature.is_vector:
-        return {i: f"{feature.label} is {offset[i]:.0f}° from the median" for i in named}
-    return {i: f"{feature.label} is {values[i, 0]:.4g}; typical is {centre[0]:.4g}" for i in named}

@@ -1,4 +1,4 @@
-"""A plot of each feature of a cohort, with a dot for each slide.
+"""A plot of each feature of a cohort, with a dot for each slide or core.
 
 The page's script moves and colours the dots by whichever column the reader picks.
 """
@@ -21,13 +21,14 @@ _LEAST_VECTOR_SPAN = 0.1
 class Panel(NamedTuple):
     feature: Feature
     plot: Plot
-    slides: list[int]
-    """The slide of each dot."""
+    samples: list[int]
+    """The index of each dot's slide or core."""
 
 
 def plot_feature(feature: Feature, ids: Sequence[str]) -> Panel:
-    slides = np.flatnonzero(~np.isnan(feature.values).any(axis=1)).tolist()
-    values = feature.values[slides]
+    """A strip plot of a number, or a scatter plot of a stain's colour."""
+    samples = np.flatnonzero(~np.isnan(feature.values).any(axis=1)).tolist()
+    values = feature.values[samples]
     if feature.is_vector:
         # A unit vector's largest component follows from the other two.
         channels = np.sort(np.argsort(values.mean(axis=0))[:2])
@@ -35,13 +36,13 @@ def plot_feature(feature: Feature, ids: Sequence[str]) -> Panel:
         x_label, y_label = (f"{('red', 'green', 'blue')[c]} component" for c in channels)
         ranges = _range(x, _LEAST_VECTOR_SPAN), _range(y, _LEAST_VECTOR_SPAN)
         plot = Plot(*ranges, x_label=x_label, y_label=y_label, size=_SIZE)
-        titles = [ids[slide] for slide in slides]
+        titles = [ids[sample] for sample in samples]
     else:
-        x, y = 0.5 + 0.6 * strip_offsets(len(slides)), values[:, 0]
+        x, y = 0.5 + 0.6 * strip_offsets(len(samples)), values[:, 0]
         plot = Plot((0, 1), _range(y, _LEAST_RELATIVE_SPAN * y.mean()), x_ticks=[], size=_SIZE)
-        titles = [f"{ids[slide]}: {value:.4g}" for slide, value in zip(slides, y, strict=True)]
+        titles = [f"{ids[at]}: {value:.4g}" for at, value in zip(samples, y, strict=True)]
     plot.points(x, y, _DOT_COLOUR, titles=titles)
-    return Panel(feature, plot, slides)
+    return Panel(feature, plot, samples)
 
 
 def _range(values: np.ndarray, least_span: float) -> tuple[float, float]:

@@ -3,7 +3,7 @@
 import io
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
 import numpy as np
@@ -11,10 +11,12 @@ from PIL import Image
 
 from wsi_pipeline.classification.cell_types import CAVEAT
 from wsi_pipeline.report import cohort_evidence as evidence
-from wsi_pipeline.report.cohort_evidence import Factor, Feature, Row
-from wsi_pipeline.report.cohort_plots import plot_feature
+from wsi_pipeline.report import cohort_outliers as outliers
+from wsi_pipeline.report import cohort_samples as samples
 from wsi_pipeline.report.doubts import slide_doubts
-from wsi_pipeline.report.page import image_url, render_page
+from wsi_pipeline.report.listing import Row, list_entries
+from wsi_pipeline.report.methods import describe_analysis, describe_cohort
+from wsi_pipeline.report.page import Context, image_url, render_page
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.stages import analysis_settings
@@ -24,22 +26,39 @@ MARK = '<meta name="generator" content="wsi-pipeline">'
 """Near the top of every report that this program writes."""
 
 THUMBNAIL_PX = (144, 96)
-CHANCE_P = 0.05
 
 _STATUS_ORDER = ("failed", "unfinished", "no_tissue", "ok")
-_OWN_FACTORS = ("settings_digest", "analysed_within", "slide_format", "analysis_mpp")
+_NOT_POOLED = ("nuclei", "analysed_mm2", "artefact_share")
+"""The only figures of a whole microarray that mean anything, since it holds many patients."""
 
 
 class Line(NamedTuple):
-    """A slide in the report's table."""
+    """A slide or a core in one of the report's tables."""
 
     position: int
     row: Row
     doubts: list[str]
     outliers: list[str]
     link: str | None
-    thumbnail: str | None
-    vectors: dict[str, Sequence[float]]
+    thumbnail: str | None = None
+    is_array: bool = False
+
+    @property
+    def needs_check(self) -> bool:
+        """Whether it has doubts and no verdict yet."""
+        return bool(self.doubts or self.outliers) and not self.row.get("qc_status")
+
+    @property
+    def figures(self) -> Row:
+        """The part of the row that the table shows."""
+        return {key: self.row.get(key) for key in _NOT_POOLED} if self.is_array else self.row
+
+    @property
+    def vectors(self) -> dict[str, list[float]]:
+        """The vector of each stain that was found."""
+        stains = (self.row.get("stain_names") or "").split()
+        found = (stain for stain in stains if stain + samples.VECTORS[0] in self.row)
+        return {stain: [self.row[stain + end] for end in samples.VECTORS] for stain in found}
 
 
 def small_thumbnail(result: StoredSlide) -> str | None:
@@ -56,23 +75,22 @@ def list_lines(
     slides: Sequence[Row], summaries: Mapping[str, Summary], thumbnails: Mapping[str, str | None]
 ) -> list[Line]:
     """A line for each row of slides.csv, the doubtful first."""
-    stains = _stains(slides)
-    features = evidence.find_features(_measured(slides), stains)
-    outliers, lines = evidence.find_outliers(features, _analyses(slides)), []
+    far_out, lines = samples.name_outliers(samples.slide_samples(slides, summaries), summaries), []
     for index, row in enumerate(slides):
-        name, far_out = row["slide_id"], outliers.get(index, [])
+        name = row["slide_id"]
         # A slide's own report knows nothing of the cohort, so the link tells it.
-        note = "#rejected" if _is_rejected(row) else "#outlier" * bool(far_out)
-        link = f"{quote(name, safe='')}/{layout.REPORT}{note}"
+        note = "#rejected" if samples.is_rejected(row) else "#outlier" * (index in far_out)
+        is_done = row["run_status"] == "ok" and name in summaries
+        reason = row.get("reason") or "No reason was recorded."
         lines.append(
             Line(
                 position=index,
                 row=row,
-                doubts=_doubts(row, summaries.get(name)),
-                outliers=far_out,
-                link=None if row["run_status"] == "unfinished" else link,
+                doubts=slide_doubts(summaries[name]) if is_done else [reason],
+                outliers=far_out.get(index, []),
+                link=None if row["run_status"] == "unfinished" else _link(name) + note,
                 thumbnail=thumbnails.get(name),
-                vectors=_vectors(row, stains),
+                is_array=samples.is_array(summaries.get(name)),
             )
         )
     return sorted(
@@ -87,131 +105,96 @@ def list_lines(
 
 def render_cohort_report(
     *,
-    slides: Sequence[Row],
-    patients: int,
+    tables: Mapping[str, Sequence[Row]],
     metadata: Sequence[str],
-    summaries: Mapping[str, Summary],
+    results: Mapping[str, StoredSlide],
     thumbnails: Mapping[str, str | None],
-    files: Sequence[str],
     warnings: Sequence[str],
 ) -> str:
-    """One offline HTML page.
+    """The cohort's report, as one offline HTML page.
 
-    ``slides`` are the rows of slides.csv, ``patients`` counts those with numbers, ``metadata`` is
-    the columns from the manifest, and ``files`` are the tables beside the report. The mappings are
-    by slide id.
+    Args:
+        tables: The rows of each of the cohort's tables, by its name.
+        metadata: The manifest's columns.
+        results: The finished slides, by id.
+        thumbnails: Their `small_thumbnail`, by id.
+        warnings: What to know before comparing.
     """
-    ids, measured = [row["slide_id"] for row in slides], _measured(slides)
-    done = [summaries[row["slide_id"]] for row in measured if row]
-    features = evidence.find_features(measured, _stains(slides))
-    lines = list_lines(slides, summaries, thumbnails)
-    usual = evidence.without_outliers(features, _analyses(slides))
-    factors, explained = _explain(usual, measured, metadata)
-    panels = [plot_feature(feature, ids) for feature in features] if len(done) > 1 else []
+    slides, patients = tables["slides"], tables["patients"]
+    cores = [row for row in tables["cores"] if row["core_status"] != "empty"]
+    summaries = {name: result.summary for name, result in results.items()}
+    done = [results[row["slide_id"]] for row in slides if samples.counts(row)]
+    of_cores = list(map(samples.core_sample, cores))
+    lines, far_out = (
+        list_lines(slides, summaries, thumbnails),
+        samples.name_outliers(of_cores, summaries),
+    )
+    core_lines = [
+        Line(
+            len(slides) + at,
+            row,
+            samples.core_doubts(row),
+            far_out.get(at, []),
+            _link(row["slide_id"]),
+        )
+        for at, row in enumerate(cores)
+    ]
+    ids = [f"{row['slide_id']} {row.get('core', '')}".strip() for row in (*slides, *cores)]
+    of_maps = samples.typed_columns(summaries, [core for one in done for core in one.cores])
     return render_page(
         "cohort.html",
         lines=lines,
-        statuses=Counter("rejected" if _is_rejected(row) else row["run_status"] for row in slides),
-        doubtful=sum(
-            bool(line.doubts or line.outliers) for line in lines if not line.row.get("qc_status")
-        ),
+        core_lines=core_lines,
         patients=patients,
-        nuclei=sum(summary.nuclei or 0 for summary in done),
-        area_mm2=sum(summary.analysed_mm2 or 0.0 for summary in done),
-        has_positive=any("positive_fraction" in row for row in slides),
-        metadata=metadata,
-        files=files,
-        warnings=warnings,
-        features=features,
-        factors=factors,
-        explained_by=list(zip(factors, explained, strict=True)),
-        panels=panels,
-        script_data={
-            "factors": [factor._asdict() | {"codes": factor.codes.tolist()} for factor in factors],
-            "dots": [panel.slides for panel in panels],
+        patient_count=len({row["patient_id"] for row in patients if row.get("nuclei")}),
+        entries={
+            "slides": list_entries([line.figures for line in lines]),
+            "patients": list_entries(patients),
+            "cores": list_entries(cores),
         },
+        statuses=Counter(
+            "rejected" if samples.is_rejected(row) else row["run_status"] for row in slides
+        ),
+        nuclei=sum(result.summary.nuclei or 0 for result in done),
+        area_mm2=sum(result.summary.analysed_mm2 or 0.0 for result in done),
+        metadata=metadata,
+        patient_metadata=[n for n in of_maps if any(row.get(n) for row in patients)],
+        files=[f"{name}.csv" for name, rows in tables.items() if rows],
+        warnings=warnings,
         methods=_methods(done),
+        cohort_methods=describe_cohort(slides, cores, patients),
         evidence=evidence,
-        chance_p=CHANCE_P,
+        outliers=outliers,
+        **samples.comparison_context(
+            samples.slide_samples(slides, summaries) + of_cores, ids, of_maps
+        ),
     )
 
 
-def _explain(
-    features: Sequence[Feature], measured: Sequence[Row], metadata: Sequence[str]
-) -> tuple[list[Factor], list[list[evidence.Explained | None]]]:
-    """The columns that group the slides, and for each what it explains of each feature."""
-    names = sorted([*metadata, *_OWN_FACTORS], key=lambda name: name == "patient_id")
-    found = (evidence.find_factor(n, [_text(row.get(n)) for row in measured]) for n in names)
-    factors = [factor for factor in found if factor is not None]
-    return factors, [[evidence.variance_explained(f, by) for f in features] for by in factors]
+def _link(slide_id: str) -> str:
+    return f"{quote(slide_id, safe='')}/{layout.REPORT}"
 
 
-def _is_rejected(row: Row) -> bool:
-    return row.get("qc_status") == "rejected"
-
-
-def _measured(slides: Sequence[Row]) -> list[Row]:
-    """The rows, with nothing in those whose numbers do not count."""
-    return [row if row["run_status"] == "ok" and not _is_rejected(row) else {} for row in slides]
-
-
-def _stains(slides: Sequence[Row]) -> list[str]:
-    names = (name for row in slides for name in (row.get("stain_names") or "").split())
-    return list(dict.fromkeys(names))
-
-
-def _analyses(slides: Sequence[Row]) -> list[str]:
-    return [f"{row.get('settings_digest')} {row.get('analysed_within')}" for row in slides]
-
-
-def _text(value: object) -> str:
-    return f"{value:.2f}" if isinstance(value, float) else str(value or "")
-
-
-def _vectors(row: Row, stains: Sequence[str]) -> dict[str, Sequence[float]]:
-    present = [stain for stain in stains if f"{stain}_vector_r" in row]
-    return {stain: [row[f"{stain}_vector_{c}"] for c in "rgb"] for stain in present}
-
-
-def _doubts(row: Row, summary: Summary | None) -> list[str]:
-    if row["run_status"] != "ok" or summary is None:
-        return [row["reason"] or "No reason was recorded."]
-    return slide_doubts(summary)
-
-
-def _methods(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
-    """For each way that slides were analysed, the facts of a methods paragraph."""
+def _methods(results: Sequence[StoredSlide]) -> list[Context]:
+    """For each way that slides were analysed, its paragraph and its settings."""
     groups = defaultdict(list)
-    for summary in summaries:
-        groups[summary.settings_digest].append(summary)
-    settings = {digest: analysis_settings(group[0].settings) for digest, group in groups.items()}
-    methods = []
-    for digest, group in groups.items():
-        first = group[0]
-        libraries = {pair for summary in group for pair in summary.libraries.items()}
-        methods.append(
-            {
-                "digest": digest,
-                "slides": len(group),
-                "with_regions": sum(summary.analysed_within == "regions" for summary in group),
-                "versions": sorted({summary.version for summary in group}),
-                "libraries": [" ".join(pair) for pair in sorted(libraries)],
-                "mpp": sorted({round(s.grid.mpp, 2) for s in group if s.grid is not None}),
-                "stains": [stain.name for stain in first.stains],
-                "threshold_od": first.stain_model and first.stain_model.positive_threshold_od,
-                "fixed_vectors": bool(settings[digest].get("stain.vectors")),
-                "detector": first.detector.get("name", "sgms"),
-                "cell_types": first.cell_types,
-                "types_caveat": CAVEAT
-                if first.classifier is None
-                else "They are from your own classifier.",
-                "compartment": settings[digest].get("score.compartment", "nucleus"),
-                "settings": settings[digest],
-                "differing": [
-                    key
-                    for key, value in settings[digest].items()
-                    if any(other.get(key) != value for other in settings.values())
-                ],
-            }
-        )
-    return methods
+    for result in results:
+        groups[result.summary.settings_digest].append(result)
+    settings = {key: analysis_settings(group[0].summary.settings) for key, group in groups.items()}
+    return [
+        {
+            "digest": digest,
+            "paragraph": describe_analysis(group),
+            "caveat": CAVEAT
+            if (first := group[0].summary).cell_types and not first.classifier
+            else "",
+            "libraries": sorted({pair for one in group for pair in one.summary.libraries.items()}),
+            "settings": settings[digest],
+            "differing": [
+                key
+                for key, value in settings[digest].items()
+                if any(other.get(key) != value for other in settings.values())
+            ],
+        }
+        for digest, group in groups.items()
+    ]

@@ -7,7 +7,7 @@ MUCH_ARTEFACT = 0.25
 
 
 def slide_doubts(summary: Summary) -> list[str]:
-    """Those that need no other slide to compare with."""
+    """The doubts about a slide that need no other slide to compare with."""
     doubts = list(summary.warnings)
     if summary.run_status != "ok":
         return doubts

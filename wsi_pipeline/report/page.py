@@ -15,9 +15,11 @@ from PIL import Image
 
 from wsi_pipeline import __version__
 from wsi_pipeline.core.cache import cache_folder
-from wsi_pipeline.nuclei.built_in import NETWORK, SGMS
 
 NOT_MEASURED = "–"
+
+Context = dict[str, Any]
+"""The values that a template, or one of its sections, is filled with."""
 
 
 def render_page(template: str, **context: Any) -> str:
@@ -36,15 +38,6 @@ def number(value: float | None, digits: int = 3) -> str:
 
 def percent(share: float | None, decimals: int = 1) -> str:
     return NOT_MEASURED if share is None else f"{share:.{decimals}%}"
-
-
-def detector_title(name: str) -> str:
-    """The detector of this name, as a methods section would put it."""
-    if name == SGMS:
-        return "stain-guided mean shift, watershed and Bayesian refinement (Zhou et al., 2013)"
-    if name == NETWORK:
-        return "the program's own convolutional network"
-    return f"the detector {name}"
 
 
 def hex_colour(rgb: ArrayLike) -> str:
@@ -83,5 +76,4 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         number=number, percent=percent, hex_colour=hex_colour, stain_colour=stain_colour
     )
-    environment.globals["detector_title"] = detector_title
     return environment

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 from functools import reduce
 from operator import or_
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,8 @@ from scipy import ndimage
 
 from wsi_pipeline.classification.cell_types import type_colours
 from wsi_pipeline.core.grid import SQUARE_PX, Box
+from wsi_pipeline.measure.columns import stain_title
+from wsi_pipeline.measure.markers import markers_in
 from wsi_pipeline.report.page import hex_colour
 from wsi_pipeline.report.plots import round_step
 from wsi_pipeline.store import layout
@@ -38,7 +40,9 @@ DENSITY_RAMP = np.array(
 )
 """Five stops of the viridis colour map."""
 
-OUTLINE_COLOUR, POSITIVE_COLOUR = "#00ff6a", "#ff2d2d"
+OUTLINE_COLOUR = "#00ff6a"
+POSITIVITY_COLOURS = ("#0084ff", "#ff2d2d", "#00b050", "#ff9d00")
+"""For cells that are negative, positive for the first marker, for the second, and for both."""
 
 FIELD_PX = 256
 _FIELD_QUANTILES = (0.98, 0.8, 0.6, 0.4, 0.2, 0.05)
@@ -58,6 +62,14 @@ class Frame(NamedTuple):
     def of(cls, box: Box, step: tuple[float, float]) -> "Frame":
         rows, columns = box.shape
         return cls(box.left * step[1], box.top * step[0], columns * step[1], rows * step[0])
+
+
+def scale_bar(result: StoredSlide, frame: Frame) -> dict[str, float | str]:
+    """A scale bar of round length: its ``share`` of the frame's width, and its ``label``."""
+    width_um = frame.width * result.grid.pixel_um[1] / result.grid.step[1]
+    length_um = round_step(width_um / 8)
+    label = f"{length_um / 1000:g} mm" if length_um >= 1000 else f"{length_um:g} µm"
+    return {"share": length_um / width_um, "label": label}
 
 
 def read_thumbnail(result: StoredSlide) -> NDArray[np.uint8]:
@@ -143,43 +155,42 @@ def choose_fields(result: StoredSlide, density: SlideMap) -> list[Box]:
 def nuclei_in(result: StoredSlide, frames: Iterable[Frame]) -> pa.Table:
     """The nuclei that may reach into any of the frames, with what pictures show of them."""
     dataset = result.dataset()
-    shown = (
-        "nucleus_id",
-        "x_px",
-        "y_px",
-        "geometry",
-        "positive",
-        "cell_type",
-        "cell_type_probability",
-    )
+    shown = [
+        *("nucleus_id", "x_px", "y_px", "geometry", "cell_type", "cell_type_probability"),
+        *(name for name in dataset.schema.names if name.endswith(("positive", "_grade"))),
+    ]
     near = reduce(or_, (_reaching(result, frame) for frame in frames), pc.scalar(False))
     columns = [name for name in shown if name in dataset.schema.names]
     return dataset.to_table(columns=columns, filter=near, use_threads=False)
 
 
+def outline_key(result: StoredSlide, nuclei: pa.Table) -> tuple[dict[str, str], NDArray[np.intp]]:
+    """The CSS colour of each kind of outline, by its name, and the index of each nucleus's kind.
+
+    The kinds are those of positivity where a marker is scored, and else the cell types.
+    """
+    flags = [name for name in nuclei.column_names if name.endswith("positive")]
+    if flags:
+        stains = [stain_title(marker.stain) for marker in markers_in(nuclei.column_names)]
+        names = ["Negative", *(stains if len(flags) > 1 else ["Positive"]), "Both"]
+        kinds = sum(nuclei[flag].to_numpy().astype(np.intp) << at for at, flag in enumerate(flags))
+        return dict(zip(names[: 2 ** len(flags)], POSITIVITY_COLOURS, strict=False)), np.asarray(
+            kinds
+        )
+    if types := result.summary.cell_types:
+        key = {name: hex_colour(rgb) for name, rgb in type_colours(types).items()}
+        return key, pc.index_in(nuclei["cell_type"], pa.array(types)).to_numpy()
+    return {"Nucleus": OUTLINE_COLOUR}, np.zeros(len(nuclei), np.intp)
+
+
 def outlines_in(
     result: StoredSlide, nuclei: pa.Table, frame: Frame
 ) -> list[tuple[str, NDArray[np.object_]]]:
-    """Those of the nuclei that may reach into a frame, by CSS colour: of positivity, or of type."""
+    """The outlines of the nuclei that may reach into a frame, by their colour in `outline_key`."""
     nuclei = nuclei.filter(_reaching(result, frame))
     outlines = shapely.from_wkb(nuclei["geometry"].to_pylist())
-    if "positive" in nuclei.column_names:
-        column = "positive"
-        colours: dict[Any, str] = {False: OUTLINE_COLOUR, True: POSITIVE_COLOUR}
-    elif result.summary.cell_types:
-        column, colours = (
-            "cell_type",
-            {
-                name: hex_colour(rgb)
-                for name, rgb in type_colours(result.summary.cell_types).items()
-            },
-        )
-    else:
-        return [(OUTLINE_COLOUR, outlines)]
-    return [
-        (colour, outlines[np.equal(nuclei[column].to_numpy(), key)])
-        for key, colour in colours.items()
-    ]
+    key, kinds = outline_key(result, nuclei)
+    return [(colour, outlines[kinds == kind]) for kind, colour in enumerate(key.values())]
 
 
 def _reaching(result: StoredSlide, frame: Frame) -> pc.Expression:

@@ -1,66 +1,56 @@
 """One slide's report: a single HTML file that needs no network."""
 
-import io
 import json
-from collections import Counter
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-import pyarrow as pa
 import shapely
-from numpy.typing import NDArray
-from PIL import Image
 
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.measure.columns import list_columns, stain_title
 from wsi_pipeline.measure.tally import STATISTICS, Tally
 from wsi_pipeline.report import slide_pictures as pictures
 from wsi_pipeline.report.doubts import slide_doubts
-from wsi_pipeline.report.page import file_url, image_url, render_page, stain_colour
-from wsi_pipeline.report.plots import round_step
+from wsi_pipeline.report.methods import describe_analysis
+from wsi_pipeline.report.page import Context, file_url, image_url, render_page, stain_colour
+from wsi_pipeline.report.slide_cores import cores_context
+from wsi_pipeline.report.slide_fields import fields_context
 from wsi_pipeline.report.slide_pictures import Frame
 from wsi_pipeline.report.slide_plots import ACHROMATIC_COLOUR, histogram_plot, hue_plot
 from wsi_pipeline.report.slide_types import scores_context, types_context
 from wsi_pipeline.stain.model import StainModel
-from wsi_pipeline.stain.unmix import render, unmix
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.fields import read_fields
 from wsi_pipeline.store.maps import SlideMap
 from wsi_pipeline.store.result import StoredSlide
 
 LISTED_REGIONS = 50
 DRAWN_REGIONS = 2000
 
-Context = dict[str, Any]
+_SECTIONS = (
+    "doubt_picture tissue regions cores model hues methods nuclei density types scores fields"
+)
+"""The parts of the template's context that are None where a result has nothing to show."""
 
 
 def render_slide_report(result: StoredSlide, density: SlideMap | None = None) -> str:
     """The report of a stored result of any status. ``density`` saves making its map again."""
     summary, model = result.summary, result.summary.stain_model
-    context: Context = dict.fromkeys(
-        [
-            "tissue",
-            "regions",
-            "model",
-            "hues",
-            "nuclei",
-            "density",
-            "types",
-            "scores",
-            "doubt_picture",
-        ]
-    )
+    context: Context = dict.fromkeys(_SECTIONS.split())
     if summary.run_status == "failed" and (doubt := result.folder / layout.TMA_DOUBT).exists():
         context["doubt_picture"] = file_url(doubt.read_bytes(), "png")
-    context |= {"cores": [], "fields": [], "crops": [], "achromatic": ACHROMATIC_COLOUR}
     if summary.run_status != "failed" and (result.folder / layout.MASK).exists():
         context |= {"tissue": _tissue(result), "regions": _regions(result)}
-        context["cores"] = _cores(result)
+        context["cores"] = cores_context(result)
     if summary.run_status == "ok" and model is not None:
-        context |= {"model": model, "hues": hue_plot(model) if any(model.hue_histogram) else None}
+        context |= {"model": model, "methods": describe_analysis([result])}
+        context["hues"] = hue_plot(model) if any(model.hue_histogram) else None
         if summary.nuclei:
+            density = density or pictures.overview_map(result)
             context["nuclei"] = _nuclei(result, model)
-            context |= _density_and_fields(result, model, density or pictures.overview_map(result))
+            context["density"] = _density(density)
+            context["scores"] = scores_context(result)
+            context["types"] = types_context(result, density)
+            context["fields"] = fields_context(result, model)
     settings = [
         (f"{section}.{key}", json.dumps(value, ensure_ascii=False))
         for section, values in summary.settings.items()
@@ -72,15 +62,9 @@ def render_slide_report(result: StoredSlide, density: SlideMap | None = None) ->
         doubts=slide_doubts(summary),
         settings=settings,
         title=stain_title,
+        achromatic=ACHROMATIC_COLOUR,
         **context,
     )
-
-
-def _scale_bar(result: StoredSlide, frame: Frame) -> Context:
-    width_um = frame.width * result.grid.pixel_um[1] / result.grid.step[1]
-    length_um = round_step(width_um / 8)
-    label = f"{length_um / 1000:g} mm" if length_um >= 1000 else f"{length_um:g} µm"
-    return {"share": length_um / width_um, "label": label}
 
 
 def _tissue(result: StoredSlide) -> Context:
@@ -88,8 +72,8 @@ def _tissue(result: StoredSlide) -> Context:
     frame = Frame.of(scanned.finer(SQUARE_PX).clipped(grid.box), grid.step)
     return {
         "frame": frame,
-        "scale": _scale_bar(result, frame),
-        "thumbnail": image_url(pictures.read_thumbnail(result)),
+        "scale": pictures.scale_bar(result, frame),
+        "thumbnail": file_url((result.folder / layout.THUMBNAIL).read_bytes(), "jpeg"),
         "thumbnail_frame": Frame.of(grid.box, grid.step),
         "mask": image_url(pictures.paint_squares(result.mask()[scanned.slices]), lossless=True),
         "mask_frame": Frame.of(scanned.finer(SQUARE_PX), grid.step),
@@ -129,27 +113,6 @@ def _regions(result: StoredSlide) -> Context | None:
     }
 
 
-def _cores(result: StoredSlide) -> Context | None:
-    shown = [one for one in result.cores if one.core.status != "empty"]
-    outlines = np.array([shapely.Polygon(one.core.outline) for one in shown])
-    if not shapely.area(outlines).any():
-        return None
-    radius = float(np.median(shapely.minimum_bounding_radius(outlines[shapely.area(outlines) > 0])))
-    places = np.array([(one.core.x_px, one.core.y_px) for one in shown])
-    corner = places.min(axis=0) - 1.6 * radius
-    frame = Frame(*corner.tolist(), *(places.max(axis=0) + 1.6 * radius - corner).tolist())
-    return {
-        "frame": frame,
-        "radius": radius,
-        "width": max(frame.width / radius * 26, 700),
-        "drawn": [
-            (one, pictures.svg_path([outline]))
-            for one, outline in zip(shown, outlines, strict=True)
-        ],
-        "counts": Counter(one.core.status for one in shown).most_common(),
-    }
-
-
 def _nuclei(result: StoredSlide, model: StainModel) -> Context:
     names, slide = result.statistics["measures"], result.statistics["slide"]
     tally, threshold = Tally.from_json(slide), model.positive_threshold_od
@@ -185,49 +148,11 @@ def _nuclei(result: StoredSlide, model: StainModel) -> Context:
     }
 
 
-def _density_and_fields(result: StoredSlide, model: StainModel, density: SlideMap) -> Context:
+def _density(density: SlideMap) -> Context:
     picture, top = pictures.paint_density(density)
-    context: Context = {
-        "density": {
-            "image": image_url(picture, lossless=True),
-            "frame": Frame.of(Box.of_shape(picture.shape), density.square_px),
-            "top": top,
-            "gradient": pictures.density_gradient(),
-        }
-    }
-    fields, squares = read_fields(result.folder), result.mask()
-    nuclei = pictures.nuclei_in(result, (Frame.of(box, result.grid.step) for box in fields))
-    if result.summary.cell_types:
-        context["types"] = types_context(result, density, fields, nuclei)
-    if "dab_grade_1" in result.statistics["flags"]:
-        context["scores"] = scores_context(result)
-    if not fields:
-        return context
-    context["fields"] = [
-        _field(result, box, squares, nuclei) | {"image": file_url(jpeg, "jpeg")}
-        for box, jpeg in fields.items()
-    ]
-    typical = len(fields) // 2
-    rgb = np.asarray(Image.open(io.BytesIO(list(fields.values())[typical])))
-    context["crops"] = [(f"Field {typical + 1}", context["fields"][typical]["image"])] + [
-        (
-            f"{stain_title(name)} alone",
-            image_url(render([depth], [vector], model.background), quality=92),
-        )
-        for name, vector, depth in zip(model.names, model.vectors, unmix(rgb, model), strict=True)
-    ]
-    return context
-
-
-def _field(result: StoredSlide, box: Box, squares: NDArray[np.uint8], nuclei: pa.Table) -> Context:
-    frame = Frame.of(box, result.grid.step)
     return {
-        "artefacts": pictures.svg_path(pictures.artefacts_in(result, box, squares)),
-        "regions": pictures.svg_path(pictures.regions_in(result, frame)),
-        "frame": frame,
-        "scale": _scale_bar(result, frame),
-        "outlines": [
-            (colour, pictures.svg_path(outlines))
-            for colour, outlines in pictures.outlines_in(result, nuclei, frame)
-        ],
+        "image": image_url(picture, lossless=True),
+        "frame": Frame.of(Box.of_shape(picture.shape), density.square_px),
+        "top": top,
+        "gradient": pictures.density_gradient(),
     }

@@ -1,0 +1,159 @@
+"""How slides were analysed, in sentences that can be pasted into a paper as they are."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from wsi_pipeline.measure.columns import stain_title
+from wsi_pipeline.measure.markers import markers_in
+from wsi_pipeline.nuclei.built_in import NETWORK, SGMS
+from wsi_pipeline.regions.tma.array_map import UNCERTAIN
+from wsi_pipeline.report.listing import Row
+from wsi_pipeline.store.result import StoredSlide
+from wsi_pipeline.store.summary import Summary
+
+_ARTEFACTS = {"find_ink": "pen ink", "find_folds": "folds", "find_blur": "areas out of focus"}
+_COMPARTMENTS = {
+    "nucleus": "its mean in the nucleus",
+    "cytoplasm": "its mean in the cell's body, up to {body_um:g} µm from the nucleus",
+    "membrane": "its peaks in 16 directions, up to {body_um:g} µm from the nucleus, averaged",
+}
+
+
+def describe_analysis(results: Sequence[StoredSlide]) -> str:
+    """The methods of some finished slides that share a ``settings_digest``, as one paragraph."""
+    summaries = [result.summary for result in results]
+    parts = (
+        _slides(summaries),
+        _tissue(summaries),
+        _stains(summaries[0]),
+        _nuclei(summaries[0]),
+        _scores(results[0]),
+        _cores(results),
+    )
+    return " ".join(sentence for part in parts for sentence in part)
+
+
+def describe_cohort(slides: Sequence[Row], cores: Sequence[Row], patients: Sequence[Row]) -> str:
+    """What was left out of a cohort and how it was pooled, from the rows of its tables."""
+    fates = {"failed": "could not be analysed", "unfinished": "remained unfinished"}
+    fates |= {"no_tissue": "had no tissue", "missing": "had been lost", "rejected": "failed review"}
+    fates |= dict.fromkeys(UNCERTAIN, "could not be placed with certainty")
+    sentences = []
+    for noun, rows in (("slides", slides), ("cores", cores)):
+        if lost := Counter(fates[fate] for fate in map(_fate, rows) if fate in fates):
+            why = listed(f"{count:,} {fate}" for fate, count in lost.items())
+            sentences.append(
+                f"Of {len(rows):,} {noun}, {why}, leaving {len(rows) - lost.total():,}."
+            )
+    if any(row.get("slides_pooled", 0) > 1 for row in patients):
+        sentences.append(
+            "A patient's slides of one stain, antibody and organ were pooled with equal weight for "
+            "each nucleus."
+        )
+    return " ".join(sentences)
+
+
+def _fate(row: Row) -> str:
+    """The verdict, or else the status, that decides whether a slide or core counts."""
+    verdict, core = row.get("qc_status"), row.get("core_status")
+    if verdict == "rejected":
+        return verdict
+    return core if core == "missing" or (core in UNCERTAIN and not verdict) else row["run_status"]
+
+
+def listed(words: Iterable[str]) -> str:
+    """Some words as a sentence lists them: "a, b and c"."""
+    every = list(words)
+    return " and ".join(filter(None, [", ".join(every[:-1]), *every[-1:]]))
+
+
+def _on(count: int, total: int) -> str:
+    """The end of a sentence that holds for only some of the slides."""
+    return "." if count == total else f" ({count:,} of the {total:,} slides)."
+
+
+def _slides(summaries: Sequence[Summary]) -> Iterator[str]:
+    slides = f"The slides (n = {len(summaries):,}) were" if summaries[1:] else "The slide was"
+    versions = listed(sorted({summary.version for summary in summaries}))
+    sizes = sorted({f"{summary.grid.mpp:.2f}" for summary in summaries if summary.grid})
+    span = " to ".join(dict.fromkeys(sizes[:1] + sizes[-1:]))
+    yield f"{slides} analysed with wsi-pipeline {versions}{span and f' at {span} µm per pixel'}."
+
+
+def _tissue(summaries: Sequence[Summary]) -> Iterator[str]:
+    settings, total = summaries[0].settings.get("tissue", {}), len(summaries)
+    sought = listed(name for key, name in _ARTEFACTS.items() if settings.get(key))
+    yield f"Tissue was found automatically{sought and f', leaving out {sought}'}."
+    if drawn := sum(summary.analysed_within == "regions" for summary in summaries):
+        yield "Only drawn regions were analysed" + _on(drawn, total)
+    if excluded := sum(summary.excluded_mm2 > 0 for summary in summaries):
+        yield "Areas that had been marked for exclusion were left out" + _on(excluded, total)
+
+
+def _stains(summary: Summary) -> Iterator[str]:
+    names = listed(_in_sentence(stain.name) for stain in summary.stains)
+    how = (
+        "fixed vectors"
+        if summary.settings.get("stain", {}).get("vectors")
+        else "vectors fitted to each slide by a circular mixture of hues and non-negative matrix "
+        "factorisation (Li and Plataniotis, 2017)"
+    )
+    yield f"The stains ({names}) were separated with {how}."
+
+
+def _in_sentence(stain: str) -> str:
+    title = stain_title(stain)
+    return title if title.isupper() else title.lower()
+
+
+def _nuclei(summary: Summary) -> Iterator[str]:
+    name = summary.detector.get("name", SGMS)
+    detectors = {
+        SGMS: "stain-guided mean shift, watershed and Bayesian refinement (Zhou et al., 2013)",
+        NETWORK: "the program's own convolutional network",
+    }
+    yield f"Nuclei were detected by {detectors.get(name, f'the detector {name}')}."
+    if summary.cell_types:
+        by = "a classifier trained on marked examples" if summary.classifier else "the network"
+        yield f"Cells were classed as {listed(summary.cell_types)} by {by}."
+    yield (
+        "Densities are per mm² of analysed tissue. Nuclei cut by a slide's edge were counted, but "
+        "left out of size and shape."
+    )
+
+
+def _scores(result: StoredSlide) -> Iterator[str]:
+    settings, model = result.summary.settings, result.summary.stain_model
+    if model is None or model.positive_threshold_od is None:
+        return
+    if not (markers := markers_in(result.statistics["flags"])):  # Format 1 has no grades.
+        yield f"Nuclei were positive from a mean optical density of {model.positive_threshold_od}."
+        return
+    score, first = settings["score"], model.positive_threshold_od
+    stains = listed(_in_sentence(marker.stain) for marker in markers)
+    where = _COMPARTMENTS[score["compartment"]].format(**settings["measure"])
+    second, third = (max(first, score[f"grade_{grade}_od"]) for grade in (2, 3))
+    yield (
+        f"Each cell was graded for {stains} by {where}: positive (1+) from an optical density of "
+        f"{first:g}, 2+ from {second:g} and 3+ from {third:g}."
+    )
+    yield (
+        "The positive fraction is the share of all cells that were positive. The H-score, from 0 "
+        "to 300, is the sum of each grade times the percentage of cells that had it. The Allred "
+        "score, from 0 to 8, adds a score for the positive fraction to the positive cells' mean "
+        "grade. The hot spot is the most positive round window, of at most 1 mm in radius, that "
+        f"held {score['hotspot_nuclei']:,} cells."
+    )
+
+
+def _cores(results: Sequence[StoredSlide]) -> Iterator[str]:
+    origins = [result.summary.origin for result in results]
+    if arrays := sum(bool(origin and origin.tma_digest) for origin in origins):
+        yield (
+            "Each core of a tissue microarray was given to its patient by the array's map, and "
+            "measured on its own" + _on(arrays, len(results))
+        )
+        yield (
+            "A patient's cores were pooled with equal weight for each nucleus. Doubled or "
+            "displaced cores were pooled only if they had been accepted in review."
+        )
