@@ -1,5 +1,7 @@
 """The cohort report and a slide's report, driven in Chromium."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -37,7 +39,7 @@ def test_stain_follows_the_lab_and_size_does_not(page, example_study):
         return abs(first - second)
 
     by_grade = gap_between_medians()
-    page.get_by_role("button", name="lab").first.click()
+    page.locator("#explained").get_by_role("button", name="lab").click()
     assert page.locator("#legend li").all_inner_texts() == ["north (8)", "south (6)"]
     assert gap_between_medians() < by_grade / 3
     expect(size).to_contain_text("within chance")
@@ -77,31 +79,93 @@ def test_the_table_sorts_filters_and_leads_to_a_slides_report(page, example_stud
     expect(page.locator("body")).to_contain_text("no tissue")
 
 
-def test_back_returns_to_the_same_view(page, example_study):
+def view(page):
+    """The order of the slides, the grouping, and how far the page and the table are scrolled."""
+    place = "[scrollY, document.querySelector('#slides .scroll').scrollTop].map(Math.round)"
+    return listed(page), page.locator("#legend").inner_text(), page.evaluate(place)
+
+
+@pytest.mark.parametrize("way_back", ["Back", "All slides", "reload"])
+def test_the_view_and_the_place_are_kept(page, example_study, way_back):
+    page.set_viewport_size({"width": 1100, "height": 600})
     page.goto((example_study.folder / "results/report.html").as_uri())
     page.locator("#factor").select_option("lab")
-    page.locator("#slides").get_by_role("button", name="Median area").click()
+    page.locator("#slides").get_by_role("button", name="Median area").dblclick()
     page.get_by_label("Filter slides").fill("ok")
-    before = listed(page), page.locator("#legend").inner_text()
-    assert "broken" not in before[0]
-    page.locator("#slides tr:visible .id a").first.click()
-    page.go_back()
-    expect(page.locator("#factor")).to_have_value("lab")
-    assert (listed(page), page.locator("#legend").inner_text()) == before
+    link = page.locator("#slides tr:visible .id a").last
+    link.scroll_into_view_if_needed()
+    before = view(page)
+    assert "broken" not in before[0] and "north" in before[1] and all(before[2])
+    if way_back == "reload":
+        page.reload()
+    else:
+        link.click()
+        expect(page.locator("h1")).to_contain_text(before[0][-1])
+        page.go_back() if way_back == "Back" else page.get_by_text("All slides").click()
+        expect(link).to_be_focused()
+    assert view(page) == before
 
 
-def test_an_outlier_hides_no_lab_effect_and_its_own_report_says_so(page, tmp_path):
+def test_to_check_shows_the_doubtful_in_the_same_order_and_a_link_shows_the_same(
+    page, browser, example_study
+):
+    page.goto((example_study.folder / "results/report.html").as_uri())
+    page.locator("#factor").select_option("lab")
+    page.locator("#slides").get_by_role("button", name="Slide").click()
+    doubtful = page.locator(".headline div", has_text="To check").get_by_role("link")
+    doubtful.click()
+    page.reload()
+    assert listed(page) == sorted(listed(page)) and listed(page)[-2:] == ["blank", "broken"]
+    assert len(listed(page)) == int(doubtful.inner_text()) < 16
+    with browser.new_page(offline=True) as other:
+        other.goto(page.url)
+        assert view(other)[:2] == view(page)[:2] and "north" in view(other)[1]
+
+
+def test_the_table_sorts_on_a_phone_and_keeps_the_names_in_view_on_a_tablet(page, example_study):
+    sizes = open_results(example_study.folder / "results").slides.set_index("slide_id")
+    page.set_viewport_size({"width": 380, "height": 700})
+    page.goto((example_study.folder / "results/report.html").as_uri())
+    page.get_by_label("Sort slides").select_option(label="Median area (µm²) ▼")
+    assert sizes.area_um2_median[listed(page)[:-2]].is_monotonic_decreasing
+    assert page.evaluate("document.documentElement.scrollWidth") == 380
+
+    page.set_viewport_size({"width": 700, "height": 700})
+    table, name = page.locator("#slides .scroll"), page.locator("#slides .id").first
+    assert table.evaluate("table => (table.scrollLeft = 9999, table.scrollLeft)") > 200
+    name.scroll_into_view_if_needed()
+    assert table.evaluate("table => table.scrollLeft") > 200
+    assert name.bounding_box()["x"] == pytest.approx(table.bounding_box()["x"], abs=2)
+
+
+def test_three_outliers_hide_no_lab_effect_and_typed_numbers_sort_as_numbers(page, tmp_path):
+    typed = ["0,5", "1.25", "1.5", "2", "9", "10", "10a", ">90", "100", "unknown", "NA"]
     for index in range(15):
         lab, area = ("north", 30) if index % 2 else ("south", 34)
-        nuclei = random_nuclei(2000, area_um2=110 if index == 14 else area, seed=index)
-        months = "NA" if index == 3 else str(10.5 - index)
+        nuclei = random_nuclei(2000, area_um2=110 if index > 11 else area, seed=index)
+        months = typed[10 - index] if index <= 10 else ""
         store_slide(tmp_path, f"s{index}", nuclei, metadata={"lab": lab, "months": months})
     summarize(tmp_path)
     page.goto((tmp_path / "report.html").as_uri())
     assert share(page, "lab", "area_um2_median") > 90
-    assert page.get_by_role("link", name="s14").get_attribute("href").endswith("#outlier")
-    page.locator("#slides").get_by_role("button", name="months").click()
-    assert listed(page) == [f"s{index}" for index in (*range(14, 3, -1), 2, 1, 0, 3)]
+    expect(page.locator('figure[data-feature="area_um2_median"]')).to_contain_text("3 outliers")
+    checked = page.locator("#slides tr", has=page.locator(".badge.doubt")).locator(".id a")
+    assert sorted(checked.all_inner_texts()) == ["s12", "s13", "s14"]
+    assert checked.first.get_attribute("href").endswith("#outlier")
+
+    months = page.locator('#slides [data-label="months"]')
+    for expected in (typed[:10], [*typed[8::-1], "unknown"]):
+        page.locator("#slides").get_by_role("button", name="months").click()
+        assert months.all_inner_texts()[:10] == expected
+
+
+def test_the_methods_hold_no_word_to_the_user(page, example_study):
+    page.goto((example_study.folder / "results/report.html").as_uri())
+    methods = page.inner_text("#methods")
+    assert "The slides (n = 14) were analysed with wsi-pipeline" in methods
+    assert "Of 16 slides, 1 had no tissue and 1 could not be analysed, leaving 14." in methods
+    assert not re.search(r"\b(your?|check|teach)\b|[`_]", methods, re.IGNORECASE)
+    assert "colon" in page.inner_text("#settings")
 
 
 def test_markup_in_ids_and_columns_stays_text_in_both_reports(page, example_study, tmp_path):

@@ -47,7 +47,7 @@ def run(**options):
     return wsi_pipeline.run("array.tiff", "results", stains="h-dab", **options)
 
 
-def test_each_core_has_its_patients_tissue(study, page):
+def test_each_core_has_its_patients_tissue(study):
     cores = pd.read_csv("results/cores.csv", keep_default_na=False, na_values=[""])
     assert list(cores.patient_id.fillna("")) == [name for row in MAP for name in row]
     assert dict(cores.query("core_status != 'ok'").set_index("core").core_status) == {
@@ -63,11 +63,43 @@ def test_each_core_has_its_patients_tissue(study, page):
     assert list(present.analysed_mm2) == pytest.approx([np.pi * 0.14**2] * 9, rel=0.12)
     assert present.nuclei.sum() == len(pd.read_parquet("results/array/nuclei.parquet"))
 
-    report = Path("results/report.html").read_text()
-    assert f"<dt>Patients</dt><dd>{present.patient_id.nunique()}</dd>" in report
-    page.goto(Path("results/array/report.html").absolute().as_uri())
-    labels = page.locator("#cores text").all_text_contents()
-    assert len(labels) == 10 and "B2P3missing" in labels[4].replace("\n", "").replace(" ", "")
+
+def shown(page, table, column):
+    """A column of one of a report's tables, by the first entry of each row."""
+    names = page.locator(f"#{table} .id").all_inner_texts()
+    entries = page.locator(f'#{table} [data-label="{column}"]').all_inner_texts()
+    return dict(zip(names, entries, strict=True))
+
+
+def test_both_reports_give_each_patients_and_cores_index_and_none_for_the_array(study, page):
+    def percents(table, names):
+        shares = table.positive_fraction.map("{:.1%}".format).replace("nan%", "–")
+        return dict(zip(names, shares, strict=True))
+
+    results = wsi_pipeline.Results("results")
+    cores, patients = results.cores.query("core_status != 'empty'"), results.patients
+    pooled = f"{results.slides.positive_fraction[0]:.1%}"
+    for report, prefix in (("array/report.html", ""), ("report.html", "array ")):
+        page.goto(Path("results", report).absolute().as_uri())
+        assert shown(page, "patients", "Positive") == percents(patients, patients.patient_id)
+        assert shown(page, "cores", "Positive") == percents(cores, prefix + cores.core)
+        scores = list(map(int, shown(page, "patients", "H-score").values()))
+        assert scores == list(patients.h_score.round())
+        assert pooled not in page.inner_text("main")
+    assert page.locator('figure[data-feature="positive_fraction"] .dot').count() == 9
+    assert "Of 10 cores, 1 had been lost, leaving 9." in page.inner_text("#methods")
+
+    Path("results/review.csv").write_text("slide_id,core,qc_status\narray,B1,rejected\n")
+    wsi_pipeline.summarize("results")
+    page.reload()
+    assert shown(page, "patients", "Positive")["P3"] == "–"
+    page.get_by_role("link", name="array A1").click()
+    page.locator("#patients").get_by_role("button", name="Positive").dblclick()
+    assert list(shown(page, "patients", "Positive")) == ["P5", "P4", "P3", "P2", "P1"]
+    labels = page.locator("#array text").all_text_contents()
+    assert len(labels) == 10 and "".join(labels[4].split()) == "B2P3missing"
+    methods = page.inner_text(".methods")
+    assert all(words in methods for words in ("Each core", "hot spot", "H-score", "Allred"))
 
 
 def test_only_sgms_warns_that_cores_depend_on_each_other(first_run, tmp_path):

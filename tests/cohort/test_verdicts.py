@@ -29,7 +29,7 @@ def test_rejected_slides_keep_their_row_and_leave_their_patients(results, text):
     assert (first.nuclei, first.qc_status, first.qc_reason) == (30, "accepted", "b: torn")
     assert (second.slides_pooled, second.qc_status) == (0, "rejected")
     assert len(found.nuclei(["x_px"]).compute()) == 30
-    assert "2 rejected" in (results / "report.html").read_text()
+    assert "Of 3 slides, 2 failed review, leaving 1." in (results / "report.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -42,11 +42,18 @@ def test_headline_figures_are_those_of_the_table(show, results):
     report, result = show("ki67"), SlideResult(results / "ki67")
     table = result.nuclei()
     labels, values = (report.locator(f".headline {tag}").all_inner_texts() for tag in ("dt", "dd"))
-    figures = dict(zip(labels, (float(re.sub(r",|[ %].*", "", v)) for v in values), strict=True))
+    assert labels[0] == "Positive cells"
+    figures = dict(
+        zip(
+            labels,
+            (float(re.sub(r",|[ %].*", "", v.replace("–", "nan"))) for v in values),
+            strict=True,
+        )
+    )
     assert figures["Nuclei"] == len(table)
     assert figures["Density"] == pytest.approx(len(table) / result.summary.analysed_mm2, abs=0.5)
     assert figures["Median nuclear area"] == pytest.approx(table.area_um2.median(), abs=0.1)
-    assert figures["Positive nuclei"] == pytest.approx(100 * table.positive.mean(), abs=0.05)
+    assert figures["Positive cells"] == pytest.approx(100 * table.positive.mean(), abs=0.05)
 
     row = report.locator("#regions tr", has_text=SCRIPT).locator("td").all_inner_texts()
     inside = shapely.contains_xy(REGIONS[SCRIPT, "Stroma"], table.x_px, table.y_px)
@@ -86,6 +93,65 @@ def test_outlines_lie_on_dark_pixels_and_can_be_hidden(show):
     assert report.evaluate("document.documentElement.scrollWidth") == 400
 
 
+def test_results_come_first_and_the_viewer_is_named(show):
+    for slide, first in (("ki67", "scores"), ("plain", "types")):
+        report = show(slide)
+        sections = report.locator("section[id]:visible").evaluate_all("all => all.map(s => s.id)")
+        assert first in sections[: sections.index("fields")] and sections[-1] == "stains"
+        expect(report.locator("header")).to_contain_text("wsi-pipeline view")
+
+
+def test_a_field_is_enlarged_by_keyboard_and_keeps_its_key(show):
+    report = show("ki67")
+    small = report.locator(".fields figure").first
+    expect(small.locator("figcaption")).to_contain_text("NegativePositive")
+    rings = small.locator(".ring").evaluate_all("all => all.map(r => getComputedStyle(r).color)")
+    drawn = small.locator(".outlines use")
+    assert drawn.evaluate_all("all => all.map(o => getComputedStyle(o).stroke)") == rings[:2]
+
+    report.set_viewport_size({"width": 1300, "height": 1000})
+    report.get_by_label("Enlarge field 1").press("Enter")
+    large = report.locator("dialog figure")
+    widths = [one.locator(".picture").bounding_box()["width"] for one in (small, large)]
+    assert widths[1] > 2 * widths[0]
+    report.keyboard.press("ArrowRight")
+    expect(large).to_contain_text("Field 2")
+    expect(large).to_contain_text("Positive")
+    assert large.locator(".outlines").bounding_box()["width"] > widths[0]
+    report.locator("dialog").get_by_label("Outlines").uncheck()
+    expect(large.locator(".overlay")).to_be_hidden()
+    report.get_by_role("button", name="Close").click()
+    expect(large).to_be_hidden()
+    expect(report.get_by_label("Enlarge field 1")).to_be_focused()
+
+
+def test_each_tile_of_a_gallery_outlines_one_nucleus_of_its_type(show, results):
+    report, table = show("plain"), SlideResult(results / "plain").nuclei()
+    assert report.locator(".gallery svg").count() >= 12
+    for gallery in report.locator(".gallery").all():
+        own = table[table.cell_type == gallery.get_attribute("aria-label").split()[-1]]
+        tiles = gallery.locator("svg").evaluate_all(
+            """all => all.map(svg => {
+              const { x, y, width, height } = svg.viewBox.baseVal;
+              const middle = new DOMPoint(x + width / 2, y + height / 2);
+              const image = svg.querySelector("use").getBBox();
+              const isShown = image.x <= x + 0.1 && x + width <= image.x + image.width + 0.1;
+              const outline = svg.querySelector("path");
+              return [middle.x, middle.y, isShown && outline.isPointInFill(middle)];
+            })"""
+        )
+        for x, y, is_marked in tiles:
+            assert is_marked and np.hypot(own.x_px - x, own.y_px - y).min() < 0.2
+
+
+@pytest.mark.parametrize("slide", ["plain", "ki67"])
+def test_nothing_is_cut_off_on_paper(show, slide):
+    report = show(slide)
+    report.emulate_media(media="print")
+    report.set_viewport_size({"width": 700, "height": 1000})
+    assert report.evaluate("document.documentElement.scrollWidth") == 700
+
+
 @pytest.mark.parametrize(("slide", "badge"), [("blank", "No tissue"), ("broken", "Failed")])
 def test_slides_without_nuclei_say_why_and_give_no_figures(show, results, slide, badge):
     report = show(slide)
@@ -99,7 +165,7 @@ def test_a_report_needs_no_slide_and_keeps_text_as_text(results):
     summary = summary.model_copy(update={"slide_id": SCRIPT, "warnings": (f"Mind {SCRIPT}",)})
     html = render_slide_report(SlideResult(results / "plain", summary))
     assert f"<li>Mind {escape(SCRIPT)}</li>" in html
-    assert "<script" not in html
+    assert SCRIPT not in html
     assert 'id="fields"' in html
 
 

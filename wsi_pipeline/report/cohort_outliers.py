@@ -19,7 +19,8 @@ MIN_SAMPLES = 8
 """Fewer samples than this say too little of what is usual."""
 TIMES_USUAL = 10
 """For normally distributed values this is Tukey's "far out", 4.7 standard deviations."""
-MIN_CHANGE, MIN_DEG = 0.15, 5.0
+RATIO_LIMITS, ANGLE_LIMITS_DEG = (1.15, 3.0), (5.0, 20.0)
+"""Whatever is usual, a distance under the first is never far, and one over the second always."""
 
 _MIN_NEIGHBOURS = 3
 _YARDSTICKS = 200
@@ -88,14 +89,14 @@ def _far_out(values: NDArray[np.float64]) -> Marked:
     if len(values) < MIN_SAMPLES:
         return np.zeros(len(values), bool)
     if values.shape[1] == 3:
-        points, least = values, math.radians(MIN_DEG)  # Short chords are as long as their arcs.
+        points, limits = values, np.radians(ANGLE_LIMITS_DEG)  # Chords stand for their arcs.
     else:
-        points, least = np.log(values.clip(min=0) + _LOG_OFFSET), math.log1p(MIN_CHANGE)
+        points, limits = np.log(values.clip(min=0) + _LOG_OFFSET), np.log(RATIO_LIMITS)
     yardsticks = points[np.lexsort(points.T)][:: math.ceil(len(points) / _YARDSTICKS)]
     distances = np.linalg.norm(points[:, None] - yardsticks, axis=2)
     neighbours = max(_MIN_NEIGHBOURS, math.ceil(len(yardsticks) / 4))
     reach = np.partition(distances, neighbours, axis=1)[:, neighbours]
-    return reach > max(TIMES_USUAL * np.median(reach), least)
+    return reach > np.clip(TIMES_USUAL * np.median(reach), *limits)
 
 
 def _far_groups(far: Marked, codes: NDArray[np.intp]) -> Iterator[Marked]:

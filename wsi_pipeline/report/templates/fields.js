@@ -28,4 +28,6 @@ dialog.onkeydown = ({ key }) => {
   const step = { ArrowLeft: -1, ArrowRight: 1 }[key];
   if (step) show(shown + step);
 };
-dialog.onclick = ({ target }) => target === dialog && dialog.close();
+dialog.onclick = ({ target }) => {
+  if (target === dialog) dialog.close();
+};
