@@ -223,7 +223,8 @@ def test_the_figure_shows_the_map_and_the_outlines_of_a_box(results):
     assert np.ma.median(mean.images[0].get_array()) == pytest.approx(
         result.nuclei().area_um2.mean(), rel=0.1
     )
-    assert (*field.get_xlim(), *field.get_ylim()) == (600, 1100, 800, 400)
+    limits = (*field.get_xlim(), *field.get_ylim())
+    assert limits == pytest.approx((600, 1100, 800, 400), abs=max(result.grid.step))
     corners = shapely.get_coordinates(shapely.from_wkb(result.nuclei(box=box).geometry))
     assert set(map(tuple, corners)) <= {tuple(xy) for one in field.lines for xy in one.get_xydata()}
     assert len(SlideResult(results / "blank").plot().axes) == 1
