@@ -14,6 +14,8 @@ from wsi_pipeline.core.errors import UsageError
 if TYPE_CHECKING:
     from distributed import Client
 
+    from wsi_pipeline.cluster.nursery import Rehearsal
+
 
 @dataclass(frozen=True)
 class Where:
@@ -53,10 +55,12 @@ def _callers_client() -> Client | None:
 
 
 @contextmanager
-def connect(where: Where, *, mode: str = "auto") -> Iterator[Client]:
+def connect(
+    where: Where, *, mode: str = "auto", rehearsal: Rehearsal | None = None
+) -> Iterator[Client]:
     """A client for the length of the block. Whatever is started here is stopped here.
 
-    ``mode`` is ``execution.mode``.
+    ``mode`` is ``execution.mode``. The ``rehearsal`` is done once for all local worker processes.
     """
     from distributed import Client
 
@@ -81,5 +85,5 @@ def connect(where: Where, *, mode: str = "auto") -> Iterator[Client]:
     else:
         from wsi_pipeline.cluster.local import local_client
 
-        with local_client(workers, mode=mode) as client:
+        with local_client(workers, mode=mode, rehearsal=rehearsal) as client:
             yield client
