@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from wsi_pipeline.nuclei.network.layers import FOLD_PX, INPUT_CHANNELS, MPP
-from wsi_pipeline.nuclei.network.session import open_session
+from wsi_pipeline.nuclei.network.session import open_session, run_session
 from wsi_pipeline.nuclei.network.weights import shipped_file
 
 SIDE_PX, RAYS = 1024, 32
@@ -65,8 +65,8 @@ if __name__ == "__main__":
     peer = StarDistSized().to(memory_format=torch.channels_last)
     image = torch.rand(1, 3, SIDE_PX, SIDE_PX).to(memory_format=torch.channels_last)
     session, side = open_session(shipped_file(), False), SIDE_PX // FOLD_PX
-    folded = np.random.default_rng(0).integers(0, 255, (1, side, side, INPUT_CHANNELS), np.uint8)
-    ours = seconds_per_mm2(lambda: session.run(None, {"input": folded}))
+    folded = np.random.default_rng(0).integers(0, 255, (side, side, INPUT_CHANNELS), np.uint8)
+    ours = seconds_per_mm2(lambda: run_session(session, folded))
     theirs = seconds_per_mm2(lambda: peer(image))
     size = sum(one.numel() for one in peer.parameters())
     print(

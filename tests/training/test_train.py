@@ -12,7 +12,7 @@ from wsi_pipeline.cli.main import main
 from wsi_pipeline.evaluation.types import TypedCentres
 from wsi_pipeline.nuclei.network import layers
 from wsi_pipeline.nuclei.network.design import u_net
-from wsi_pipeline.nuclei.network.session import open_session
+from wsi_pipeline.nuclei.network.session import open_session, run_session
 from wsi_pipeline.nuclei.network.weights import decode_weights, encode_weights, shipped_file
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.training.annotated_types import choose_types
@@ -50,8 +50,8 @@ def test_the_integers_compute_what_the_model_does(field):
     expected = results["maps"].permute(0, 2, 3, 1).numpy().clip(-8, 8)
     inputs = fold(batch.inputs).permute(0, 2, 3, 1).contiguous().numpy()
     for crop, has_dab, maps in zip(inputs, batch.has_dab, expected, strict=True):
-        (levels,) = open_session(shipped_file(), bool(has_dab)).run(["maps"], {"input": crop[None]})
-        found = (levels[0].astype(int) - layers.OUTPUT_ZERO) * layers.OUTPUT_STEP
+        levels, *_ = run_session(open_session(shipped_file(), bool(has_dab)), crop)
+        found = (levels.astype(int) - layers.OUTPUT_ZERO) * layers.OUTPUT_STEP
         assert np.abs(found - maps).mean() < 0.06 * maps.std()
 
 

@@ -80,7 +80,7 @@ class Design(Record):
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
-        cells, channels = _cells_px(self.layers), self.channels
+        cells, channels = cells_px(self.layers), self.channels
         outputs = {
             "maps": (FOLD_PX, _MAP_CHANNELS),
             "types": (TYPE_PX, len(self.types)),
@@ -139,7 +139,7 @@ def u_net(
     return Design.of(layers, mpp=mpp, types=types)
 
 
-def _cells_px(layers: Sequence[Layer]) -> dict[str, int]:
+def cells_px(layers: Sequence[Layer]) -> dict[str, int]:
     """The side, in pixels, of one cell of each layer's result."""
     cells = {"input": FOLD_PX}
     for layer in layers:
@@ -153,13 +153,20 @@ def _cells_px(layers: Sequence[Layer]) -> dict[str, int]:
 
 
 def _reach_px(layers: Sequence[Layer]) -> int:
-    """Follow what an aligned square needs back to the input. Strided layers look farthest back."""
-    cells = _cells_px(layers)
-    margins = dict.fromkeys(cells, 0)
+    return max(margins_px(layers).values())
+
+
+def margins_px(layers: Sequence[Layer]) -> dict[str, int]:
+    """How far around the wanted outputs each layer needs its source, in multiples of the stride.
+
+    The margins are those above and to the left, where strided layers look farthest.
+    """
+    cells, needs = cells_px(layers), {}
+    around = dict.fromkeys(cells, 0)
     for layer in reversed(layers):
-        margin, cell = margins[layer.name], cells[layer.source]
-        if layer.joins:
-            margins[layer.joins] = max(margins[layer.joins], margin)
+        margin, cell = around[layer.name], cells[layer.source]
         margin += -margin % (cell * layer.stride) + layer.padding * cell
-        margins[layer.source] = max(margins[layer.source], margin)
-    return margins["input"] + -margins["input"] % STRIDE_PX
+        for source in filter(None, (layer.source, layer.joins)):
+            around[source] = max(around[source], margin)
+        needs[layer.name] = margin + -margin % STRIDE_PX
+    return needs

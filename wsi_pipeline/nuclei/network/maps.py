@@ -12,11 +12,10 @@ from wsi_pipeline.nuclei.network.layers import (
     FOLD_PX,
     INPUT_CHANNELS,
     INPUT_ZERO,
-    OUTPUTS,
     STRIDE_PX,
     TYPE_PX,
 )
-from wsi_pipeline.nuclei.network.session import InferenceSession
+from wsi_pipeline.nuclei.network.session import InferenceSession, run_session
 from wsi_pipeline.stain.unmix import read_only_rows
 
 _SMALLEST_CUT_PX = 192
@@ -59,13 +58,13 @@ def compute_maps(
     for squares in _plan_pieces(needed, Box.of_shape(needed.shape), side, reach):
         piece = squares.finer(STRIDE_PX)
         seen = piece.grown(design.reach_px).clipped(whole)
-        folded = np.full((1, *seen.coarser(FOLD_PX).shape, INPUT_CHANNELS), INPUT_ZERO, np.uint8)
-        _fold(rows, tuple(seen.clipped(Box.of_shape(rgb.shape))), table, folded[0])
-        pixels, types, features = session.run(OUTPUTS, {"input": folded})
-        own = piece.relative_to(seen)
-        _unfold(pixels[0][own.coarser(FOLD_PX).slices], maps.pixels[piece.slices])
-        for found, target in ((types, maps.types), (features, maps.features)):
-            target[piece.coarser(TYPE_PX).slices] = found[0][own.coarser(TYPE_PX).slices]
+        folded = np.full((*seen.coarser(FOLD_PX).shape, INPUT_CHANNELS), INPUT_ZERO, np.uint8)
+        _fold(rows, tuple(seen.clipped(Box.of_shape(rgb.shape))), table, folded)
+        margins = np.abs(np.subtract(seen, piece)).tolist()
+        pixels, types, features = run_session(session, folded, margins)
+        _unfold(pixels, maps.pixels[piece.slices])
+        squares_of_piece = piece.coarser(TYPE_PX).slices
+        maps.types[squares_of_piece], maps.features[squares_of_piece] = types, features
     maps.pixels[rgb.shape[0] :] = maps.pixels[:, rgb.shape[1] :] = 0
     return maps
 

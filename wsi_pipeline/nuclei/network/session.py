@@ -2,13 +2,18 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from wsi_pipeline.core.cache import cache_folder
 from wsi_pipeline.core.new_file import replacing
 from wsi_pipeline.nuclei.network.design import FIRST_WITH_DAB
+from wsi_pipeline.nuclei.network.layers import MARGINS, OUTPUTS
 from wsi_pipeline.nuclei.network.weights import decode_weights
 
 # ONNX Runtime reports its use over the internet, unless this is set before it is imported.
@@ -21,7 +26,7 @@ from onnxruntime import InferenceSession
 def open_session(weights_file: bytes, has_dab: bool) -> InferenceSession:
     """A session that works in its caller's thread alone, and keeps its memory until it is dropped.
 
-    It takes "input" and gives `OUTPUTS`, all of the shape (1, rows, columns, channels).
+    `run_session` runs it.
     """
     onnxruntime.disable_telemetry_events()  # In case the caller has imported it already.
     options = onnxruntime.SessionOptions()
@@ -30,6 +35,17 @@ def open_session(weights_file: bytes, has_dab: bool) -> InferenceSession:
     options.enable_mem_pattern = False
     graph = _serialised_graph(weights_file, has_dab)
     return InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+def run_session(
+    session: InferenceSession, folded: NDArray[np.uint8], margins_px: Sequence[int] = (0, 0, 0, 0)
+) -> list[NDArray[np.uint8]]:
+    """The `OUTPUTS` for a folded image. All arrays are (rows, columns, channels).
+
+    The outputs leave out the image's margins: top, left, bottom and right, in unfolded pixels.
+    """
+    margins = dict(zip(MARGINS, np.array(margins_px, np.int64).reshape(2, 2), strict=True))
+    return [output[0] for output in session.run(OUTPUTS, {"input": folded[None], **margins})]
 
 
 @lru_cache(maxsize=4)
