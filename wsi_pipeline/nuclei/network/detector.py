@@ -12,7 +12,7 @@ from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.nuclei.detector import Findings, Tile, Traits
 from wsi_pipeline.nuclei.network.design import Design
-from wsi_pipeline.nuclei.network.layers import STRIDE_PX, TYPE_PX, encode_density
+from wsi_pipeline.nuclei.network.layers import FOREGROUND, STRIDE_PX, TYPE_PX, encode_density
 from wsi_pipeline.nuclei.network.lookalikes import doubts
 from wsi_pipeline.nuclei.network.maps import Maps, compute_maps
 from wsi_pipeline.nuclei.network.painting import DRIFT_PX, paint_nuclei
@@ -119,8 +119,10 @@ class NetworkModel:
 
         found = self.scale.analysed_box(part).moved(window.top, window.left)
         box = found.clipped(window)
-        labels = self.scale.from_network(labels)[box.relative_to(found).slices]
-        return Findings(box, np.ascontiguousarray(labels), Traits(probability, types, features))
+        own, traits = box.relative_to(found).slices, Traits(probability, types, features)
+        labels = np.ascontiguousarray(self.scale.from_network(labels)[own])
+        edges = maps.pixels[own][..., FOREGROUND] if self.scale == Scale() else None
+        return Findings(box, labels, traits, edges)
 
 
 @kernel
