@@ -14,7 +14,7 @@ from wsi_pipeline.nuclei.network.painting import paint_nuclei
 from wsi_pipeline.nuclei.network.session import open_session
 from wsi_pipeline.nuclei.network.weights import decode_weights, shipped_file
 
-SHAPE = (96, 128)
+SHAPE = (96, 192)
 
 
 def ideal_maps(labels, rng, noise_px=0.0):
@@ -37,7 +37,7 @@ def touching():
         (22, 31, 6, 8),
         (30, 24, 6, 6),
         (60, 25, 3, 18),
-        (55, 85, 30, 26),
+        (55, 115, 30, 56),
         (1, 60, 6, 6),
     ]
     for label, shape in enumerate(shapes, 1):

@@ -10,7 +10,7 @@ from wsi_pipeline.nuclei.network.layers import FOREGROUND, INNER, TYPE_PX
 from wsi_pipeline.nuclei.network.maps import Maps
 from wsi_pipeline.nuclei.network.votes import LEAST_FOREGROUND, LEAST_PX, RADIUS_PX, count_votes
 
-DRIFT_PX = 10
+DRIFT_PX = 13
 """An object whose centroid is farther than this from its peak is no nucleus."""
 
 _EMPTY, _OWN, _OUTSIDE, _FIRST_PIECE = range(4)
@@ -43,9 +43,8 @@ def paint_nuclei(maps: Maps) -> Painted:
         *np.zeros((5, count), np.int32),
         *(np.zeros((count, part.shape[2]), np.int32) for part in (maps.types, maps.features)),
     )
-    _paint_all(
-        *ballot, *Maps._make(map(np.ascontiguousarray, maps)), LEAST_FOREGROUND, LEAST_PX, painted
-    )
+    limits = LEAST_FOREGROUND, LEAST_PX, _CANVAS_PX
+    _paint_all(*ballot, *Maps._make(map(np.ascontiguousarray, maps)), *limits, painted)
     return painted
 
 
@@ -59,10 +58,11 @@ def _paint_all(
     features: NDArray[np.uint8],
     least_foreground: int,
     least_px: int,
+    canvas_px: int,
     painted: Painted,
 ) -> None:
     """Each peak is worked out on a canvas: its bounding box, with a border of two pixels."""
-    canvas, stack = np.empty(_CANVAS_PX**2, np.int16), np.empty(_CANVAS_PX**2, np.int32)
+    canvas, stack = np.empty(canvas_px**2, np.int16), np.empty(canvas_px**2, np.int32)
     for index in range(len(peaks)):
         own = pixels[starts[index] : starts[index + 1]]
         top, left = own[0, 0] - 2, own[:, 1].min() - 2

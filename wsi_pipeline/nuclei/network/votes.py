@@ -18,7 +18,12 @@ from wsi_pipeline.nuclei.network.layers import (
     decode_offset,
 )
 
-RADIUS_PX = 40
+_LEAP_PX, _STROLL_PX = 32, 28
+"""A pixel's first hop is at most the one, and its others stay within the other of where it lands."""
+_FAR_PX, _MOST_HOPS = 10, 6
+"""A pixel that has come this far is in a large nucleus, whose offsets fall short, and hops on."""
+
+RADIUS_PX = _LEAP_PX + _STROLL_PX
 """No pixel of a nucleus lies farther from its peak, in rows or columns."""
 
 LEAST_FOREGROUND = OUTPUT_ZERO
@@ -29,7 +34,7 @@ _CLIMB_PX, _CLIMBS = 2, 3
 _SMOOTHING = np.array([1, 2, 1], np.int32)
 _SPREAD = len(_SMOOTHING) // 2
 _BORDER = _CLIMB_PX + _SPREAD
-_MERGE_PX, _MERGE_PERCENT = 14, 18
+_MERGE_PX, _MERGE_PERCENT = 14, 12
 """Peaks are one nucleus if the square of their distance is under this percentage of their pixels.
 For two discs that touch, it is 64."""
 
@@ -37,7 +42,7 @@ VOTE_REACH_PX = RADIUS_PX + 2 * _MERGE_PX + (_CLIMBS + 1) * _CLIMB_PX + _SPREAD
 """How far from a peak the maps decide which pixels it has."""
 
 _OFFSETS = np.rint(decode_offset((np.arange(256) - OUTPUT_ZERO) * OUTPUT_STEP))
-_OFFSETS = _OFFSETS.clip(-RADIUS_PX, RADIUS_PX).astype(np.int32)
+_OFFSETS = _OFFSETS.clip(-_LEAP_PX, _LEAP_PX).astype(np.int32)
 
 
 class Ballot(NamedTuple):
@@ -91,14 +96,22 @@ def _find_targets(
     """Each pixel follows its offset, then that of the pixel it lands on, which knows better."""
     flat, (rows, columns, size) = maps.reshape(-1), maps.shape
     for index in range(len(pixels)):
-        y, x = row, column = pixels[index, 0], pixels[index, 1]
-        for _ in range(2):
+        y, x = pixels[index, 0], pixels[index, 1]
+        at = (y * columns + x) * size
+        row = first_row = min(max(y + offsets[flat[np.uintp(at + ROW_OFFSET)]], 0), rows - 1)
+        column = first_column = min(
+            max(x + offsets[flat[np.uintp(at + COLUMN_OFFSET)]], 0), columns - 1
+        )
+        for _ in range(_MOST_HOPS - 1):
             at = (row * columns + column) * size
             is_inside = flat[np.uintp(at + FOREGROUND)] >= least
             row += is_inside * offsets[flat[np.uintp(at + ROW_OFFSET)]]
             column += is_inside * offsets[flat[np.uintp(at + COLUMN_OFFSET)]]
-            row = min(max(row, y - RADIUS_PX, 0), y + RADIUS_PX, rows - 1)
-            column = min(max(column, x - RADIUS_PX, 0), x + RADIUS_PX, columns - 1)
+            row = min(max(row, first_row - _STROLL_PX, 0), first_row + _STROLL_PX, rows - 1)
+            column = max(column, first_column - _STROLL_PX, 0)
+            column = min(column, first_column + _STROLL_PX, columns - 1)
+            if max(abs(row - y), abs(column - x)) < _FAR_PX:
+                break
         targets[index] = (row + _BORDER) * stride + column + _BORDER
 
 
