@@ -26,10 +26,10 @@ from wsi_pipeline.training.model import Model
 from wsi_pipeline.training.quantise import dequantise
 
 BACKBONE_RATE, DECODER_RATE = 2.5e-4, 1e-3
-DISTILLING_RATE, TUNING_RATE = 5e-3, 1e-4
+DISTILLING_RATE, TUNING_RATE = 5e-3, 3e-4
 UNSTYLED_SHARE = 0.35
 """The share of crops whose style the teacher is not told, so that it learns a common one too."""
-TUNING_CLUTTER = 3.0
+TUNING_CLUTTER, TUNING_FIGURES = 2.0, 0.35
 
 
 def teach(arguments: argparse.Namespace) -> None:
@@ -73,9 +73,9 @@ def distil(arguments: argparse.Namespace) -> None:
 
 
 def tune(arguments: argparse.Namespace) -> None:
-    """Train a network further to pass over clutter, which its teacher is not shown."""
+    """Train a network further to pass over clutter, and to keep mitoses and giants whole."""
     start = decode_weights(arguments.start.read_bytes())
-    batches = _batches(arguments, "student", clutter=TUNING_CLUTTER)
+    batches = _batches(arguments, "student", clutter=TUNING_CLUTTER, figures=TUNING_FIGURES)
     _imitate(arguments, dequantise(start), batches, TUNING_RATE, start)
 
 
@@ -95,7 +95,8 @@ def _imitate(
         with torch.no_grad():
             taught = teacher(shown, batch.has_dab)
         said, (maps, weights) = student(batch.inputs, batch.has_dab), soft_truth(taught, batch)
-        types = 1.3 * imitation_loss(said, taught, weights) + 0.5 * type_loss(said, batch.types)
+        types = 1.3 * imitation_loss(said, taught, weights * ~batch.is_drawn)
+        types += 0.5 * type_loss(said, batch.types)
         return outline_loss(said, maps, weights) + types
 
     _report(descend(student, student_optimisers(student, rate), batches, loss))
@@ -110,10 +111,10 @@ def _teacher(file: Path) -> nn.Module:
     return teacher.to(best_device()).eval()
 
 
-def _batches(arguments: argparse.Namespace, learner: str, clutter: float = 1.0) -> Batches:
+def _batches(arguments: argparse.Namespace, learner: str, **drawn: float) -> Batches:
     fields, shares = training_fields(arguments.data, arguments.labels, learner)
     sizes = arguments.steps, arguments.crops, arguments.side
-    return Batches(fields, shares, *sizes, clutter, np.equal(CELL_TYPES, "epithelial"))
+    return Batches(fields, shares, *sizes, may_be_giant=np.equal(CELL_TYPES, "epithelial"), **drawn)
 
 
 def _report(losses: Iterator[Tensor]) -> None:

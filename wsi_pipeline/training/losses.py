@@ -34,7 +34,12 @@ def imitation_loss(said: Said, taught: Said, weights: Tensor) -> Tensor:
 
 
 def soft_truth(taught: Said, batch: Batch) -> tuple[Tensor, Tensor]:
-    """What a teacher says, as maps and weights that can take the place of the batch's."""
+    """What a teacher says, as maps and weights that can take the place of the batch's.
+
+    Where a mitosis or a giant was drawn, the batch's own truth stays.
+    """
     chances = taught.maps[..., :ROW_OFFSET].sigmoid()
     weights = chances[..., FOREGROUND] * batch.weights.where(batch.weights > 0, 1)
-    return torch.cat([chances, taught.maps[..., ROW_OFFSET:]], -1), weights
+    maps = torch.cat([chances, taught.maps[..., ROW_OFFSET:]], -1)
+    is_drawn = batch.is_drawn
+    return batch.maps.where(is_drawn[..., None], maps), batch.weights.where(is_drawn, weights)
