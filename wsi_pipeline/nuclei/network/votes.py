@@ -19,7 +19,7 @@ from wsi_pipeline.nuclei.network.layers import (
 )
 
 _LEAP_PX, _STROLL_PX = 32, 28
-"""A pixel's first hop is at most the one, and its others stay within the other of where it lands."""
+"""The longest first hop of a pixel, and how far its other hops may lead from there."""
 _FAR_PX, _MOST_HOPS = 10, 6
 """A pixel that has come this far is in a large nucleus, whose offsets fall short, and hops on."""
 
