@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from wsi_pipeline.regions.regions import Regions
 from wsi_pipeline.spatial.lattice import Points
 from wsi_pipeline.spatial.names import TISSUES
-from wsi_pipeline.spatial.numbers import Aggregate, MapNumbers, Sums
+from wsi_pipeline.spatial.numbers import EDGE_UM, Aggregate, MapNumbers, Sums
 from wsi_pipeline.spatial.settings import MapSettings
 from wsi_pipeline.spatial.survey import Places, Survey
 from wsi_pipeline.spatial.tissues import STROMA, Cells
@@ -40,7 +40,7 @@ class Account:
         self._band_mm2 = np.zeros(BANDS)
         self._band_nuclei = np.zeros((1 + len(markers), kinds, BANDS), np.int64)
         self._in_aggregates = np.zeros((2, len(survey.aggregates)), np.int64)
-        self._markers = markers
+        self._markers, self._edge_um = markers, 0 if survey.source == "drawn" else EDGE_UM
         self.zones = np.zeros(survey.lattice.shape, np.uint8)
         """A map of the analysed tissue's zones, from 1."""
 
@@ -61,9 +61,10 @@ class Account:
         is_immune, in_aggregate = roles.mononuclear[cells.kinds], places.aggregate >= 0
         is_tumour = inside & ~in_aggregate & roles.scored[cells.kinds]
         radii_um = np.sqrt(cells.area_um2.astype(float) / math.pi) + self._settings.immune_rim_um
-        is_til = is_immune & inside & (places.tissue == STROMA)
+        til_um2 = np.rint(math.pi * radii_um * radii_um) * (is_immune & (places.tissue == STROMA))
         amounts: Amounts = {
-            "til_um2": np.rint(math.pi * radii_um * radii_um).astype(np.int64) * is_til,
+            "til_um2": til_um2 * inside,
+            "edge_til_um2": til_um2 * (~inside & (places.distance_um < self._edge_um)),
             "tumour_nuclei": is_tumour,
         }
         for value, name in enumerate(TISSUES, 1):
@@ -133,11 +134,15 @@ class Account:
     def _add_squares(self, squares: NDArray[np.intp], mm2: NDArray[np.float64]) -> None:
         lattice = self._survey.lattice
         distances, tissues, _ = self._survey.locate(centres := lattice.centres(squares))
-        inside = mm2 * share_within(-distances.astype(float), lattice.side_um)
+        inside, near = (
+            mm2 * share_within(reach - distances.astype(float), lattice.side_um)
+            for reach in (0, self._edge_um)
+        )
         amounts: Amounts = {
             "analysed_mm2": mm2,
             "tumour_mm2": inside,
             "tumour_stroma_mm2": inside * (tissues == STROMA),
+            "edge_stroma_mm2": (near - inside) * (tissues == STROMA),
         }
         amounts |= {f"{name}_mm2": mm2 * (tissues == at) for at, name in enumerate(TISSUES, 1)}
         self._add(centres, amounts)
@@ -166,7 +171,10 @@ class Account:
             (has_immune, ["aggregates"]),
             (self.has_tumour, ["tumour_mm2"]),
             (self.has_tumour and has_tissues, ["tumour_stroma_mm2"]),
-            (self.has_tumour and has_tissues and has_immune, ["til_um2"]),
+            (
+                self.has_tumour and has_tissues and has_immune,
+                ["til_um2", "edge_til_um2", "edge_stroma_mm2"],
+            ),
             (self.has_tumour and (has_tissues or self._markers), ["tumour_nuclei"]),
             *(
                 (self.has_tumour, [f"{one}tumour_positive", f"{one}tumour_grades"])

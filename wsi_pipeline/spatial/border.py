@@ -40,7 +40,8 @@ def find_border(
         return (segments.middles + distance_um * segments.normals) / scale
 
     closed = lattice.close(section, GAP_UM)
-    meets_host = ((beyond(_SEGMENT_UM / 2) > 0) & (beyond(_SEGMENT_UM / 2) < size)).all(axis=0)
+    on_slide = ((beyond(_SEGMENT_UM / 2) > 0) & (beyond(_SEGMENT_UM / 2) < size)).all(axis=0)
+    meets_host = on_slide.copy()
     for distance_um in range(-_SEGMENT_UM, RIM_UM + 1, _SEGMENT_UM):
         meets_host &= closed.flat[lattice.squares_of(beyond(distance_um))]
     if regions is not None:
@@ -51,7 +52,7 @@ def find_border(
 
     pieces = []
     for ring in np.split(np.arange(len(segments)), np.flatnonzero(np.diff(segments.lines)) + 1):
-        kept = ring[_prevails(meets_host[ring], segments.lengths[ring])]
+        kept = ring[_prevails(meets_host[ring], segments.lengths[ring]) & on_slide[ring]]
         for run in np.split(kept, np.flatnonzero(np.diff(kept) > 1) + 1) if len(kept) else ():
             vertices = np.hstack([segments.starts[:, run], segments.stops[:, run[-1:]]]) / scale
             pieces.append(shapely.simplify(shapely.LineString(vertices.T), 1e-3))

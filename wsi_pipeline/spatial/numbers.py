@@ -14,8 +14,11 @@ if TYPE_CHECKING:
 Sums = dict[str, float]
 """Areas and counts of one place. What could not be measured there is absent."""
 
-LEAST_STROMA_MM2 = 0.002
-"""A tumour with less stroma than this, which is room for 40 lymphocytes, gets no share of TILs."""
+EDGE_UM, SOLID_MM2 = 100, 0.02
+"""An outline that was not drawn hugs the nests. If it holds under `SOLID_MM2` of stroma, the TILs
+are also counted in the stroma within `EDGE_UM` outside it."""
+LEAST_STROMA_MM2 = 0.003
+"""Less stroma than this, which is room for 60 lymphocytes, gets no share of TILs."""
 
 
 class Aggregate(NamedTuple):
@@ -62,8 +65,12 @@ def figures(sums: Sums) -> dict[str, float]:
             )
     if "aggregates" in sums:
         found["lymphoid_aggregates"] = sums["aggregates"]
-    if "til_um2" in sums and (stroma := sums["tumour_stroma_mm2"]) >= LEAST_STROMA_MM2:
-        found["stromal_til_percent"] = min(sums["til_um2"] / 1e4 / stroma, 100.0)
+    if "til_um2" in sums:
+        covered, stroma = sums["til_um2"], sums["tumour_stroma_mm2"]
+        if stroma < SOLID_MM2:
+            covered, stroma = covered + sums["edge_til_um2"], stroma + sums["edge_stroma_mm2"]
+        if stroma >= LEAST_STROMA_MM2:
+            found["stromal_til_percent"] = min(covered / 1e4 / stroma, 100.0)
     for name in sums if (cells := sums.get("tumour_nuclei")) else ():
         if name.endswith("tumour_positive"):
             found[f"{name}_fraction"] = sums[name] / cells

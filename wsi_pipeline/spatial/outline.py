@@ -12,7 +12,7 @@ from wsi_pipeline.spatial.lattice import Lattice, blur, enclosed, patches_holdin
 from wsi_pipeline.spatial.segments import Segments
 from wsi_pipeline.spatial.tissues import NEST_NUCLEI, Census
 
-_FOCUS_NUCLEI, _FOCUS_SHARE = 100, 0.05
+_FOCUS_NUCLEI, _FOCUS_SHARE = 100, 0.02
 """A separate focus needs this many tumour cells or, in a small image, this share of all nuclei."""
 _FRONT_UM = 300
 """The two sides of a drawn front are compared this far from it."""
@@ -39,7 +39,9 @@ def outline_nests(
     near = lattice.dilate(np.pad(nests, pad), radius)
     footing = lattice.dilate(np.pad(tissue, pad), radius - RIM_UM)
     tumour = (near & ~lattice.dilate(footing & ~near, radius))[pad:-pad, pad:-pad]
-    tumour &= _section(tissue, lattice)
+    section = _section(tissue, lattice)
+    tumour &= section
+    tumour |= _bays(tumour, section, most_squares=2 * math.pi * (radius / lattice.side_um) ** 2)
     least = min(_FOCUS_NUCLEI, _FOCUS_SHARE * census.every.sum())
     tumour = patches_holding(tumour, census.tumour * nests, least)
     return lattice.outline(tumour | enclosed(tumour))
@@ -77,6 +79,14 @@ def outline_behind(
     height.flat[squares] = depth.clip(-lattice.side_um, lattice.side_um)
     height[enclosed(height > 0) & ~section] = lattice.side_um
     return lattice.trace(height)
+
+
+def _bays(tumour: Mask, section: Mask, *, most_squares: float) -> Mask:
+    """Small patches of stroma that meet the tumour along more of their rim than they meet glass."""
+    rest = section & ~tumour
+    rims = np.pad(np.where(section, tumour, np.int8(-1)), 1, constant_values=-1)
+    balance = rims[:-2, 1:-1] + rims[2:, 1:-1] + rims[1:-1, :-2] + rims[1:-1, 2:]
+    return patches_holding(rest & ~patches_holding(rest, rest, most_squares), balance, 1)
 
 
 def _section(tissue: Mask, lattice: Lattice) -> Mask:

@@ -13,7 +13,7 @@ from wsi_pipeline.core.grid import Grid
 from wsi_pipeline.core.windows import Mask
 from wsi_pipeline.regions.regions import Region, Regions
 from wsi_pipeline.regions.tumour import DrawnTumour
-from wsi_pipeline.spatial.aggregates import find_aggregates, outline_aggregates
+from wsi_pipeline.spatial.aggregates import find_aggregates
 from wsi_pipeline.spatial.border import find_border
 from wsi_pipeline.spatial.lattice import Lattice, Points, polygons_of
 from wsi_pipeline.spatial.names import Source
@@ -116,9 +116,11 @@ def survey(
     census = Census.of(batches, roles, lattice)
     tissue |= census.every > 0
 
-    lymphoid = find_aggregates(census, tissue, lattice, settings)
     tissues = map_tissues(census, tissue & roles.epithelial.any())
-    tissues[lymphoid & (tissues == EPITHELIUM)] = STROMA
+    aggregates, centres = find_aggregates(
+        census, tissue, tissue & (tissues != EPITHELIUM), lattice, settings
+    )
+    tissues[centres & (tissues == EPITHELIUM)] = STROMA
 
     source: Source | None = None
     outline, border = shapely.MultiPolygon(), shapely.MultiLineString()
@@ -131,7 +133,6 @@ def survey(
         nests = tissues == EPITHELIUM
         outline = outline_nests(census, nests, tissue, lattice, join_um=settings.join_um)
         border = find_border(outline, tissue, ground.regions, lattice)
-    aggregates = outline_aggregates(lymphoid, lattice, settings)
     return Survey(lattice, roles, squares, area, tissues, source, outline, border, aggregates)
 
 

@@ -12,7 +12,7 @@ from wsi_pipeline.classification.cell_types import (
     family_of,
     is_granulocyte,
 )
-from wsi_pipeline.core.windows import Mask
+from wsi_pipeline.core.windows import Mask, over_window
 from wsi_pipeline.regions.class_names import is_tumour
 from wsi_pipeline.spatial.lattice import Lattice, Points, blur
 
@@ -22,7 +22,7 @@ SQUARE_UM = 16
 NEST_NUCLEI = 8
 """Fewer epithelial cells together may be mistakes of type, and are no nest of a tumour."""
 
-_IMMUNE_VOTES = 3
+_IMMUNE_VOTES = 4
 """Immune cells go into both tissues, so it takes this many to outvote one epithelial cell."""
 
 
@@ -95,5 +95,7 @@ def map_tissues(census: Census, is_tissue: Mask) -> NDArray[np.uint8]:
     """0 off the tissue, `EPITHELIUM` where epithelial nuclei prevail nearby, and else `STROMA`."""
     others = census.every - census.epithelial - census.immune
     votes = blur(_IMMUNE_VOTES * (census.epithelial - others) - census.immune)
-    is_epithelium = (votes > 0) & (blur(census.epithelial) >= 2)
+    near = blur(census.epithelial)
+    # Where stromal cells are scarce, a nest ends where its density falls to a quarter.
+    is_epithelium = (votes > 0) & (near >= 2) & (4 * near >= over_window(np.maximum, near, 3))
     return np.where(is_epithelium, np.uint8(EPITHELIUM), np.uint8(STROMA)) * is_tissue
