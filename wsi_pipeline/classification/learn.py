@@ -10,12 +10,16 @@ from sklearn.linear_model import LogisticRegression
 
 from wsi_pipeline.classification.classifier import OUTLIER_SD, CellClass, Classifier
 from wsi_pipeline.classification.confusion import Confusion
-from wsi_pipeline.classification.features import emphasis
+from wsi_pipeline.classification.features import emphasis, measured_columns
 
 _FOLDS = 10
 _PENALTY_C = 0.01
 """Strong, since there are often fewer examples of a class than there are features."""
 _REACH_QUANTILE, _REACH_MARGIN = 0.95, 1.5
+_RAMPS_OD = (("mean", 0.15), ("mean", 0.4), ("mean", 1.0), ("ring_mean", 0.3))
+"""A chromogen's depth is cut off at each of these, since a nucleus's look changes most at first."""
+_SLIGHT = 0.003
+"""A covariance of features and chromogen that is too small to be worth removing."""
 
 
 class Examples(NamedTuple):
@@ -24,6 +28,8 @@ class Examples(NamedTuple):
     features: dict[str, NDArray[np.floating]]
     classes: NDArray[np.str_]
     slides: NDArray[np.str_]
+    chromogens: tuple[str, ...] = ()
+    """The stains of markers, on which no type may depend."""
 
     @classmethod
     def join(cls, parts: Sequence["Examples"]) -> "Examples":
@@ -35,23 +41,31 @@ class Examples(NamedTuple):
             features,
             np.concatenate([one.classes for one in parts]),
             np.concatenate([one.slides for one in parts]),
+            parts[0].chromogens,
         )
 
     def where(self, chosen: NDArray[np.bool_]) -> "Examples":
         features = {name: values[chosen] for name, values in self.features.items()}
-        return Examples(features, self.classes[chosen], self.slides[chosen])
+        return Examples(features, self.classes[chosen], self.slides[chosen], self.chromogens)
 
 
 def learn(examples: Examples, *, detector: str, stains: tuple[str, ...]) -> Classifier:
-    """Each class weighs the same, however many examples it has. There must be two or more."""
-    table = np.ma.masked_invalid(np.stack(list(examples.features.values()), axis=1, dtype=float))
+    """Fit a classifier to examples of two or more classes, each of which weighs the same.
+
+    It is blind to the examples' chromogens, so that a marker's index within a type is not biased.
+    """
+    hidden = set(measured_columns(examples.chromogens)) - set(measured_columns(()))
+    features = {name: own for name, own in examples.features.items() if name not in hidden}
+    table = np.ma.masked_invalid(np.stack(list(features.values()), axis=1, dtype=float))
     means = table.mean(axis=0).filled(0).round(5)
     spreads = np.maximum(table.std(axis=0).filled(1), 0.01 * abs(means) + 0.005).round(5)
     values = ((table - means) / spreads).filled(0)
     model = LogisticRegression(C=_PENALTY_C, class_weight="balanced", max_iter=300)
-    scales = np.array(list(map(emphasis, examples.features)))
-    model.fit(values.clip(-OUTLIER_SD, OUTLIER_SD) * scales, examples.classes)
-    weights = np.column_stack([model.coef_ * scales, model.intercept_]).round(5)
+    scales = np.array(list(map(emphasis, features)))
+    scaled = values.clip(-OUTLIER_SD, OUTLIER_SD) * scales
+    blind = _blinding(scaled, examples)
+    model.fit(scaled @ blind, examples.classes)
+    weights = np.column_stack([model.coef_ @ blind * scales, model.intercept_]).round(5)
     if len(model.classes_) == 2:  # scikit-learn then gives only the second against the first.
         weights = np.vstack([0 * weights, weights])
 
@@ -74,11 +88,31 @@ def learn(examples: Examples, *, detector: str, stains: tuple[str, ...]) -> Clas
     return Classifier(
         detector=detector,
         stains=stains,
-        features=tuple(examples.features),
+        features=tuple(features),
         means=means.tolist(),
         spreads=spreads.tolist(),
         classes=tuple(classes),
     )
+
+
+def _blinding(values: NDArray[np.float64], examples: Examples) -> NDArray[np.float64]:
+    """A symmetric matrix that takes from the features what a chromogen does to them.
+
+    Leaving out the chromogen's own columns is not enough, since the network's features and the
+    counterstain show it too. So the directions in which the features of one class vary with it are
+    projected out, and a class's positive and negative examples get the same log odds on average.
+    """
+    ramps = [
+        np.nan_to_num(examples.features[f"{stain}_{part}"]).clip(0, most).astype(float)
+        for stain in examples.chromogens
+        for part, most in _RAMPS_OD
+    ]
+    depths = np.reshape(ramps, (len(ramps), len(values))).T
+    for name in np.unique(examples.classes):
+        depths[examples.classes == name] -= depths[examples.classes == name].mean(axis=0)
+    directions = values.T @ depths / len(values)
+    damped = directions.T @ directions + _SLIGHT**2 * np.eye(len(ramps))
+    return np.eye(values.shape[1]) - directions @ np.linalg.solve(damped, directions.T)
 
 
 def cross_validate(examples: Examples) -> Confusion:
