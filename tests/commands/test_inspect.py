@@ -1,3 +1,5 @@
+import base64
+import io
 import json
 
 import numpy as np
@@ -7,6 +9,7 @@ from scipy import ndimage
 
 import wsi_pipeline
 from tests.cases.marks import PENS, stroke, with_dye
+from tests.microarrays import save_slide
 from tests.slide.slide_files import spoil
 from wsi_pipeline.cli.main import main
 from wsi_pipeline.cohort.inputs import collect_slides
@@ -137,15 +140,38 @@ def test_tissue_that_only_the_pyramid_still_shows_is_a_failure(tmp_path):
     assert slide.status == "failed" and "cannot be decoded" in slide.problems[0]
 
 
-def test_a_slide_half_out_of_focus_is_not_called_ready(tmp_path):
+def yellow_in_halves(page):
+    """The share of yellow pixels in the left and the right half of the sheet's picture."""
+    url = page.locator("main img").get_attribute("src")
+    rgb = np.asarray(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))).astype(int)
+    is_yellow = rgb[..., :2].min(axis=2) - rgb[..., 2] > 80
+    return [half.mean() for half in np.array_split(is_yellow, 2, axis=1)]
+
+
+@pytest.mark.parametrize("tiles", [1, 2], ids=["read whole", "sampled"])
+def test_the_sheet_names_and_draws_blur_where_a_run_leaves_it_out(tiles, tmp_path, page):
     rgb = render_image(Specimen(shape=(1024, 1536), density_per_mm2=6000)).rgb
-    rgb[:, 768:] = ndimage.gaussian_filter(rgb[:, 768:], (4, 4, 0))
-    Image.fromarray(rgb).save(slide := tmp_path / "half.png")
-    options = {"mpp": 0.5, "contact_sheet": tmp_path / "sheet.html", "overwrite": True}
-    (found,) = wsi_pipeline.inspect(slide, **options)
-    left_out = wsi_pipeline.run(slide, tmp_path / "results", mpp=0.5).slides.artefact_share[0]
+    blurred = ndimage.gaussian_filter(rgb, (4, 4, 0))
+    halves = [np.tile(part[:, :768], (tiles, tiles, 1)) for part in (rgb, blurred)]
+    slide, sheet = save_slide(tmp_path / "half.tiff", np.hstack(halves)), tmp_path / "sheet.html"
+    (found,) = wsi_pipeline.inspect(slide, contact_sheet=sheet)
+    left_out = wsi_pipeline.run(slide, tmp_path / "results").slides.artefact_share[0]
     assert left_out > 0.3
-    assert found.artefact_share == pytest.approx(left_out, abs=0.1)
-    assert "1 of 1 need a look" in (tmp_path / "sheet.html").read_text()
-    wsi_pipeline.inspect(slide, forecast=False, **options)
-    assert "focus not checked" in (tmp_path / "sheet.html").read_text()
+    assert found.artefact_share == found.blur_share == pytest.approx(left_out, abs=0.1)
+    page.goto(sheet.as_uri())
+    assert "1 of 1 need a look" in page.inner_text("header")
+    assert page.inner_text(".badge") == "out of focus"
+    assert f"{found.blur_share:.0%} is out of focus" in page.inner_text("main")
+    sharp, soft = yellow_in_halves(page)
+    assert sharp < 0.02 and soft > 0.2
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [({"forecast": False}, "forecast"), ({"settings": {"tissue.find_blur": False}}, "find_blur")],
+)
+def test_the_sheet_says_why_focus_was_not_checked(options, why, tmp_path, page):
+    write_slide(tmp_path / "a.tiff", Specimen(shape=(256, 256)))
+    wsi_pipeline.inspect(tmp_path / "a.tiff", contact_sheet=tmp_path / "sheet.html", **options)
+    page.goto((tmp_path / "sheet.html").as_uri())
+    assert page.inner_text(".badge") == "focus not checked" and why in page.inner_text("main")

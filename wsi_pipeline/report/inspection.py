@@ -1,11 +1,15 @@
 """What ``inspect`` says of a slide."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.records import Record
+
+NOTABLE_SHARE = 0.05
+"""Artefacts that take more of the tissue than this get a warning."""
 
 
 class Inspection(Record):
@@ -28,7 +32,11 @@ class Inspection(Record):
     tissue_mm2: float | None = None
     """Stained area in the overview: fat and holes are not in it."""
     artefact_share: float | None = None
-    """Of a sample of the tissue, what a run would leave out as ink, folds or blur."""
+    """The share of a sample of the tissue that a run would leave out as ink, folds or blur."""
+    blur_share: float | None = None
+    """The share of that sample that is out of focus."""
+    focus_unchecked: str | None = None
+    """Why the focus of a usable slide was not checked."""
     nuclei: int | None = None
     """A rough forecast."""
     seconds: float | None = None
@@ -42,3 +50,5 @@ class Preview(NamedTuple):
 
     rgb: NDArray[np.uint8]
     squares: NDArray[np.uint8]
+    patches: Sequence[tuple[NDArray[np.float64], NDArray[np.uint8]]] = ()
+    """What was sampled at full size: (top, left, bottom, right) from 0 to 1, and its squares."""

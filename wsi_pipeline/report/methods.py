@@ -1,13 +1,14 @@
 """How slides were analysed, in sentences that can be pasted into a paper as they are."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from wsi_pipeline.measure.columns import stain_title
 from wsi_pipeline.measure.markers import markers_in
 from wsi_pipeline.nuclei.built_in import NETWORK, SGMS
 from wsi_pipeline.regions.tma.array_map import UNCERTAIN
 from wsi_pipeline.report.listing import Row
+from wsi_pipeline.report.page import listed
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.summary import Summary
 
@@ -59,12 +60,6 @@ def _fate(row: Row) -> str:
     if verdict == "rejected":
         return verdict
     return core if core == "missing" or (core in UNCERTAIN and not verdict) else row["run_status"]
-
-
-def listed(words: Iterable[str]) -> str:
-    """Some words as a sentence lists them: "a, b and c"."""
-    every = list(words)
-    return " and ".join(filter(None, [", ".join(every[:-1]), *every[-1:]]))
 
 
 def _on(count: int, total: int) -> str:

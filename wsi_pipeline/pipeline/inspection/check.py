@@ -13,7 +13,8 @@ from wsi_pipeline.core.grid import SQUARE_PX
 from wsi_pipeline.core.remote import Place
 from wsi_pipeline.pipeline.in_memory import fit_here
 from wsi_pipeline.pipeline.task import Task
-from wsi_pipeline.report.inspection import Inspection, Preview
+from wsi_pipeline.report.inspection import NOTABLE_SHARE, Inspection, Preview
+from wsi_pipeline.report.page import listed
 from wsi_pipeline.slide.view import analysis_grid
 from wsi_pipeline.tissue.classes import Square
 from wsi_pipeline.tissue.ink import guess_ink
@@ -25,7 +26,14 @@ from wsi_pipeline.tissue.survey import Survey, survey_slide
 
 logger = logging.getLogger(__name__)
 
-_SAMPLED_PATCHES, _NOTABLE_SHARE = 32, 0.05
+_SAMPLED_PATCHES = 32
+_ARTEFACTS = {
+    Square.INK: "under ink",
+    Square.FOLD: "folded",
+    Square.BLUR: "out of focus",
+    Square.EDGE: "under a cover slip's edge",
+    Square.DAMAGED: "unreadable",
+}
 
 
 def inspect_slide(
@@ -86,33 +94,52 @@ def _look(task: Task, regions: Place | None, workers: int | None, facts: dict[st
 
             drawn = read_regions(regions, slide.info, slide.settings)
             facts["warnings"] += drawn.warnings
-        if workers is not None and not facts["problems"]:
+        if workers is None:
+            facts["focus_unchecked"] = "it is checked with the forecast, which was skipped"
+        elif not facts["problems"]:
             from wsi_pipeline.pipeline.inspection.forecast import forecast_run
 
             forecast = forecast_run(
                 task, survey, drawn, survey_seconds=survey_seconds, workers=workers
             )
             facts["warnings"] += forecast.warnings
-            facts["artefact_share"] = share = _artefact_share(task, survey)
-            if share is not None and share > _NOTABLE_SHARE:
-                facts["warnings"].append(
-                    f"A run will leave out about {share:.0%} of the tissue as ink, folds or blur."
-                )
+            _sample_artefacts(task, survey, facts)
             facts["empty"] = forecast.nuclei is None
             facts["nuclei"], facts["disk_bytes"] = forecast.nuclei or 0, forecast.disk_bytes
             facts["seconds"], facts["cpu_seconds"] = (round(value, 1) for value in forecast[:2])
 
 
-def _artefact_share(task: Task, survey: Survey) -> float | None:
-    """By the run's own tissue model, in patches that are spread evenly over the tissue."""
+def _sample_artefacts(task: Task, survey: Survey, facts: dict[str, Any]) -> None:
+    """Add to ``facts`` what the run's own tissue model finds in patches all over the tissue."""
     model, grid = fit_here(replace(task, detector=None)).model.tissue, task.view.grid
-    clean = spoilt = 0
+    patches, counts = [], np.zeros(len(Square), int)
     for box in sample_order(survey, grid)[:_SAMPLED_PATCHES]:
         window = box.grown(model.reach_px).aligned(SQUARE_PX).clipped(grid.box)
         squares = classify_squares(task.view.read(window, fill=model.glass), model)
         own = squares[box.relative_to(window).coarser(SQUARE_PX).slices]
-        clean, spoilt = clean + (own == Square.TISSUE).sum(), spoilt + (own > Square.TISSUE).sum()
-    return round(float(spoilt / (clean + spoilt)), 3) if clean + spoilt else None
+        counts += np.bincount(own.ravel(), minlength=len(Square))
+        if model.norms.out_of_focus:  # A run keeps such tissue, since it has none better.
+            own[own == Square.TISSUE] = Square.BLUR
+        patches.append((np.divide(box, grid.shape * 2), own))
+    facts["preview"] = facts["preview"]._replace(patches=patches)
+    if not (filled := counts[Square.TISSUE :].sum()):
+        facts["focus_unchecked"] = "the sampled patches hold no tissue"
+        return
+    shares = (counts / filled).round(3).tolist()
+    facts["artefact_share"] = spoilt = round(1 - shares[Square.TISSUE], 3)
+    if not model.settings.find_blur:
+        facts["focus_unchecked"] = "tissue.find_blur is false"
+    elif not model.norms.shows_gaps:
+        facts["focus_unchecked"] = f"pixels of {grid.mpp:.2g} µm are too coarse to show it"
+    else:
+        blurred = sum(np.count_nonzero(own == Square.BLUR) for _, own in patches)
+        facts["blur_share"] = round(float(blurred / filled), 3)
+    if spoilt > NOTABLE_SHARE:
+        kinds = sorted(_ARTEFACTS, key=lambda kind: -shares[kind])
+        named = [f"{shares[one]:.0%} is {_ARTEFACTS[one]}" for one in kinds if shares[one] >= 0.005]
+        facts["warnings"].append(
+            f"Of the tissue, about {listed(named)}. A run will leave that out."
+        )
 
 
 def _preview(task: Task, survey: Survey) -> Preview:
