@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -40,6 +43,16 @@ def feature(geometry, **members):
 def truth_of(tmp_path, *features):
     (tmp_path / "a.geojson").write_text(json.dumps(features))
     return read_truth(tmp_path / "a.geojson", (200, 300), (0.5, 0.5))
+
+
+def test_a_command_ends_quietly_when_nobody_reads_its_output(dataset):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "wsi_pipeline", "evaluate", dataset, "--mpp", "0.25"]
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert subprocess.run([*command, "--stains", "?"], stderr=writing).returncode == 2
+    os.close(writing)
 
 
 def test_detections_are_scored_on_the_images_own_pixels(dataset):

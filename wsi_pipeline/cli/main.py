@@ -22,6 +22,7 @@ from wsi_pipeline.cli import (
     train,
     view,
 )
+from wsi_pipeline.cli.pipes import outliving_its_reader
 from wsi_pipeline.cluster.allocator import keep_freed_memory
 from wsi_pipeline.core.errors import PipelineError, UsageError
 
@@ -86,6 +87,7 @@ def launch() -> None:
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Tables reuse the tiles' memory.
     # Imports make a million lasting objects, and collecting among them is a fifth of the start.
     gc.set_threshold(200_000, 5, 5)
+    sys.stdout, sys.stderr = map(outliving_its_reader, (sys.stdout, sys.stderr))
     status = main()
     gc.freeze()
     sys.exit(status)
