@@ -51,7 +51,7 @@ class Classifier(Record):
         return tuple(one.name for one in self.classes)
 
     def probabilities(self, features: Features) -> NDArray[np.float64]:
-        """Shape (classes, nuclei). They add up to less than 1 for a nucleus unlike all examples.
+        """Probabilities (classes, nuclei), adding up to under 1 for a nucleus unlike any example.
 
         Sums run over one feature after another, so that they are the same on every processor.
         """

@@ -9,7 +9,7 @@ class Confusion:
     """Tables add up: ``sum(tables, Confusion())``."""
 
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """By the true type and the given one."""
+    """The number of nuclei, by their true type and the given one."""
 
     def __add__(self, other: "Confusion") -> "Confusion":
         return Confusion(self.counts + other.counts)

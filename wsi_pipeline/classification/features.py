@@ -19,7 +19,7 @@ class Crowd(NamedTuple):
     """All detected nuclei in and around a shard, whatever region they are in."""
 
     positions_um: NDArray[np.float64]
-    """Shape (2, nuclei)."""
+    """The centres' x and y, of shape (2, nuclei)."""
     traits: Mapping[str, NDArray[np.uint8]]
     """A level for each nucleus, by name."""
 

@@ -17,7 +17,7 @@ DAB_OUTSIDE = (
 def lies_outside_nuclei(
     *, nuclear_od: float, ring_od: float, strong_ring_od: float, strong_od: float, positive: float
 ) -> bool:
-    """From DAB's mean in nuclei and in rings, its high values there and anywhere, and the index.
+    """Whether DAB lies outside the nuclei, by its means, its high values and the index.
 
     A nuclear marker's rings have a third of its depth. The membranes of large cells lie beyond
     the rings, and show as strong DAB that is in next to no nucleus.
@@ -29,18 +29,18 @@ def lies_outside_nuclei(
 def grade(
     depth_od: NDArray[np.floating], positive_od: float, settings: ScoreSettings
 ) -> NDArray[np.uint8]:
-    """0 under ``positive_od`` and for NaN, else 1 to 3."""
+    """Each cell's grade: 0 under ``positive_od`` and for NaN, else 1 to 3."""
     higher = (depth_od >= settings.grade_2_od).astype(np.uint8) + (depth_od >= settings.grade_3_od)
     return ((depth_od >= positive_od) * (1 + higher)).astype(np.uint8)
 
 
 def h_score(graded: Sequence[int], nuclei: int) -> float:
-    """From 0 to 300, given the numbers of cells of grades 1, 2 and 3 (McCarty et al., 1985)."""
+    """The H-score (McCarty et al., 1985), from the numbers of cells of grades 1, 2 and 3."""
     return 100 * sum(grade * count for grade, count in enumerate(graded, 1)) / nuclei
 
 
 def allred_score(graded: Sequence[int], nuclei: int) -> int:
-    """0, or 2 to 8: the proportion score plus the positives' mean grade (Allred et al., 1998)."""
+    """The Allred score (Allred et al., 1998): the proportion score plus the mean grade."""
     if not (positive := sum(graded)):
         return 0
     share = positive / nuclei

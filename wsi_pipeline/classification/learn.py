@@ -23,7 +23,7 @@ _SLIGHT = 0.003
 
 
 class Examples(NamedTuple):
-    """One entry for each nucleus."""
+    """The marked nuclei that a classifier learns from, with one entry for each."""
 
     features: dict[str, NDArray[np.floating]]
     classes: NDArray[np.str_]

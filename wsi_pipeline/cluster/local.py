@@ -22,7 +22,7 @@ WORKER_BYTES = 10**9
 """Memory to allow for each tile that is worked on at once."""
 
 MOST_THREADS = 4
-"""Threads of one process beyond this begin to queue for the interpreter."""
+"""The most threads in one process. More begin to queue for the interpreter."""
 
 LOOPBACK = "127.0.0.1"
 
@@ -39,7 +39,7 @@ DASK_CONFIG = {
 
 
 def allowed_workers() -> int:
-    """As many as the cores and memory that affinity and cgroups leave to this process."""
+    """How many workers fit in the cores and memory that affinity and cgroups allow."""
     return max(1, min(CPU_COUNT, MEMORY_LIMIT // WORKER_BYTES - 1))
 
 

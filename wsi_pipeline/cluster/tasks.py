@@ -62,7 +62,7 @@ class InlineTasks:
 
 
 def hold(value: Value) -> Value:
-    """As a task: send a value to the workers once, for many tasks to share."""
+    """Return a value. Run as a task, this sends it to the workers once, for many to share."""
     return value
 
 

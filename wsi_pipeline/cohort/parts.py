@@ -14,7 +14,7 @@ class Subject(NamedTuple):
     """A slide, a core, or those slides of a patient that are pooled."""
 
     row: Row
-    """Its row in the table of such subjects."""
+    """The subject's row in the table of such subjects."""
     shared: Row
     """The entries that the rows of its parts and cell types repeat."""
     members: Sequence[Member]

@@ -28,7 +28,7 @@ from wsi_pipeline.store.statistics import Statistics
 
 class Cohort(NamedTuple):
     tables: dict[str, Table]
-    """By name. A table that does not apply to this cohort has no rows."""
+    """The tables by name. One that does not apply to this cohort has no rows."""
     metadata: list[str]
     """The manifest's columns."""
     warnings: list[str]

@@ -25,7 +25,7 @@ class Evaluation:
 
     images: dict[str, Score]
     types: Confusion = field(default_factory=Confusion)
-    """Of the detected nuclei whose type is annotated."""
+    """The true and the given types of the detected nuclei whose type is annotated."""
 
     @property
     def pooled(self) -> Score:

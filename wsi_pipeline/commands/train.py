@@ -20,7 +20,7 @@ from wsi_pipeline.pipeline.settings import Overrides, Settings, load_settings
 STEPS = 1500
 MAX_STEPS = 1_000_000
 MAX_AREA_MM2 = 30
-"""Of all fields together. Training holds them in memory, at 150 MB for each mm²."""
+"""The most area of all fields together. Training holds them in memory, at 150 MB a mm²."""
 LEFT_OUT_SHARE = 0.2
 
 

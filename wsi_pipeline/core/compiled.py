@@ -17,7 +17,7 @@ _CONFIG: Any = numba.config  # Its attributes are made at run time.
 
 @cache
 def _cache_folder() -> str:
-    """One per kind of processor: nodes that share a Numba index overwrite each other's entries."""
+    """The cache of this kind of processor. Nodes that share one overwrite each other's code."""
     name = _CONFIG.CPU_NAME or binding.get_host_cpu_features().flatten()
     processor = hashlib.sha256(name.encode()).hexdigest()[:12]
     return str(cache_folder() / f"{numba.__version__}-{processor}")

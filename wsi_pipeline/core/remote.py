@@ -116,7 +116,7 @@ class Remote:
         return self._ask(lambda fs: fs.cat_file(self.url))
 
     def open(self, mode: str = "rb") -> IO[bytes]:
-        """For reading by ranges."""
+        """Open the object as a file that is read by ranges."""
         return io.BufferedReader(_Ranges(self), _READ_AHEAD_BYTES)
 
     def has_ranges(self) -> bool:

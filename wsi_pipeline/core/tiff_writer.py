@@ -35,11 +35,11 @@ class Tile(NamedTuple):
     column: int
     planes: list[Encoded]
     reduced: NDArray[Any]
-    """Its share of the next level."""
+    """The tile's share of the next level."""
 
 
 class TileEncoder(NamedTuple):
-    """Threads may share it, and it can be pickled."""
+    """Cuts pixels into a TIFF's encoded tiles. Safe in several threads, and can be pickled."""
 
     jpeg_quality: int | None = None
     tile_px: int = TILE_PX

@@ -36,7 +36,7 @@ def grow(mask: Mask, margin: int) -> Mask:
 
 
 def cover(centres: Mask, size: int) -> Mask:
-    """All that the windows at ``centres`` cover."""
+    """The mask of all that the windows at ``centres`` cover."""
     return over_window(np.logical_or, centres, size, mirrored=True) if centres.any() else centres
 
 

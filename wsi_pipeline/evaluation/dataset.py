@@ -38,7 +38,7 @@ class Example(NamedTuple):
     image: Path
     annotations: Path
     mpp: float | None
-    """From the folder's index.csv. It overrides any other pixel size."""
+    """The pixel size in the folder's index.csv, which overrides any other."""
 
 
 class Comparison(NamedTuple):

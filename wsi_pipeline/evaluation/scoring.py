@@ -102,7 +102,7 @@ class Score(Record):
 
     @property
     def dice(self) -> float | None:
-        """Of nucleus against background, whichever nucleus a pixel belongs to."""
+        """The Dice coefficient of nuclear pixels, whichever nucleus each belongs to."""
         return _ratio(2 * self.shared_px, self.total_px)
 
     @property

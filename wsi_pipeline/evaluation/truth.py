@@ -25,7 +25,7 @@ MAX_NUCLEUS_UM2 = 2000
 
 class Truth(NamedTuple):
     centres: NDArray[np.float64]
-    """Shape (nuclei, 2): x and y, the first pixel's centre at (0, 0)."""
+    """The centres' x and y (nuclei, 2), with the first pixel's centre at (0, 0)."""
     labels: NDArray[np.int32] | None = None
     """Numbered from 1 in the order of ``centres``; None if only centres were marked."""
 

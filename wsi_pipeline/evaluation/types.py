@@ -22,12 +22,12 @@ _HEADINGS = ("type", "class", "cell_type")
 
 class TypedCentres(NamedTuple):
     centres: NDArray[np.float64]
-    """Shape (nuclei, 2): x and y, the first pixel's centre at (0, 0)."""
+    """The centres' x and y (nuclei, 2), with the first pixel's centre at (0, 0)."""
     types: list[str]
 
 
 def read_types(name: str, annotations: Path) -> TypedCentres:
-    """From types/NAME.csv, or else from the annotations' own classes. There may be none."""
+    """Read an image's true types, if any, from types/NAME.csv or else from its annotations."""
     table = annotations.parent / "types" / f"{name}.csv"
     if table.exists() or annotations.suffix.lower() == ".csv":
         return _read_table(table if table.exists() else annotations, annotations)
@@ -45,7 +45,7 @@ def read_types(name: str, annotations: Path) -> TypedCentres:
 def compare_types(
     truth: TypedCentres, found: NDArray[np.int32], called: Sequence[str], known: Sequence[str]
 ) -> Confusion:
-    """Of the marked nuclei that lie in a detection. ``called`` is the type of label 1, 2, ...
+    """Count how the marked nuclei were typed. ``called`` is the type of label 1, 2, ...
 
     True types that are none of the ``known``, such as "other", are left out.
     """

@@ -56,7 +56,7 @@ class Selection(NamedTuple):
     pixels: Box
     """The analysed pixels that cover the selection."""
     cores: Sequence[str] | None = None
-    """Of a microarray, the only ones to take."""
+    """The only cores of a microarray to take."""
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         """The selected rows, holding one row group in memory at a time."""

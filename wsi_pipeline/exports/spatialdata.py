@@ -59,7 +59,7 @@ def write_spatialdata(selection: Selection, path: Path, slide: Slide | None) -> 
 
 
 def _image(selection: Selection, slide: Slide | None) -> tuple[da.Array, list[float], list[float]]:
-    """Shape (3, rows, columns); the size of its pixels, and its corner, in level-0 pixels."""
+    """The image (3, rows, columns), and its pixels' size and its corner in level-0 pixels."""
     result, box = selection.result, selection.pixels
     top, left, bottom, right = np.multiply(box, result.grid.step * 2).tolist()
     if slide is not None:

@@ -19,13 +19,13 @@ class Pooling(Enum):
 
     NONE = auto()
     DISTRIBUTION = auto()
-    """Its mean, standard deviation and percentiles."""
+    """The column's mean, standard deviation and percentiles."""
     SHAPE = auto()
-    """The same, without the nuclei that the slide's edge cuts."""
+    """A distribution without the nuclei that the slide's edge cuts."""
     COUNT = auto()
     """The number and the fraction of the nuclei for which it is true."""
     GRADES = auto()
-    """The same for each of its values from 1 to 3."""
+    """The number and the fraction of nuclei with each value from 1 to 3."""
     GROUPS = auto()
     """Everything else, once more for each of its values."""
 
@@ -48,10 +48,10 @@ class Column(NamedTuple):
     meaning: str
     pooling: Pooling = Pooling.NONE
     type: str = "float32"
-    """As Arrow names it."""
+    """The data type, as Arrow names it."""
     needs: Needs | None = None
     title: str | None = None
-    """Its heading in reports, if they list it."""
+    """The column's heading in reports, if they list it."""
 
     @property
     def heading(self) -> str:

@@ -18,7 +18,7 @@ class Masks(NamedTuple):
     starts: NDArray[np.int64]
     """Mask i is ``pixels[starts[i] : starts[i + 1]]``, row by row, then 0s to fill a byte."""
     box: NDArray[np.int64]
-    """Shape (nuclei, 4): top, left, bottom and right, the last two exclusive."""
+    """The bounding boxes (nuclei, 4): top, left, bottom and right, the last two exclusive."""
 
     @classmethod
     def cut(

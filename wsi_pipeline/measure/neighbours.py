@@ -26,7 +26,7 @@ class Neighbours(NamedTuple):
 
     @classmethod
     def of(cls, positions_um: NDArray[np.float64]) -> Self:
-        """Of one or more positions (2, n): x and y."""
+        """Index one or more positions (2, n), given as x and y."""
         points = np.rint(positions_um * UNITS_PER_UM).astype(np.int64)
         points -= points.min(axis=1, keepdims=True)
         total, extent = points.shape[1], points.max(axis=1) + 1

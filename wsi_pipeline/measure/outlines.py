@@ -42,7 +42,7 @@ class Outlines(NamedTuple):
     """The outlines of some nuclei as closed rings, clockwise on screen."""
 
     vertices: NDArray[np.int32]
-    """Shape (vertices, 2): x and y in `UNIT`, from the corner of the nucleus's own box."""
+    """The vertices' x and y (vertices, 2) in `UNIT`, from the corner of the nucleus's box."""
     ends: NDArray[np.int32]
     """Ring i is ``vertices[ends[i] : ends[i + 1]]``."""
 

@@ -30,7 +30,7 @@ class Described(TypedDict):
     nuclei: int
     flagged: list[int]
     values: list[list[float | None]]
-    """By measure, its `STATISTICS`."""
+    """The `STATISTICS` of each measure."""
 
 
 class StoredTally(Described):

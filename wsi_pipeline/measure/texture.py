@@ -30,7 +30,7 @@ def _sum_inner_blocks(
     depth: NDArray[np.uint8],
     sums: NDArray[np.int64],
 ) -> None:
-    """Of the 3 × 3 blocks that lie wholly in a mask: their number, sums and squared sums."""
+    """Count the 3 × 3 blocks that lie wholly in a mask, and add up their sums and squares."""
     for index in range(len(box)):
         top, left, bottom, right = box[index]
         stride, count, total, squares = right - left + 2, 0, 0, 0

@@ -17,9 +17,9 @@ class Tile:
     """A rectangle of analysed pixels. Both arrays are C-contiguous."""
 
     rgb: NDArray[np.uint8]
-    """Shape (rows, columns, 3)."""
+    """The pixels, of shape (rows, columns, 3)."""
     depths: NDArray[np.uint16]
-    """Shape (stains, rows, columns), in thousandths of optical density, the nuclear stain first."""
+    """The depths (stains, rows, columns) in thousandths of OD, the nuclear stain first."""
     origin: tuple[int, int] = (0, 0)
     """Row and column of the first pixel on the slide's analysis grid."""
     needed: tuple[int, int, int, int] | None = None
@@ -51,9 +51,9 @@ class Traits(NamedTuple):
 
     probability: NDArray[np.float32]
     types: NDArray[np.uint8]
-    """Shape (labels, types): log odds of its cell types, in the network's steps."""
+    """Each nucleus's log odds of the cell types (labels, types), in the network's steps."""
     features: NDArray[np.uint8]
-    """Shape (labels, features)."""
+    """The network's features of each nucleus, of shape (labels, features)."""
 
 
 class Findings(NamedTuple):

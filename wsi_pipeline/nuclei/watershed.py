@@ -22,7 +22,7 @@ class Groups(NamedTuple):
     basins: NDArray[np.int32]
     """Per pixel, its basin's row, or 0."""
     shapes: NDArray[np.int64]
-    """As `sum_shapes` gives them."""
+    """The sums that describe each group's shape, as `sum_shapes` gives them."""
     parents: NDArray[np.int64]
     """The row that a group merges into; 0 if it touches nothing, -1 if that would be too large."""
     peaks: NDArray[np.int64]

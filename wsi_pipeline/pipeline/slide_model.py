@@ -24,14 +24,14 @@ class SlideModel(Record):
     tissue: TissueModel
     stains: StainModel
     sgms: SgmsModel | None = None
-    """That detector's fit. The network needs none, and a user's own cannot safely be stored."""
+    """The fit of sgms. The network needs none, and a user's detector cannot safely be stored."""
     detector: dict[str, Any] = {}
     """What any detector says of its fit, as JSON for the summary."""
     warnings: tuple[str, ...] = ()
 
 
 def read_model(result: Folder) -> SlideModel | None:
-    """None if there is none, or it is not whole."""
+    """Read a result's model.json. None if it is absent or not whole."""
     try:
         return SlideModel.model_validate_json((result / layout.MODEL).read_bytes())
     except (FileNotFoundError, ValueError):

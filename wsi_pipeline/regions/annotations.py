@@ -45,7 +45,7 @@ class Shape(NamedTuple):
     name: str
     class_name: str
     polygons: list[list[Ring]]
-    """Each is an outline and its holes. Points, lines, arrows and rulers have none."""
+    """The shape's areas, each an outline and its holes. Points, lines and rulers have none."""
     detection: bool = False
     """A cell or tile that QuPath found, rather than an annotation."""
     negative: bool = False
@@ -252,7 +252,7 @@ def _parse_xml(data: bytes) -> Annotations:
 
 
 def _number(text: str) -> float:
-    """Both programs write a decimal comma where the computer's language has one."""
+    """Parse a number. Annotation programs write a decimal comma in some languages."""
     return float(text.replace(",", "."))
 
 

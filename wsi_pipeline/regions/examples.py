@@ -23,13 +23,13 @@ class Marks(NamedTuple):
     """The examples that were marked on one slide, in level-0 pixels."""
 
     points: NDArray[np.float64]
-    """Shape (n, 2): x and y."""
+    """The marked points' x and y, of shape (n, 2)."""
     point_classes: NDArray[np.str_]
     areas: Regions | None
 
     @property
     def bounds(self) -> NDArray[np.float64]:
-        """Shape (marks, 4): xmin, ymin, xmax and ymax."""
+        """Each mark's xmin, ymin, xmax and ymax, of shape (marks, 4)."""
         areas = [one.geometry.bounds for one in self.areas.regions] if self.areas else []
         return np.vstack([np.tile(self.points, 2), *areas])
 

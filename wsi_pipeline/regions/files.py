@@ -158,7 +158,7 @@ def _refuse_scribbles(path: Place, outlines: Geometries, invalid: Geometries) ->
 
 
 def polygonal(geometries: Geometries) -> Geometries:
-    """Without the points and lines that an overlay leaves where shapes only touch."""
+    """Geometries without the points and lines that an overlay leaves where shapes only touch."""
     for index in np.flatnonzero(shapely.get_type_id(geometries) == 7):
         parts = shapely.get_parts(geometries[index])
         geometries[index] = shapely.union_all(parts[shapely.area(parts) > 0])

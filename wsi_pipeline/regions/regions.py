@@ -38,7 +38,7 @@ class Regions:
         before_review: "Regions | None" = None,
     ) -> None:
         self.before_review = before_review
-        """If a reviewer has excluded areas: the regions without that, which may be none."""
+        """The regions before a reviewer's exclusions, if there are any. They may be empty."""
         self.only_exclusions = only_exclusions
         """True if the one region is the whole slide, less what was excluded."""
         self.regions, self.warnings = tuple(regions), tuple(warnings)
@@ -49,7 +49,7 @@ class Regions:
 
     @property
     def drawn(self) -> "Regions | None":
-        """As they were before any review. None stands for the whole slide."""
+        """The regions as they were before any review. None stands for the whole slide."""
         return self if self.before_review is None else self.before_review or None
 
     def near_blocks(self, grid: Grid, side_px: int, margin_px: int) -> NDArray[np.bool_]:

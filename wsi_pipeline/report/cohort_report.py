@@ -23,7 +23,7 @@ from wsi_pipeline.store.stages import analysis_settings
 from wsi_pipeline.store.summary import Summary
 
 MARK = '<meta name="generator" content="wsi-pipeline">'
-"""Near the top of every report that this program writes."""
+"""The text near the top of every report that this program writes."""
 
 THUMBNAIL_PX = (144, 96)
 

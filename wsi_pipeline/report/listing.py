@@ -13,7 +13,7 @@ class Entry(NamedTuple):
     """A column of a report's table."""
 
     key: str
-    """Its name in the cohort's tables."""
+    """The column's name in the cohort's tables."""
     label: str
     text: Callable[[Any], str] = number
 

@@ -29,7 +29,7 @@ def render_page(template: str, **context: Any) -> str:
 
 
 def number(value: float | None, digits: int = 3) -> str:
-    """At least ``digits`` significant digits, with thousands separated and no exponent."""
+    """A number as text: at least ``digits`` digits, thousands separated, and no exponent."""
     if value is None or not math.isfinite(value):
         return NOT_MEASURED
     if isinstance(value, int | np.integer) or value == 0:

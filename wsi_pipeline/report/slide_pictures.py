@@ -42,7 +42,7 @@ DENSITY_RAMP = np.array(
 
 OUTLINE_COLOUR = "#00ff6a"
 POSITIVITY_COLOURS = ("#0084ff", "#ff2d2d", "#00b050", "#ff9d00")
-"""For cells that are negative, positive for the first marker, for the second, and for both."""
+"""The outlines of cells that are negative, positive for the first marker, the second, and both."""
 
 FIELD_PX = 256
 _FIELD_QUANTILES = (0.98, 0.8, 0.6, 0.4, 0.2, 0.05)

@@ -16,7 +16,7 @@ class FileState(Record):
     touched: str
     """A hash of the files' sizes, and of their times or of the versions that their server gives."""
     checksum: int | None
-    """Of all their bytes. A slide at a URL has none, since its glass is never fetched."""
+    """The checksum of the files' bytes. A slide at a URL has none: its glass is never fetched."""
 
     def now(self, path: Place) -> "FileState":
         """The slide's state, which is read in full only if its files were touched."""

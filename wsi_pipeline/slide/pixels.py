@@ -20,9 +20,9 @@ class Pixels(NamedTuple):
 
     rgb: NDArray[np.uint8]
     missing: NDArray[np.bool_]
-    """Transparent: not scanned."""
+    """The squares that are transparent, because they were not scanned."""
     damaged: NDArray[np.bool_]
-    """In file tiles that cannot be decoded."""
+    """The squares in file tiles that cannot be decoded."""
 
 
 def read_reduced(

@@ -116,7 +116,7 @@ class View(NamedTuple):
         return self.picture(square_box.coarser(squares_per_px), span, fill=fill)
 
     def picture(self, box: Box, span: tuple[float, ...], *, fill: Colour = WHITE) -> Pixels:
-        """From the pyramid, a box of pixels that each span so many rows and columns of level 0."""
+        """Read from the pyramid a box of pixels that each span so many of level 0."""
         return self._overview(box, span, self.levels_for(span), fill)
 
     def levels_for(self, span: tuple[float, ...]) -> list[int]:

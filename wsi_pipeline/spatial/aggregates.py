@@ -28,7 +28,7 @@ _CELL_UM2 = 30
 
 class Aggregates(NamedTuple):
     outlines: list[shapely.Polygon]
-    """In level-0 pixels, from the top of the slide down."""
+    """The outlines in level-0 pixels, from the top of the slide down."""
     centres: Mask
     """The squares of germinal centres, and of other holes that the outlines take in."""
 

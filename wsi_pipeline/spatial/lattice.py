@@ -13,7 +13,7 @@ from wsi_pipeline.regions.regions import Regions
 from wsi_pipeline.tissue.classes import Square, count_pixels, sum_blocks
 
 Points = NDArray[np.float64]
-"""Shape (2, n): x and y in level-0 pixels."""
+"""Points as x and y in level-0 pixels, of shape (2, n)."""
 
 _REGION_PROBES = 1_000_000
 """At most this many places are tested against drawn regions. Each stands for those around it."""
@@ -48,12 +48,12 @@ class Lattice(NamedTuple):
 
     @property
     def um_per_px(self) -> Points:
-        """Shape (2, 1): the factors that turn level-0 positions into µm."""
+        """The factors that turn level-0 positions into µm, of shape (2, 1)."""
         return self.grid.level_0_um[::-1, None]
 
     @property
     def size_px(self) -> Points:
-        """Shape (2, 1): the slide's width and height."""
+        """The slide's width and height, of shape (2, 1)."""
         return np.multiply(self.grid.shape, self.grid.step)[::-1, None]
 
     def squares_of(self, points: Points) -> NDArray[np.intp]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from wsi_pipeline.core.compiled import kernel
 
 Vectors = NDArray[np.float64]
-"""Shape (2, n): x and y in µm."""
+"""Positions or directions as x and y in µm, of shape (2, n)."""
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class Places(NamedTuple):
     """Where each of some points lies."""
 
     distance_um: NDArray[np.float32]
-    """From the border: negative inside the tumour, and infinite if there is no border."""
+    """The distance from the border: negative in the tumour, and infinite without a border."""
     tissue: NDArray[np.uint8]
     """`EPITHELIUM` or `STROMA`, or 0 if the cell types do not tell."""
     aggregate: NDArray[np.intp]

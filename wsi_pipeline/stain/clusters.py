@@ -20,7 +20,7 @@ class HueClusters(NamedTuple):
     starts: tuple[Floats, Floats]
     """The stain matrices of eqs. 25 and 26."""
     memberships: Floats
-    """Shape (stains, colours). What a column lacks of 1 is the chance that its hue is foreign."""
+    """The chance of each stain (stains, colours). The rest up to 1 is that of a foreign hue."""
 
 
 def cluster_hues(density: Floats, settings: StainSettings) -> HueClusters:

@@ -20,7 +20,7 @@ outweigh a common one; the more so for nuclei, which are often rare and must not
 _OVERSHOOT_FADE = np.radians(13)
 """Past its typical colour, where blood and ink lie, weight falls as a Gaussian of this scale."""
 _SIDEWAYS_FADE = np.radians(7)
-"""The same across a stain's axis, where pigment lies, or a third stain."""
+"""Across a stain's axis, where pigment or a third stain lies, weight falls at this scale."""
 _BANDWIDTH_RANGE = np.radians([0.3, 1.5])
 _SHIFTS = 3
 _PRIOR_PULL = {2: 0.4, 3: 1.0}

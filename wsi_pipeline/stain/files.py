@@ -31,7 +31,7 @@ class _StainFile(BaseModel):
     stain_model: StainModel | None = None
 
     def options(self) -> dict[str, Any]:
-        """As fields of the settings. Haematoxylin comes first, wherever it was listed."""
+        """The file's stains as fields of the settings, with haematoxylin first."""
         entries = sorted(self.stains, key=lambda e: e.name not in ("hematoxylin", "haematoxylin"))
         roles = [e.role or ("chromogen" if is_chromogen(e.name) else "tissue") for e in entries[1:]]
         return {

@@ -18,7 +18,7 @@ class Rays(NamedTuple):
     """Colours binned about 0.6° apart. Eq. 27 is homogeneous, so it needs nothing finer."""
 
     directions: Floats
-    """Shape (3, rays): the unit mean direction of each ray's colours."""
+    """The unit mean direction of each ray's colours, of shape (3, rays)."""
     members: NDArray[np.intp]
     """The ray of each colour."""
 

@@ -85,7 +85,7 @@ def guess_background(densities: Floats) -> Floats:
 
 
 def stained_colours(densities: Floats, glass: Floats, min_density: float) -> Floats:
-    """Of densities (3, blocks) against white, those with a hue to go by, now against glass."""
+    """Turn densities (3, blocks) against white into ones against glass; keep those with a hue."""
     density = densities - optical_density(glass, WHITE)[:, None]
     length, densest = np.sqrt((density * density).sum(0)), density.max(0)
     has_hue = (densest < _BLACK_OD[1]) & (densest - density.min(0) > _GREY_OD)

@@ -153,7 +153,7 @@ class StainSettings(Record):
 
     @property
     def priors(self) -> tuple[StainPrior, ...]:
-        """One per stain, the nuclear stain first."""
+        """What is expected of each stain, the nuclear stain first."""
         known = DYES | {dye.name: dye for dye in PRESETS[self.preset]}
         names = self.names or [dye.name for dye in PRESETS[self.preset]]
         if self.hues_deg:

@@ -13,7 +13,7 @@ from wsi_pipeline.stain.presets import Vector
 DEPTH_SCALE = 1000
 """Fixed-point depths per unit of base-10 optical density."""
 STORED_SCALE = 100
-"""The same for the 8-bit depths that are stored and measured."""
+"""Steps per unit of optical density, in the 8-bit depths that are stored and measured."""
 
 Singles = NDArray[np.float32]
 _ZERO, _MAX_FIXED = np.float32(0), np.float32(np.iinfo(np.uint16).max)

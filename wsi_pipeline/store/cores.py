@@ -18,14 +18,14 @@ _OWN_FIELDS = {
     "areas_mm2",
     "region_areas_mm2",
 }
-"""Of a summary. In all else a core is like its slide."""
+"""The fields of a summary that are a core's own. In all else it is like its slide."""
 
 
 class CoreResult(NamedTuple):
     core: Core
     summary: Summary
     statistics: Statistics | None
-    """None if it has no tissue."""
+    """The core's statistics, or None if it has no tissue."""
 
 
 def write_cores(result: Folder, array: ArrayMap, cores: Sequence[CoreResult]) -> None:
@@ -42,7 +42,7 @@ def write_cores(result: Folder, array: ArrayMap, cores: Sequence[CoreResult]) ->
 
 
 def read_cores(result: Folder, summary: Summary) -> list[CoreResult]:
-    """In the map's order; none unless the slide is a microarray."""
+    """Read a slide's cores in the map's order. There are none unless it is a microarray."""
     if summary.origin is None or summary.origin.tma_digest is None:
         return []
     return [

@@ -143,7 +143,7 @@ class SlideMap:
         return totals.reshape(3, *chunk.shape)
 
     def _values(self, totals: Any, area: Any, smooth: Callable[[Any], Any]) -> Any:
-        """Of NumPy's arrays or of Dask's."""
+        """The map's values from its totals and areas, which are NumPy's arrays or Dask's."""
         nuclei = totals[_NUCLEI]
         amount, weight = (nuclei, area) if self._column is None else totals[_SUM:]
         if any(self._sigma):

@@ -48,7 +48,7 @@ def mask_squares(side_um: float, grid: Grid) -> int:
 def analysed_mm2(
     mask: NDArray[np.uint8], regions: "Regions | None", grid: Grid, factor: int
 ) -> NDArray[np.float64]:
-    """In blocks of ``factor`` squares of the mask. One is in a drawn region if its centre is."""
+    """The analysed area in blocks of ``factor`` squares. A square's centre decides its region."""
     analysed = mask == Square.TISSUE.value
     if regions is not None:
         stride = math.ceil(math.sqrt(max(int(np.count_nonzero(analysed)), 1) / _REGION_PROBES))
@@ -67,7 +67,7 @@ def find_tissue_types(
     regions: "Regions | None",
     grid: Grid,
 ) -> TissueTypes | None:
-    """None unless there is both an epithelial and a stromal type."""
+    """Map epithelium and stroma. None unless there is both an epithelial and a stromal type."""
     families = [family_of(name) for name in types]
     if not {EPITHELIAL, STROMAL} <= set(families):
         return None
@@ -92,7 +92,7 @@ def find_tissue_types(
 
 
 def find_hotspot(batches: Batches, grid: Grid, least: int) -> HotSpot | None:
-    """None if no window holds ``least`` nuclei."""
+    """Find the hot spot. None if no window holds ``least`` nuclei."""
     factor, (height_um, width_um) = mask_squares(_HOTSPOT_UM, grid), grid.level_0_um.tolist()
     nuclei, positives = np.zeros((2, *grid.squares.coarser(factor).shape), np.int32)
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from wsi_pipeline.store.batches import Batches
 
 Tallies = list[Tally]
-"""One for each cell type, or just one if there are no types."""
+"""A tally for each cell type, or just one if there are no types."""
 
 
 class Nuclei(TypedDict):
@@ -42,7 +42,7 @@ class Tissue(TypedDict):
 
     mm2: float
     inflammatory: int | None
-    """None if no cell type is of that family."""
+    """The number of inflammatory cells, or None if no cell type is of that family."""
 
 
 class Statistics(Nuclei):

@@ -23,7 +23,7 @@ def table_schema(columns: Sequence[Column]) -> pa.Schema:
 
 
 def write_table(file: Folder, batches: Iterable[pa.Table], schema: pa.Schema) -> None:
-    """Each batch, the nuclei of a shard, is a row group, so a box reads few of them."""
+    """Write nuclei.parquet with a row group for each shard, so that a box reads few of them."""
     schema = schema.with_metadata({"geo": json.dumps(GEO_METADATA)})
     text = [field.name for field in schema if pa.types.is_string(field.type)]
     with (

@@ -29,10 +29,10 @@ class Rendering(NamedTuple):
     """An image and the truth about it."""
 
     rgb: NDArray[np.uint8]
-    """Shape (rows, columns, 3)."""
+    """The pixels, of shape (rows, columns, 3)."""
     labels: NDArray[np.int32]
     depths: NDArray[np.float32]
-    """Shape (stains, rows, columns), in base-10 optical density."""
+    """The true depths (stains, rows, columns), in base-10 optical density."""
     tissue: NDArray[np.bool_]
     nuclei: Nuclei
 

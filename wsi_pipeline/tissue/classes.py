@@ -23,7 +23,7 @@ class Square(IntEnum):
 
 
 UNSCANNED = 255
-"""Only in the masks of shards: glass that is never filled in as a hole in the tissue."""
+"""A class in the masks of shards only: glass that is never filled in as a hole."""
 
 
 def class_areas_mm2(squares: NDArray[np.uint8], grid: Grid) -> dict[str, float]:

@@ -34,7 +34,7 @@ class Glass(NamedTuple):
     grain: int
     """Grey levels of contrast that noise gives a square."""
     light: int | None = None
-    """Only where no glass was seen, and the rest is a stand-in: the lightest level that was."""
+    """The lightest level that was seen, if no glass was and the rest is a stand-in."""
 
     @property
     def seen(self) -> bool:

@@ -47,7 +47,7 @@ class Survey:
     shortlist: Shortlist
     """The squares that may hold tissue, or lie near enough to affect its analysis."""
     patches: NDArray[np.int64]
-    """As `list_patches` gives them."""
+    """The places that may be sampled, as `list_patches` gives them."""
     glass: Glass
     tissue_mm2: float
     """An estimate, with ink and without fat."""

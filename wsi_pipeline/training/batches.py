@@ -29,9 +29,9 @@ class Batch(NamedTuple):
     """Some crops and their truth. Each tensor has a first axis of crops."""
 
     inputs: Tensor
-    """(rows, columns, 3), as ``encode_density`` gives them."""
+    """The crops (rows, columns, 3), as ``encode_density`` gives them."""
     uncluttered: Tensor
-    """The same without the pigment, dust and red cells that were drawn."""
+    """The inputs without the pigment, dust and red cells that were drawn."""
     has_dab: Tensor
     style: Tensor
     maps: Tensor

@@ -55,7 +55,7 @@ def _by_nucleus(crop: Crop, values: np.ndarray) -> Singles:
 
 
 def _nuclear_dab(crop: Crop, chromatin: Singles, rng: np.random.Generator) -> Singles:
-    """From a grey tinge or a few speckles to solid black, often side by side."""
+    """DAB in nuclei, from a grey tinge or a few speckles to solid black, often side by side."""
     count, shape = crop.labels.max() + 1, crop.labels.shape
     strength = log_uniform(0.4, 2.6, rng) * np.exp(rng.normal(0, rng.uniform(0.2, 0.8), count))
     is_faint = rng.random(count) < rng.uniform(0, 0.5)
@@ -70,7 +70,7 @@ def _nuclear_dab(crop: Crop, chromatin: Singles, rng: np.random.Generator) -> Si
 
 
 def _dab_outside(crop: Crop, protein: Singles, rng: np.random.Generator) -> Singles:
-    """On membranes, in cytoplasm or in stroma. Some cells are cut where they have no nucleus."""
+    """DAB on membranes, in cytoplasm or in stroma. Some cells are cut beside their nucleus."""
     shape, kind = crop.labels.shape, rng.random()
     strength = log_uniform(0.25, 1.8, rng)
     patchy = np.exp(rng.uniform(0.1, 0.5) * texture(shape, rng.uniform(0.7, 4), rng))

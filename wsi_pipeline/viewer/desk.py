@@ -64,7 +64,7 @@ class Edit(Record):
 
 
 class Desk:
-    """Threads may share it."""
+    """The results and review files that the viewer serves. Safe to use from several threads."""
 
     def __init__(self, results: Folder, paths: Mapping[str, Place], updates: Updates) -> None:
         self._results, self._paths, self._updates = results, paths, updates
@@ -210,7 +210,7 @@ class Desk:
 
 
 def _as_feature(mark: Mark, corner: tuple[int, int]) -> Json:
-    """As QuPath writes an annotation."""
+    """A mark as a GeoJSON feature, in the way that QuPath writes an annotation."""
     points = np.subtract(mark.points, corner)
     is_example = mark.kind == "example"
     if len(points) < 3 and not (is_example and len(points) == 1):

@@ -54,7 +54,7 @@ class Design(Record):
     """The shape of a network, and what its numbers mean."""
 
     layers: tuple[Layer, ...] = Field(min_length=3, max_length=100)
-    """In the order that they are computed. Three are named "maps", "features" and "types"."""
+    """The layers in the order of computing. Three are named "maps", "features" and "types"."""
     mpp: float = Field(default=MPP, ge=0.1, le=2.0)
     """The pixel size that the network was trained at, in µm."""
     reach_px: int = Field(le=_LONGEST_REACH_PX, multiple_of=STRIDE_PX)

@@ -52,7 +52,7 @@ class NetworkModel:
 
     @property
     def reach_px(self) -> int:
-        """From a pixel to its peak, on to the farthest voter, and as far as the network sees."""
+        """The way from a pixel to its peak, to the farthest voter, and to all that it sees."""
         return self.scale.analysed_px(RADIUS_PX + VOTE_REACH_PX + self.design.reach_px + SQUARE_PX)
 
     def label(self, tile: Tile) -> NDArray[np.int32]:

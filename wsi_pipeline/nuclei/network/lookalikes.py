@@ -67,7 +67,10 @@ def doubts(
 
 
 def _pigment(colour: Floats, stains: StainModel) -> Floats:
-    """From 0 to 1. Haemosiderin, lipofuscin and bile are yellower than DAB over a counterstain."""
+    """How like pigment a colour is, from 0 to 1.
+
+    Haemosiderin, lipofuscin and bile are yellower than DAB over a counterstain.
+    """
     red, green, blue = colour
     if "dab" in stains.names:
         golden = (_GOLDEN[0] - red / np.maximum(blue, 1e-9)) / (_GOLDEN[0] - _GOLDEN[1])

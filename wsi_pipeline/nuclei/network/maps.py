@@ -25,11 +25,11 @@ class Maps(NamedTuple):
     """What the network says of a window, in 8 bits. All is 0, which is no nucleus, elsewhere."""
 
     pixels: NDArray[np.uint8]
-    """Shape (rows, columns, 4): the maps that layers.py names."""
+    """The maps that layers.py names, of shape (rows, columns, 4)."""
     types: NDArray[np.uint8]
-    """Shape (rows, columns, types) in squares of ``TYPE_PX``: log odds."""
+    """The types' log odds (rows, columns, types), in squares of ``TYPE_PX``."""
     features: NDArray[np.uint8]
-    """Shape (rows, columns, features), in the same squares."""
+    """The features (rows, columns, features), in squares of ``TYPE_PX``."""
 
 
 def compute_maps(

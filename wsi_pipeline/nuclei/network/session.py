@@ -50,7 +50,7 @@ def run_session(
 
 @lru_cache(maxsize=4)
 def _serialised_graph(weights_file: bytes, has_dab: bool) -> bytes:
-    """It is kept on disk, since merely importing ``onnx`` takes most of a second."""
+    """The network's ONNX graph. It is kept on disk, since importing ``onnx`` takes a second."""
     code = (Path(__file__).with_name(f"{name}.py") for name in ("graph", "layers", "design"))
     key = hashlib.sha256(b"".join([weights_file, bytes([has_dab]), *map(Path.read_bytes, code)]))
     file = cache_folder() / f"{key.hexdigest()[:32]}.onnx"

@@ -49,11 +49,11 @@ class Ballot(NamedTuple):
     """The pixels of each peak. A peak's pixels may still be in several pieces."""
 
     peaks: NDArray[np.int64]
-    """Shape (peaks, 2): row and column."""
+    """Each peak's row and column, of shape (peaks, 2)."""
     starts: NDArray[np.int64]
     """Peak i has the pixels ``starts[i]:starts[i + 1]``."""
     pixels: NDArray[np.int32]
-    """Shape (pixels, 2): row and column."""
+    """Each voting pixel's row and column, of shape (pixels, 2)."""
 
 
 def count_votes(maps: NDArray[np.uint8]) -> Ballot:

@@ -26,10 +26,10 @@ class Convolution(NamedTuple):
     """One layer in integers. A weight stands for itself times its channel's ``weight_steps``."""
 
     weights: NDArray[np.int8]
-    """Shape (channels, channels of the source, kernel, kernel)."""
+    """The weights, of shape (channels, channels of the source, kernel, kernel)."""
     weight_steps: NDArray[np.float32]
     biases: NDArray[np.int32]
-    """In units of the weight's step times the source's."""
+    """The biases, in units of the weight's step times the source's."""
     step: NDArray[np.float32]
     """A single number: what one level of the layer's 8-bit result stands for."""
 

@@ -54,9 +54,9 @@ class Candidates(NamedTuple):
     hypotheses: Hypotheses
     features: Features
     outlines: Floats
-    """Shape (batches, 2, rays, LANES)."""
+    """The outlines, of shape (batches, 2, rays, LANES)."""
     groups: Groups
-    """Of the fine watershed."""
+    """The basins of the fine watershed, and their mergers."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -83,7 +83,7 @@ class Finder(Record):
     mpp: float
     glass: tuple[float, float, float]
     yardstick: Yardstick | None
-    """None on RGB, where the paper's one threshold serves the whole slide."""
+    """The local scale of depth. None on RGB, where the paper's one threshold serves."""
     channels: Channels
     guides: tuple[tuple[int, ...], ...]
     threshold: float = 0.0
@@ -230,7 +230,7 @@ def _frames(anchors: NDArray[np.int32], shape: NDArray[np.int64], radius: int) -
 
 
 def _batched(columns: NDArray) -> NDArray:
-    """From (k, n) to (batches, k, LANES). The last batch is filled up with repeats."""
+    """Reshape (k, n) to (batches, k, LANES), filling up the last batch with repeats."""
     count = columns.shape[1]
     index = np.minimum(np.arange(-(-count // LANES) * LANES), count - 1)
     return columns.take(index, axis=1).reshape(len(columns), -1, LANES).swapaxes(0, 1).copy()

@@ -36,7 +36,7 @@ class Channels(Record):
     """Added to the first channel, whose zero is then the level between nuclei."""
 
     def of(self, tile: Tile) -> NDArray[np.int16]:
-        """Shape (3, rows + 2, columns + 2).
+        """A tile's three channels, of shape (3, rows + 2, columns + 2).
 
         The added border holds no nuclear signal, which closes the outline of a nucleus that the
         slide's edge cuts.

@@ -95,7 +95,7 @@ def _scan_outlines(
     starts: NDArray[np.int64],
     runs: NDArray[np.int32],
 ) -> None:
-    """On each row, the pixels between the outline's first and last crossing."""
+    """Find, on each row, the pixels between an outline's first and last crossing."""
     for index in range(len(outlines)):
         y, x, top, frame = outlines[index, 0], outlines[index, 1], tops[index], frames[index]
         height = starts[index + 1] - starts[index]

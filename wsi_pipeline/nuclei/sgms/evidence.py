@@ -10,7 +10,7 @@ from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.nuclei.sgms.outline_fit import LEVELS_PER_UNIT, ZERO_LEVEL, Floats, sample_rings
 
 LANES = 128
-"""As in outline_fit.py. A kernel's constants must stand in its own file."""
+"""Hypotheses in a batch, as in outline_fit.py: a kernel's constants stand in its own file."""
 COLOUR_SAMPLES = 16
 
 _SHARES_INSIDE = np.array([0.3, 0.62], np.float32)
@@ -28,7 +28,7 @@ _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 
 class Features(NamedTuple):
-    """One value for each hypothesis. The first five are the paper's."""
+    """The evidence on each hypothesis, in an array a feature. The first five are the paper's."""
 
     area: Floats
     """Logarithm of µm²."""
@@ -54,7 +54,7 @@ class Features(NamedTuple):
     variation: Floats
     """Spread of the signal inside, over its contrast with the outside."""
     patchiness: Floats
-    """The same for the means of rays, to which rings and grain add little."""
+    """Spread of the rays' means, over that contrast. Rings and grain add little to it."""
     cleft: Floats
     """How much paler the palest diameter is than the inside, over that contrast."""
     clutter: Floats
@@ -62,7 +62,7 @@ class Features(NamedTuple):
 
 
 def soft_log(values: Floats) -> Floats:
-    """Near the logarithm, but from square roots, which every processor rounds alike."""
+    """A function like the logarithm, made of square roots, which all processors round alike."""
     return 16 * (np.sqrt(np.sqrt(np.sqrt(np.sqrt(values)))) - 1)
 
 

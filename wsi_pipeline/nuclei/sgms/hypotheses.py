@@ -47,7 +47,7 @@ class Hypotheses(NamedTuple):
     """Centre (y, x) from the anchor, and second moments (yy, xy, xx), in pixels."""
     sources: NDArray[np.uint8]
     groups: NDArray[np.int64]
-    """Its row in the `Groups` of its source."""
+    """Each hypothesis's row in the `Groups` of its source."""
 
     def take(self, index: NDArray[np.intp]) -> "Hypotheses":
         return Hypotheses._make(column.take(index, axis=-1) for column in self)

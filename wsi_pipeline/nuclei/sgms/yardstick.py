@@ -36,7 +36,7 @@ class Yardstick(Record):
 
     square_px: int
     radius: int
-    """In squares."""
+    """The neighbourhood's radius, in squares."""
     floors: tuple[int, ...]
     """For each nuclear stain, the least that a level is taken to be."""
     nuclear: tuple[int, ...]
@@ -100,7 +100,7 @@ class Yardstick(Record):
     def _gains(
         self, plane: NDArray[np.uint16], corner: tuple[int, int], floor: int, *, power: int
     ) -> NDArray[np.float32]:
-        """For each square, with a border of one. Squares weigh as their depth to the ``power``."""
+        """Each square's gain, with a border of one. Squares weigh as depth to the ``power``."""
         spots = np.zeros(
             Box.of_shape(plane.shape)
             .moved(*corner)

@@ -34,7 +34,7 @@ class UnparsedTiffError(SlideError):
 
 
 class UnconvertedTiffError(SlideError):
-    """Its colours are YCbCr, in a compression whose decoder leaves them so."""
+    """A TIFF's colours are YCbCr, in a compression whose decoder leaves them so."""
 
 
 class TiffContent(NamedTuple):

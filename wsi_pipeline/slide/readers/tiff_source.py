@@ -71,7 +71,7 @@ def _span_in_use(image: TiffTiles) -> int:
 
 
 def _eighth_level(full: TiffTiles, levels: tuple[Level, ...]) -> tuple[Level, ...]:
-    """Without a pyramid, JPEG and JPEG 2000 tiles give a level for a part of their cost."""
+    """A level at an eighth of the size, which JPEG and JPEG 2000 tiles give cheaply."""
     if len(levels) > 1 or not full.has_eighths:
         return ()
     shape, block = (Box.of_shape(one).coarser(8).shape for one in (full.shape, full.block))

@@ -101,7 +101,7 @@ class TiffTiles:
         return Level(self.shape, self.block, (full[0] / self.shape[0], full[1] / self.shape[1]))
 
     def telling_blocks(self, count: int) -> list[Box]:
-        """From each of ``count`` stretches of the file the largest block, which has most detail."""
+        """The largest block, which has most detail, of each of ``count`` stretches of the file."""
         sizes = self.sizes[: self._down * self._across]
         stretches = np.array_split(np.arange(len(sizes)), min(count, len(sizes)))
         rows, columns = self.block

@@ -25,11 +25,14 @@ _PAGE_BYTES = 4096
 _LONGEST_REQUEST_PAGES = 2048
 _READ_AHEAD_BYTES = 1 << 16
 _SMALL_FILE_BYTES = 1 << 22
-"""Such a file comes in one request."""
+"""A file of up to this size comes in one request."""
 
 
 class Mirror:
-    """Threads may share it. Processes share its file, and each fetches what it needs itself."""
+    """A sparse local copy of a remote file. Safe to use from several threads.
+
+    Processes share the copy, and each fetches what it needs itself.
+    """
 
     def __init__(self, remote: Remote, stat: Stat) -> None:
         self.remote, self.size = remote, stat.st_size
@@ -108,7 +111,7 @@ _recent = lru_cache(4)(Mirror)
 
 
 def mirror_of(remote: Remote) -> Mirror:
-    """That of the object as it is now. The last few are kept, since a run opens a slide often."""
+    """The mirror of an object as it is now. The last few are kept: a run opens a slide often."""
     stat = remote.stat()
     with _making:
         atexit.unregister(forget_mirrors)

@@ -15,7 +15,7 @@ from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.locks import locked
 
 SPARE_BYTES = 1 << 30
-"""Of the scratch disk, this much is left to others."""
+"""This much of the scratch disk is left to others."""
 _USER = "user-"
 
 
