@@ -1,4 +1,4 @@
-"""A section of a carcinoma whose border, nests, TILs and aggregates are known, as cells or pixels."""
+"""A section of a carcinoma with a known border, nests, TILs and aggregates, as cells or pixels."""
 
 from typing import NamedTuple
 
@@ -38,7 +38,9 @@ class Section(NamedTuple):
 def blob(x, y, radius, *, waves=0.0, turn=0.0):
     angles = np.linspace(0, 2 * np.pi, 200, endpoint=False)
     radii = radius * (1 + waves * np.sin(3 * angles + turn) + waves / 2 * np.sin(5 * angles))
-    return shapely.Polygon(np.column_stack([x + radii * np.cos(angles), y + radii * np.sin(angles)]))
+    return shapely.Polygon(
+        np.column_stack([x + radii * np.cos(angles), y + radii * np.sin(angles)])
+    )
 
 
 def carcinoma(side=1500, *, tils_per_mm2=2000, nest_um=60, seed=0):
@@ -108,7 +110,9 @@ def render(section, positive=None):
         own = ellipse(y - 0.5, x - 0.5, radius / stretch, radius * stretch, shape, turn)
         depth = DEPTH_OD[kind] * (1 + (0.15 if kind == 0 else 0.7) * grain[own])
         is_brown = positive is not None and positive[at]
-        depths[0][own], depths[1][own] = (0.4 * depth, depth) if is_brown else (depth, depths[1][own] / 3)
+        depths[0][own], depths[1][own] = (
+            (0.4 * depth, depth) if is_brown else (depth, depths[1][own] / 3)
+        )
     stains = {} if positive is None else {"vectors": (HEMATOXYLIN, DAB)}
     rgb = _photograph(depths, Specimen(shape=shape, mpp=MPP, **stains))
     return Scene(rgb, section.centres / MPP, np.take(TYPES, section.kinds))

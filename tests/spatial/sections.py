@@ -23,7 +23,11 @@ class Mapped:
         if regions is not None:
             kept = kept[regions.assign(*section.centres.T) >= 0]
         parts = [
-            Cells(section.centres[own].T, kinds[own], np.pi * RADIUS_UM[section.kinds[own]] ** 2)
+            Cells(
+                section.centres[own].T,
+                kinds[own],
+                np.pi * RADIUS_UM.take(section.kinds[own], mode="clip") ** 2,
+            )
             for own in (kept[start::batches] for start in range(batches))
         ]
         chosen = MapSettings(**settings)

@@ -56,6 +56,17 @@ def _is_one_of(names: str, name: str) -> bool:
     return bool(re.fullmatch(f"({names})( cell)?s?", plain_name(name)))
 
 
+def column_names(types: Sequence[str]) -> dict[str, str]:
+    """The word that stands for each type in the names of columns: lower case, and unique."""
+    names: dict[str, str] = {}
+    for name in types:
+        signed = re.sub(r"-(?!\w)", " neg", name.casefold().replace("+", " pos "))
+        names[name] = "_".join(re.findall(r"[^\W_]+", signed)) or "type"
+        while list(names.values()).count(names[name]) > 1:
+            names[name] += "_2"
+    return names
+
+
 def type_colours(types: Sequence[str]) -> dict[str, tuple[int, int, int]]:
     """The first type of each family has that family's colour, in every report and export."""
     own, spare = dict(zip(CELL_TYPES, _COLOURS, strict=False)), cycle(_COLOURS[len(CELL_TYPES) :])

@@ -1,4 +1,4 @@
-"""Nuclei as CSV."""
+"""Nuclei or tiles as CSV."""
 
 from collections.abc import Callable
 from typing import IO
@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from wsi_pipeline.exports.rows import CELL_ID, Rows
+from wsi_pipeline.exports.rows import CELL_ID, TILE_ID, Rows
 
 
 def write_csv(rows: Rows, file: IO[bytes], *, escape: Callable[[str], str]) -> None:
@@ -23,7 +23,10 @@ def write_csv(rows: Rows, file: IO[bytes], *, escape: Callable[[str], str]) -> N
                 for field in fields
             ]
             # A batch's ids all start with one slide's id.
-            if fields[0].name == CELL_ID and escape(first := columns[0][0].as_py()) != first:
+            if (
+                fields[0].name in (CELL_ID, TILE_ID)
+                and escape(first := columns[0][0].as_py()) != first
+            ):
                 columns[0] = pc.binary_join_element_wise("'", columns[0], "")
             writer.write_batch(pa.record_batch(columns, schema=schema))
 

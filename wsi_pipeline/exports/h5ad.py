@@ -1,4 +1,4 @@
-"""Nuclei as an AnnData file for scanpy and squidpy.
+"""Nuclei or tiles as an AnnData file for scanpy and squidpy.
 
 It follows AnnData's on-disk specification through h5py, because anndata itself writes only what
 is whole in memory.
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from wsi_pipeline.core.errors import import_extra
-from wsi_pipeline.exports.rows import CELL_ID, Rows
+from wsi_pipeline.exports.rows import Rows
 from wsi_pipeline.exports.selection import measurement_columns
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.result import StoredSlide
@@ -25,6 +25,7 @@ _SPOT_UM = 7.0
 """Diameter of the dot that squidpy draws for a nucleus."""
 
 _SCORES: dict[str, list[Any]] = {"positive": [False, True], "dab_grade": [0, 1, 2, 3]}
+_PLAIN = ("nucleus_id", "touches_edge", "x_px", "y_px", "width_px", "height_px")
 _NOT_MEASURES = ("x_um", "y_um", *_SCORES)
 _VERSIONS = {"anndata": "0.1.0", "dict": "0.1.0"}
 
@@ -37,12 +38,13 @@ def write_h5ad(rows: Rows, path: Path, *, slide: StoredSlide | None = None) -> N
     h5py = import_extra("h5py", extra="h5ad")
     text, names = h5py.string_dtype(), [name for name in rows.schema.names if name != "geometry"]
     measures = [name for name in measurement_columns(rows.schema) if name not in _NOT_MEASURES]
-    plain = ["nucleus_id", "touches_edge", *(["x_px", "y_px"] if slide is None else [])]
+    position = ("x_px", "y_px") if slide else ("x_um", "y_um")
+    plain = [name for name in _PLAIN if name in names and name not in position]
     categories: dict[str, list[Any]] = {"slide_id": [slide.summary.slide_id]} if slide else {}
     categories |= rows.categories | {name: own for name, own in _SCORES.items() if name in names}
     keys = {name: name.replace("/", "_") for name in categories}  # A slash would start a group.
-    position, index = (("x_px", "y_px"), "nucleus_id") if slide else (("x_um", "y_um"), CELL_ID)
-    count = sum(map(len, rows.batches(["nucleus_id"])))
+    index = names[0]
+    count = sum(map(len, rows.batches([index])))
 
     with h5py.File(path, "w") as file:
         _mark(file, "anndata")

@@ -1,4 +1,4 @@
-"""Nuclei as GeoParquet, with text as categories."""
+"""Nuclei as GeoParquet, or tiles as Parquet, with text as categories."""
 
 import json
 from pathlib import Path
@@ -18,7 +18,8 @@ def write_parquet(rows: Rows, path: Path) -> None:
     words = {name: pa.array(own, pa.string()) for name, own in rows.categories.items()}
     category = pa.dictionary(pa.int32(), pa.string())
     fields = [one.with_type(category) if one.name in words else one for one in rows.schema]
-    schema = pa.schema(fields, {"geo": json.dumps(GEO_METADATA)})
+    has_outlines = "geometry" in rows.schema.names
+    schema = pa.schema(fields, {"geo": json.dumps(GEO_METADATA)} if has_outlines else None)
 
     def encoded(name: str, column: pa.Array) -> pa.Array:
         if name not in words:

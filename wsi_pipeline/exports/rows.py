@@ -1,22 +1,26 @@
-"""Rows of nuclei on their way to a file: one slide's, or a whole cohort's."""
+"""Rows of nuclei or tiles on their way to a file: one slide's, or a whole cohort's."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from wsi_pipeline.exports.selection import Selection
+from wsi_pipeline.spatial.names import TISSUES, ZONES
 
 CELL_ID = "cell_id"
 """Unique in a cohort: the slide's id, a colon, and the ``nucleus_id``."""
+TILE_ID = "tile_id"
+"""The same for a tile, with its ``x_px`` and ``y_px``."""
 Labels = Mapping[str, str]
+_FIXED_WORDS = {"zone": ZONES, "tissue_type": TISSUES}
 
 
 class Rows(NamedTuple):
     schema: pa.Schema
     categories: dict[str, list[str]]
-    """All values of each column of text, but for `CELL_ID`."""
+    """All values of each column of text, but for the ids."""
     batches: Callable[[Sequence[str]], Iterator[pa.RecordBatch]]
     """Reads some columns, a few thousand rows at a time."""
 
@@ -39,18 +43,13 @@ def slide_rows(selection: Selection) -> Rows:
 
 def cohort_rows(slides: Sequence[Labelled]) -> Rows:
     """With ids, labels and positions in µm. What a slide lacks is missing in its rows."""
-    words: dict[str, dict[str, None]] = {}
-    for slide in slides:
-        for labels in (slide.labels, *slide.core_labels.values()):
-            for name, value in labels.items():
-                words.setdefault(name, {})[value] = None
     stored = pa.unify_schemas([one.selection.result.dataset().schema for one in slides])
     positions = dict.fromkeys(("x_um", "y_um"), pa.float64())
-    labelled = [name for name in words if name not in (CELL_ID, *positions, *stored.names)]
-    words = {name: words[name] for name in labelled}
+    words = label_words(slides, taken=[CELL_ID, *positions, *stored.names])
+    labelled = list(words)
     for slide in slides:
         for name, values in _categories(slide.selection).items():
-            words.setdefault(name, {}).update(dict.fromkeys(values))
+            words[name] = list(dict.fromkeys([*words.get(name, []), *filter(None, values)]))
     schema = pa.schema(
         [*(dict.fromkeys([CELL_ID, *labelled], pa.string()) | positions).items(), *stored]
     )
@@ -63,7 +62,17 @@ def cohort_rows(slides: Sequence[Labelled]) -> Rows:
             for batch in slide.selection.batches(read):
                 yield pa.record_batch([_column(slide, batch, one) for one in wanted], wanted)
 
-    return Rows(schema, {name: list(filter(None, own)) for name, own in words.items()}, batches)
+    return Rows(schema, words, batches)
+
+
+def label_words(slides: Sequence[Labelled], *, taken: Collection[str]) -> dict[str, list[str]]:
+    """The values of each of the slides' and cores' labels, but for those of a ``taken`` name."""
+    words: dict[str, dict[str, None]] = {}
+    for slide in slides:
+        for labels in (slide.labels, *slide.core_labels.values()):
+            for name, value in labels.items():
+                words.setdefault(name, {})[value] = None
+    return {name: list(filter(None, own)) for name, own in words.items() if name not in taken}
 
 
 def _categories(selection: Selection) -> dict[str, list[str]]:
@@ -75,6 +84,8 @@ def _categories(selection: Selection) -> dict[str, list[str]]:
         "region_class": sorted({one.class_name for one in drawn}),
         "core": [one.core.core for one in result.cores],
     }
+    stored = result.dataset().schema.names
+    categories |= {name: list(own) for name, own in _FIXED_WORDS.items() if name in stored}
     return {name: words for name, words in categories.items() if words}
 
 

@@ -135,7 +135,7 @@ class Account:
         lattice = self._survey.lattice
         distances, tissues, _ = self._survey.locate(centres := lattice.centres(squares))
         inside, near = (
-            mm2 * share_within(reach - distances.astype(float), lattice.side_um)
+            mm2 * share_within(reach - np.rint(distances, dtype=float), lattice.side_um)
             for reach in (0, self._edge_um)
         )
         amounts: Amounts = {

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 PER_MARGIN = 10
 """The bands in one margin. The profile covers two margins to each side of the border."""
@@ -46,3 +46,8 @@ class Bands(NamedTuple):
 def share_within(depth_um: NDArray[np.floating], side_um: float) -> NDArray[np.floating]:
     """The share of a square that is inside a line, when its centre lies this deep inside."""
     return (0.5 + depth_um / side_um).clip(0, 1)
+
+
+def by_zone(by_band: ArrayLike) -> NDArray[np.float64]:
+    """The sum in each of `ZONES` of some amounts by band."""
+    return np.bincount(ZONE_OF_BAND, np.asarray(by_band))

@@ -131,6 +131,12 @@ class DetectionStore:
         with self._open(shard) as reader:
             return Detections(reader.read_all().replace_schema_metadata()).by_id()
 
+    def feature_count(self, shard: Box) -> int:
+        """How many features the detector gave each of a shard's nuclei."""
+        with self._open(shard) as reader:
+            schema = reader.schema
+        return int(schema.field("features").type.list_size) if "features" in schema.names else 0
+
     def rim(self, shard: Box) -> Detections:
         with self._open(shard) as reader:
             return Detections(pa.table(reader.get_batch(_RIM)).replace_schema_metadata())
