@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from labelling import label_sets
-from public_sets import DATA, training_fields
+from public_sets import DATA, OUTLINED, training_fields
 from safetensors.torch import load_file, save_file
 from teacher import Teacher, read_backbone
 from torch import Tensor, nn
@@ -19,6 +19,7 @@ from wsi_pipeline.nuclei.network.design import DEFAULT_WIDTHS, u_net
 from wsi_pipeline.nuclei.network.layers import CELL_TYPES
 from wsi_pipeline.nuclei.network.weights import Weights, decode_weights, encode_weights
 from wsi_pipeline.training.batches import Batch, Batches
+from wsi_pipeline.training.calibrate import calibrate
 from wsi_pipeline.training.descent import best_device, descend, student_optimisers
 from wsi_pipeline.training.fit import finish_weights
 from wsi_pipeline.training.losses import imitation_loss, outline_loss, soft_truth, type_loss
@@ -100,7 +101,11 @@ def _imitate(
         return outline_loss(said, maps, weights) + types
 
     _report(descend(student, student_optimisers(student, rate), batches, loss))
-    arguments.output.write_bytes(encode_weights(finish_weights(student, batches, start)))
+    # Model-labelled outlines come from the teacher, and would flatter the probability.
+    styles = {source.style for source in OUTLINED.values()}
+    outlined = (field for field in batches.fields if field.style in styles)
+    weights = calibrate(finish_weights(student, batches, start), outlined)
+    arguments.output.write_bytes(encode_weights(weights))
 
 
 def _teacher(file: Path) -> nn.Module:

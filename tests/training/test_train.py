@@ -14,12 +14,15 @@ from wsi_pipeline.nuclei.network import layers
 from wsi_pipeline.nuclei.network.design import u_net
 from wsi_pipeline.nuclei.network.session import open_session, run_session
 from wsi_pipeline.nuclei.network.weights import decode_weights, encode_weights, shipped_file
+from wsi_pipeline.stain.settings import StainSettings
 from wsi_pipeline.synthetic.render import render_image
+from wsi_pipeline.synthetic.specimen import DAB
 from wsi_pipeline.training.annotated_types import choose_types
 from wsi_pipeline.training.batches import Batch, Batches
 from wsi_pipeline.training.fields import Field
 from wsi_pipeline.training.fit import adapt_weights, finish_weights
-from wsi_pipeline.training.model import Model, fold
+from wsi_pipeline.training.losses import soft_truth
+from wsi_pipeline.training.model import Model, Said, fold
 from wsi_pipeline.training.quantise import dequantise
 
 
@@ -79,6 +82,31 @@ def test_a_crop_without_its_clutter_is_otherwise_the_same(field):
     change = (cluttered.inputs.int() - cluttered.uncluttered).abs().amax(-1)
     assert change.flatten(1).amax(1).min() > 20
     assert change[cluttered.maps[..., layers.INNER] > 0.6].median() <= 1
+
+
+def test_drawn_figures_are_single_nuclei_whose_truth_overrules_the_teacher(field):
+    batch = Batches([field], [1.0], 1, crops=24, figures=1)[0]
+    areas = []
+    for maps, is_drawn in zip(batch.maps.numpy(), batch.is_drawn.numpy(), strict=True):
+        rows, columns = np.nonzero(is_drawn & (maps[..., layers.INNER] > 0))
+        centres = np.stack([rows, columns], 1) + layers.decode_offset(maps[rows, columns, 2:])
+        areas += np.unique(centres.round(1), axis=0, return_counts=True)[1].tolist()
+    assert sum(area >= 1400 for area in areas) >= 5
+    assert sum(60 < area < 700 for area in areas) >= 10
+    blind = Said(torch.full_like(batch.maps, -9), batch.types)
+    foreground = soft_truth(blind, batch)[0][..., layers.FOREGROUND]
+    assert foreground[~batch.is_drawn].max() < 0.01 < 0.5 < foreground[batch.is_drawn].mean()
+
+
+def test_unknown_stains_are_trained_on_as_a_run_shows_them():
+    green = Specimen(shape=(128, 128), vectors=((0.98, 0.14, 0.13), DAB), positive_share=0.3)
+    stain = StainSettings(names=("methyl_green", "dab"), vectors=green.vectors)
+    rendering = render_image(green)
+    field = Field.of(rendering.rgb, rendering.labels, mpp=0.5, stain=stain)
+    crop = field.crop(64, 1, np.random.default_rng(0))
+    red, green, _ = crop.density[crop.inner > 0.5].T
+    assert field.stains.names == ("hematoxylin", "dab")
+    assert (green > 0.8 * red).all()
 
 
 def test_the_networks_types_are_kept_unless_the_classes_say_more():

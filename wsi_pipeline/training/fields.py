@@ -11,6 +11,7 @@ from scipy import ndimage
 from skimage.measure import regionprops
 
 from wsi_pipeline.nuclei.network.layers import CELL_TYPES, MPP
+from wsi_pipeline.nuclei.network.palette import show, shown_stains
 from wsi_pipeline.stain.colour import optical_density
 from wsi_pipeline.stain.fit import fit_stains
 from wsi_pipeline.stain.model import StainModel
@@ -61,7 +62,12 @@ class Field:
         style: int = 0,
         network_mpp: float = MPP,
     ) -> "Field":
-        """The field of an image and its labels, whose pixels are ``mpp`` µm wide."""
+        """The field of an image and its labels, whose pixels are ``mpp`` µm wide.
+
+        Stains that the network does not know are drawn again, as they are in a run.
+        """
+        stains = fit_stains(rgb, stain)
+        rgb, stains = show(rgb, stains), shown_stains(stains)
         zoom = mpp / network_mpp * OVERSAMPLING
         size = (round(rgb.shape[1] * zoom), round(rgb.shape[0] * zoom))
         colours = Image.fromarray(rgb).resize(size, Image.Resampling.BICUBIC)
@@ -72,7 +78,7 @@ class Field:
         # Pillow would weigh the colours by a fourth channel that it took for alpha.
         picture = Image.merge("CMYK", (*colours.split(), mask))
         inner = Image.fromarray(_inner_distance(np.asarray(resized)))
-        return cls(picture, resized, inner, fit_stains(rgb, stain), types, style)
+        return cls(picture, resized, inner, stains, types, style)
 
     @property
     def weight(self) -> float:
