@@ -2,15 +2,16 @@
 
 import io
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
-import shapely
 from PIL import Image
 
-from tests.regions.arrays import as_map, random_array
+from tests.regions.arrays import NOBODY, as_map, outcome, random_array
+from tests.regions.overviews import GRIDS, overview
 from wsi_pipeline.regions.tma.array_map import Anchor, MapMismatch, Orientation
-from wsi_pipeline.regions.tma.cores import find_cores, squares_in
+from wsi_pipeline.regions.tma.cores import find_cores
 
 
 def find(array, patients=None, **options):
@@ -18,28 +19,100 @@ def find(array, patients=None, **options):
     return find_cores(as_map(patients, **options), array.mask, array.grid)
 
 
-def assert_rightly_given(array, cores):
-    """Each core that would be pooled is its patient's, and none with tissue is called missing."""
-    patients = ["", *array.patients.flat, ""]
-    has_tissue = {patients[owner] for owner in np.unique(array.owners)} - {""}
-    for core in cores:
-        if core.status in ("ok", "small"):
-            inside = squares_in(shapely.Polygon(core.outline), array.owners, array.grid)[1]
-            assert patients[np.bincount(inside[inside > 0]).argmax()] == core.patient_id
-        assert (core.status == "missing") <= (core.patient_id not in has_tissue)
-    assert sum(core.status in ("ok", "small") for core in cores) > 0.6 * len(has_tissue)
+def assert_rightly_given(array, **options):
+    """Each core that would be pooled is its patient's, and most cores are."""
+    counts = outcome(array, **options)
+    assert counts["wrong"] == 0 and counts["pooled"] > 0.75 * counts["present"] > 0, counts
 
 
 def test_random_arrays_never_give_a_core_to_the_wrong_patient():
     """scripts/benchmarks/microarrays.py tries many more."""
     arrays = [random_array(seed) for seed in range(1000, 1019)] + [random_array(0, shape=(15, 20))]
-    stopped = 0
-    for array in arrays:
-        try:
-            assert_rightly_given(array, find(array))
-        except MapMismatch:
-            stopped += 1
-    assert stopped <= 1
+    counts = sum(map(outcome, arrays), Counter())
+    assert counts["wrong"] == 0 and counts["stopped"] <= 1
+    assert counts["pooled"] > 0.9 * counts["present"]
+
+
+def test_scanned_arrays_never_give_a_core_to_the_wrong_patient(shared_data):
+    counts = sum((outcome(overview(shared_data, name)) for name in GRIDS), Counter())
+    assert counts["wrong"] == 0 and counts["stopped"] <= 1
+    assert counts["pooled"] > 0.9 * counts["present"]
+
+
+BESIDE = {
+    "a marker": [(0, -1, 1)],
+    "a scrap": [(2, -1, 0.3)],
+    "three markers": [(row, -1, 1) for row in range(3)],
+    "a block of markers": [(row, column, 1) for row in (0, 1) for column in (-3, -2)],
+    "a line of scraps": [(row, -1, 0.35) for row in range(7)],
+    "a line of controls": [(row, -2, 1) for row in range(7)],
+    "a cover slip's edge": [(row, -1.2, 1) for row in np.arange(-1, 8, 0.1)],
+}
+
+
+@pytest.mark.parametrize("name", BESIDE)
+def test_tissue_beside_the_array_does_not_stand_in_for_a_lost_column(name):
+    options = {"shape": (7, 6), "missing": 0.05, "beside": BESIDE[name]}
+    with pytest.raises(MapMismatch, match="more than one offset"):
+        find(random_array(4, empty=0, lost_columns=[5], **options))
+    assert_rightly_given(random_array(4, empty=0.2, lost_columns=[5], **options))
+    assert_rightly_given(random_array(4, empty=0, **options))
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (3, 4), (4, 5), (12, 7)])
+def test_a_marker_with_the_far_column_lost_stops_at_every_size(shape):
+    options = {"lost_columns": [shape[1] - 1], "beside": BESIDE["a marker"]}
+    with pytest.raises(MapMismatch):
+        find(random_array(1, shape=shape, missing=0, empty=0, **options))
+
+
+@pytest.mark.parametrize("name", ["a block of markers", "a line of controls"])
+def test_markers_beyond_a_lost_column_do_not_get_its_patients(name):
+    options = {"lost_columns": [0], "beside": BESIDE[name]}
+    assert outcome(random_array(4, shape=(7, 6), missing=0, empty=0.1, **options))["wrong"] == 0
+
+
+@pytest.mark.parametrize("gap_um", [0, 30, 70])
+def test_cores_with_narrow_gaps_are_told_apart(gap_um):
+    assert_rightly_given(random_array(1, shape=(6, 7), missing=0, damage=0, gap_um=gap_um))
+
+
+@pytest.mark.parametrize("options", [{"fatty": 1}, {"fatty": 0.5}, {"fatty": 1, "gap_um": 70}])
+def test_fatty_cores_are_found(options):
+    assert_rightly_given(random_array(3, shape=(6, 7), missing=0.05, damage=0, **options))
+
+
+def slipped(array, columns, steps):
+    """The array with some of its columns moved down."""
+    rows = [
+        np.nonzero(array.owners == 1 + row * array.patients.shape[1])[0].mean() for row in (0, 1)
+    ]
+    owners = np.pad(array.owners, ((0, 200), (0, 0)))
+    moved = owners * (np.isin((owners - 1) % array.patients.shape[1], columns) & (owners < NOBODY))
+    shifted = np.roll(moved, round(steps * (rows[1] - rows[0])), axis=0)
+    return array._replace(owners=np.where(shifted, shifted, owners - moved))
+
+
+def test_a_part_that_has_slipped_is_not_read_one_row_off():
+    with pytest.raises(MapMismatch, match="out of line with the rest"):
+        find(slipped(random_array(4, shape=(6, 7), missing=0, empty=0, damage=0), [5, 6], 0.75))
+
+
+def test_an_anchor_confirms_a_part_that_is_a_little_out_of_line():
+    array = slipped(random_array(4, shape=(6, 7), missing=0, empty=0, damage=0), [6], 0.28)
+    array.owners[array.owners == 42] = 0
+    with pytest.raises(MapMismatch, match="out of line with the rest") as raised:
+        find(array)
+    core, x, y = re.search(r"(\w+)@(\d+),(\d+)", str(raised.value)).groups()
+    assert_rightly_given(array, anchors=[Anchor(core=core, x_px=x, y_px=y)])
+
+
+def test_a_refusal_names_its_cause():
+    array = random_array(4, shape=(6, 7), missing=0, empty=0, damage=0)
+    with pytest.raises(MapMismatch, match=r"cores of \d\.\d mm were found, but .* staggered"):
+        find(slipped(array, [1, 3, 5], 0.5))
+    with pytest.raises(MapMismatch, match="no round pieces of tissue"):
+        find(array._replace(owners=0 * array.owners))
 
 
 def test_each_kind_of_damage_has_its_status():
@@ -58,7 +131,7 @@ def test_each_kind_of_damage_has_its_status():
 @pytest.mark.parametrize("lost", [0, 5])
 def test_a_lost_edge_row_is_placed_by_the_empty_positions(lost):
     array = random_array(5, shape=(6, 10), empty=0.2, lost_rows=[lost])
-    assert_rightly_given(array, find(array))
+    assert_rightly_given(array)
 
 
 @pytest.mark.parametrize("lost", [0, 2, 5])
@@ -69,7 +142,8 @@ def test_without_empty_positions_a_lost_row_stops_until_an_anchor_settles_it(los
     assert Image.open(io.BytesIO(first.value.picture)).width > 500
     for _ in range(3):
         try:
-            return assert_rightly_given(array, find(array, anchors=anchors))
+            find(array, anchors=anchors)
+            return assert_rightly_given(array, anchors=anchors)
         except MapMismatch as error:
             x, y = map(int, re.search(r"@(\d+),(\d+)", str(error)).groups())
             row, column = divmod(array.owners[y // 16, x // 16] - 1, 7)
@@ -84,7 +158,8 @@ def test_a_turned_map_stops_and_names_the_turn(flip, turn):
     turned, stated = turned[:, ::-1] if flip else turned, Orientation(flip=flip, turn_deg=turn)
     with pytest.raises(MapMismatch, match=f"give {stated};"):
         find(array, turned)
-    assert_rightly_given(array, find(array, turned, orientation=stated))
+    placed = {core.patient_id: core.outline for core in find(array, turned, orientation=stated)}
+    assert all(placed[core.patient_id] == core.outline for core in find(array) if core.patient_id)
 
 
 def test_another_arrays_map_does_not_fit():
@@ -95,16 +170,16 @@ def test_another_arrays_map_does_not_fit():
 
 
 def test_a_marker_and_a_control_section_beside_the_array_belong_to_nobody():
-    array = random_array(10, shape=(5, 8), empty=0, damage=0)
+    array = random_array(10, shape=(5, 8), missing=0.1, empty=0, damage=0)
     rows, columns = np.nonzero(array.owners == array.owners[array.owners < 9].max())
     owners = np.pad(array.owners, ((0, 0), (0, 500)))
-    owners[rows - 5 * np.ptp(rows) // 4, columns] = 41
-    owners[50:400, -380:-20] = 41
+    owners[rows - 5 * np.ptp(rows) // 4, columns] = NOBODY
+    owners[50:400, -380:-20] = NOBODY
     array = array._replace(owners=owners)
-    assert_rightly_given(array, find(array))
+    assert_rightly_given(array)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 5), (4, 1), (2, 2)])
 def test_tiny_arrays(shape):
     array = random_array(2, shape=shape, missing=0, empty=0, damage=0)
-    assert_rightly_given(array, find(array))
+    assert_rightly_given(array)

@@ -8,15 +8,21 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.grid import SQUARE_PX, Box, Grid
 from wsi_pipeline.regions.tma.array_map import ArrayMap, Core, MapMismatch, Position, Status
-from wsi_pipeline.regions.tma.discs import Discs, find_discs
+from wsi_pipeline.regions.tma.discs import DIAMETERS_UM, Discs, find_discs
 from wsi_pipeline.regions.tma.lattice import ON_A_LINE, Lattice, fit_lattice
 from wsi_pipeline.regions.tma.matching import OFF_MAP, Way
 from wsi_pipeline.regions.tma.picture import draw_doubt
-from wsi_pipeline.regions.tma.placing import Doubt, Found, place_on_map
+from wsi_pipeline.regions.tma.placing import (
+    IN_QUPATH,
+    Doubt,
+    Found,
+    place_on_map,
+    without_blank_lines,
+)
 from wsi_pipeline.regions.tma.territories import by_size, find_territories
 from wsi_pipeline.tissue.classes import Square, sum_blocks
 
-_MOST_ASTRAY = 0.2
+_MOST_ASTRAY, _MOST_SKEW_DEG = 0.2, 18
 _MAP_PX = 1500
 _TISSUE = (Square.TISSUE, Square.FOLD, Square.BLUR, Square.DAMAGED)
 
@@ -51,28 +57,33 @@ def squares_in(
 def find_cores(array: ArrayMap, mask: NDArray[np.uint8], grid: Grid) -> list[Core]:
     """Raises `MapMismatch`, without the slide's name, rather than guess whose a core is."""
     scan = _Scan(mask, grid)
-    discs = find_discs(scan.tissue, scan.pixel_um)
-    if not len(discs.centres):
-        raise MapMismatch("no cores were found on it. Check that it is a microarray.")
+    discs = find_discs(scan.tissue, scan.pixel_um, sum(not one.is_empty for one in array.positions))
+    if discs is None:
+        raise MapMismatch(
+            "no cores were found on it: it has no round pieces of tissue that are {} to {} µm "
+            "wide. Check its pixel size, and that it is a microarray.".format(*DIAMETERS_UM)
+        )
     lattice = fit_lattice(discs)
     found, sites, astray = _sort_discs(discs, lattice, scan)
     try:
-        if astray > _MOST_ASTRAY:
+        if astray > _MOST_ASTRAY or lattice.skew_deg > _MOST_SKEW_DEG:
             raise Doubt(
-                f"{astray:.0%} of its cores lie in no row or column. Place them with QuPath's TMA "
-                "dearrayer, export them as GeoJSON, and give that file to --tma."
+                "they lie in no rectangular grid, as when rows are staggered, the section is torn, "
+                f"or cores differ in size. Place them {IN_QUPATH}."
             )
         way, table = place_on_map(found, array)
     except Doubt as doubt:
         picture = draw_doubt(scan.tissue, sites, discs.diameter, found.present, doubt, array)
-        raise MapMismatch(str(doubt), picture) from None
+        seen = f"{discs.is_whole.sum()} cores of {discs.diameter * scan.pixel_um / 1000:.1f} mm"
+        raise MapMismatch(f"{seen} were found, but {doubt}", picture) from None
 
     expected = lattice.pixels(_expected_places(way, table, lattice, len(array.positions)))
-    positions, tissues = way.positions(table), {}
-    for place, status, outline in find_territories(scan.tissue, sites, discs, lattice):
-        if positions[place] != OFF_MAP:
-            outline = shapely.transform(outline, scan.to_level_0)
-            tissues[positions[place]] = status, outline.centroid.coords[0], outline
+    # A blank line of the map only marks a gap, and takes no tissue.
+    sited = np.setdiff1d(without_blank_lines(table, array), [OFF_MAP])
+    tissues = {}
+    for site, status, outline in find_territories(scan.tissue, expected[sited], discs, lattice):
+        outline = shapely.transform(outline, scan.to_level_0)
+        tissues[sited[site]] = status, outline.centroid.coords[0], outline
     return [
         _core(position, *tissues.get(index, ("missing", scan.to_level_0(expected[index]), None)))
         for index, position in enumerate(array.positions)
@@ -103,11 +114,14 @@ def _sort_discs(
     straight = np.stack(np.meshgrid(*lattice.lines, indexing="ij"), axis=-1)
     sites = lattice.pixels(straight.reshape(-1, 2)).reshape(straight.shape)
     places, offsets = lattice.nearest(discs.centres)
-    present = np.zeros(straight.shape[:2], bool)
-    present[*places[(offsets <= ON_A_LINE) & (discs.covers > discs.covers.max() / 4)].T] = True
+    cores, is_on = np.zeros(straight.shape[:2]), offsets <= ON_A_LINE
+    cores[*places[is_on & (discs.roundness > discs.roundness.max() / 4)].T] = 0.25
+    cores[*places[is_on & discs.is_whole].T] = 1
+    unbent = np.full(straight.shape, np.nan)
+    unbent[*places[discs.is_whole].T] = discs.centres[discs.is_whole] @ np.linalg.inv(lattice.steps)
     reach = np.linalg.norm(np.diff(scan.to_level_0(lattice.steps * [[0], [0.6]]), axis=0))
-    found = Found(present, lattice.lines, scan.to_level_0(sites), float(reach))
-    return found, sites, float(np.average(offsets > ON_A_LINE, weights=discs.covers))
+    found = Found(cores, unbent, lattice.lines, scan.to_level_0(sites), float(reach))
+    return found, sites, float(np.mean(~is_on[discs.is_whole]))
 
 
 def _expected_places(

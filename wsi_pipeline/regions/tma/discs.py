@@ -1,68 +1,108 @@
 """Finding the cores of a microarray as discs of one size in a map of its tissue."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
+from PIL import Image
 from scipy import ndimage
 from scipy.signal import fftconvolve
-from skimage.feature import peak_local_max
-from skimage.measure import regionprops
 from skimage.morphology import disk
 
-LEAST_DIAMETER_UM = 200
+DIAMETERS_UM = (200, 6000)
 _LEAST_COVER = 0.12
-"""Of a disc. Less tissue than this is debris, and no evidence of a core."""
-_WIDEST_CLUMP = 1.9
-"""In diameters. A piece that has room for so wide a square is a control section."""
+"""Less tissue than this share of a disc is debris, and no evidence of a core."""
+_MOST_AROUND = 0.55
+"""A disc with more tissue than this on its rim is part of a control section or of a streak."""
+_TRIAL_RADIUS_PX = 6
 
 
 class Discs(NamedTuple):
-    """In the map's pixels, whose centres are at whole numbers."""
+    """Round patches of tissue. Places are in the map's pixels, whose centres are whole numbers."""
 
     centres: NDArray[np.float64]
     """Shape (discs, 2): row and column."""
-    covers: NDArray[np.float64]
-    """The share of each that is tissue."""
+    roundness: NDArray[np.float64]
+    """How much each is like a core: 1 if its tissue spans the disc and there is glass around."""
     diameter: float
 
+    @property
+    def is_whole(self) -> NDArray[np.bool_]:
+        """Which discs are cores beyond doubt. The others may be scraps, dirt or a slip's edge."""
+        return self.roundness >= 0.6 * np.quantile(self.roundness, 0.85)
 
-def find_discs(tissue: NDArray[np.bool_], pixel_um: float) -> Discs:
-    """A torn core is one disc, and cores that touch are one each."""
-    pieces = ndimage.label(ndimage.binary_closing(np.pad(tissue, 2), iterations=2)[2:-2, 2:-2])[0]
-    diameter = _usual_diameter(pieces, LEAST_DIAMETER_UM / pixel_um)
-    if diameter is None:
-        return Discs(np.empty((0, 2)), np.empty(0), 0.0)
-    sections = pieces[ndimage.minimum_filter(pieces > 0, round(_WIDEST_CLUMP * diameter))]
-    left = tissue & ~np.isin(pieces, np.unique(sections))
-    radius = round(diameter / 2)
-    left, inside = np.pad(left, 2 * radius), disk(radius, dtype=bool)
+
+def find_discs(tissue: NDArray[np.bool_], pixel_um: float, count: int) -> Discs | None:
+    """Find the discs, of which about ``count`` are due. None if there are none.
+
+    A torn or fatty core is one disc, and cores that touch are one each.
+    """
+    rough = _place_discs(tissue, _rough_diameter(tissue, pixel_um, count))
+    return rough and _place_discs(tissue, rough.diameter)
+
+
+def _place_discs(tissue: NDArray[np.bool_], diameter: float) -> Discs | None:
+    """Place discs of this size one by one, and measure the size anew from what they hold."""
+    radius = max(round(diameter / 2), 1)
+    inside, rim = _disc_and_rim(radius)
+    reach = len(rim) // 2
+    tissue = np.pad(tissue, 2 * reach)
+    left, found = tissue.copy(), []
     # Glass around a disc counts in its favour, which keeps it from sliding between two cores.
-    rim = round(1.15 * radius) + 1
-    template = np.pad(inside, rim - radius) * 1.5 - 0.5 * disk(rim)
-    centres, covers = [], []
-    for least in (0.6, 0.3, _LEAST_COVER):  # Whole cores first, so that scraps take none of theirs.
-        fit = fftconvolve(left.astype(float), template / inside.sum(), "same").round(6)
-        for peak in peak_local_max(fit, max(radius // 2, 1), least, exclude_border=radius):
-            window = tuple(slice(at - radius, at + radius + 1) for at in peak)
-            if (own := left[window] & inside).sum() >= least * inside.sum():
-                centres.append(np.argwhere(own).mean(axis=0) + peak - 3 * radius)
-                covers.append(own.sum() / inside.sum())
+    template = (inside - 0.5 * rim) / inside.sum()
+    for least in (0.6, 0.3, _LEAST_COVER):  # Full cores first, so that scraps take none of theirs.
+        for peak in _best_fits(left, template, max(radius // 2, 1), least)[0] - reach:
+            window = tuple(slice(at - reach, at + reach + 1) for at in peak)
+            own, around = left[window] & inside, tissue[window][rim].mean()
+            if (cover := own.sum() / inside.sum()) >= least:
                 left[window] &= ~inside
-    return Discs(np.reshape(centres, (-1, 2)), np.array(covers), diameter)
-
-
-def _usual_diameter(pieces: NDArray[np.int32], least: float) -> float | None:
-    """From the pieces' least widths, which are the same for a core and for a chain of them."""
-    hulls = [
-        shapely.multipoints(np.argwhere(one.image & ~ndimage.binary_erosion(one.image))).convex_hull
-        for one in regionprops(pieces)
-        if min(one.image.shape) >= least
-    ]
-    corners = [shapely.get_coordinates(shapely.oriented_envelope(hull)) for hull in hulls]
-    widths = np.array([np.hypot(*np.diff(one[:3], axis=0).T).min() + 1 for one in corners])
-    if not len(widths := widths[widths >= least]):
+                if around < min(cover, _MOST_AROUND):
+                    hull = shapely.linestrings(np.argwhere(own)).convex_hull.buffer(0.5, 1)
+                    centre = hull.centroid.coords[0] + peak - 3 * reach
+                    found.append((*centre, hull.area, 1 - around / cover))
+    if not found:
         return None
-    weights = np.minimum(widths, 2 * np.median(widths))  # A control section is one vote or two.
-    return float(np.quantile(widths, 0.6, weights=weights, method="inverted_cdf"))
+    rows, columns, areas, contrasts = np.transpose(found)
+    usual = float(np.quantile(areas, 0.75, weights=areas * contrasts, method="inverted_cdf"))
+    centres = np.column_stack([rows, columns])
+    return Discs(centres, areas / usual * contrasts, 2 * math.sqrt(usual / math.pi))
+
+
+def _disc_and_rim(radius: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    reach = round(1.15 * radius) + 1
+    inside = np.pad(disk(radius, dtype=bool), reach - radius)
+    return inside, disk(reach, dtype=bool) & ~inside
+
+
+def _rough_diameter(tissue: NDArray[np.bool_], pixel_um: float, count: int) -> float:
+    """The size at which the best ``count`` discs stand out most from their rims.
+
+    It is not judged from the pieces of tissue, since tight cores join and fatty ones fall apart.
+    """
+    inside, rim = _disc_and_rim(_TRIAL_RADIUS_PX)
+    template = inside / inside.sum() - rim / rim.sum()
+    image, best = Image.fromarray(tissue.astype(np.float32)), (0.0, DIAMETERS_UM[0] / pixel_um)
+    for diameter in np.geomspace(*DIAMETERS_UM[::-1], 60) / pixel_um:
+        # With less weight on size a shred would beat its core, and with more a group of four.
+        weight = diameter**1.5
+        if count * weight < best[0]:
+            break
+        width, height = np.ceil(np.multiply(image.size, 2 * _TRIAL_RADIUS_PX / diameter))
+        small = np.asarray(image.resize((int(width), int(height)), Image.Resampling.BOX))
+        fits = _best_fits(small, template, _TRIAL_RADIUS_PX + 2, 0.05)[1]
+        fits = fits[int(count > 2) : count]  # The very best may be a control section.
+        best = max(best, (weight * float(fits.sum()), float(diameter)))
+    return best[1]
+
+
+def _best_fits(
+    image: NDArray[Any], template: NDArray[np.float64], apart: int, least: float
+) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """Where a template's far corner lies at each local best fit, and that fit. Best first."""
+    fit = fftconvolve(image.astype(float), template).round(6)
+    fit += np.linspace(0, 1e-7, fit.size).reshape(fit.shape)  # A plateau gives a single peak.
+    peaks = np.argwhere((fit > least) & (fit == ndimage.maximum_filter(fit, 2 * apart + 1)))
+    peaks = peaks[np.argsort(-fit[*peaks.T], kind="stable")]
+    return peaks, fit[*peaks.T].round(6)

@@ -20,7 +20,7 @@ _BEND_STEPS = 2.5
 
 
 class Lattice(NamedTuple):
-    """Rows and columns that hold at least one core."""
+    """Rows and columns that hold at least one whole core."""
 
     lines: tuple[NDArray[np.float64], NDArray[np.float64]]
     """Where the rows lie and where the columns do, ascending, in steps between neighbours."""
@@ -28,6 +28,12 @@ class Lattice(NamedTuple):
     """From pixels to those coordinates."""
     steps: NDArray[np.float64]
     """Shape (2, 2): the pixels from a core to the next below, and to the next on its right."""
+
+    @property
+    def skew_deg(self) -> float:
+        """How far the rows and the columns are from a right angle."""
+        down, across = self.steps / np.hypot(*self.steps.T)[:, None]
+        return float(np.degrees(np.arcsin(abs(down @ across))))
 
     def nearest(self, points: Points) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
         """The row and column of each point, and its distance from the farther of the two."""
@@ -47,9 +53,8 @@ class Lattice(NamedTuple):
 
 
 def fit_lattice(discs: Discs) -> Lattice:
-    """Whole cores set the lattice. A scrap starts a line of its own only where one is due."""
-    is_whole = discs.covers >= 0.6 * np.quantile(discs.covers, 0.75)
-    whole = discs.centres[is_whole]
+    """The lattice of the whole cores. Scraps have no say, since dirt looks the same."""
+    whole = discs.centres[discs.is_whole]
     steps = _steps(whole, discs.diameter)
     inverse = np.linalg.inv(steps)
     bends = [_fit_bend(whole @ inverse, axis) for axis in (0, 1)]
@@ -58,12 +63,16 @@ def fit_lattice(discs: Discs) -> Lattice:
         level = points @ inverse
         return level - np.stack([bend(level) for bend in bends], axis=1)
 
-    rows, columns = (_lines(own, is_whole) for own in straighten(discs.centres).T)
+    rows, columns = map(_lines, straighten(whole).T)
     return Lattice((rows, columns), straighten, steps)
 
 
 def _steps(centres: Points, diameter: float) -> NDArray[np.float64]:
-    apart = (centres[:, None] - centres).reshape(-1, 2)
+    """The steps to the next core below and to the next on the right, for a tilt of up to 45°."""
+    nearest = centres[KDTree(centres).query(centres, [min(len(centres), 2)])[1][:, 0]] - centres
+    tilt = np.angle(np.exp(4j * np.arctan2(*nearest.T)).sum()) / 4
+    turn = np.array([[np.cos(tilt), np.sin(tilt)], [-np.sin(tilt), np.cos(tilt)]])
+    apart = (centres[:, None] - centres).reshape(-1, 2) @ turn
     apart = apart[np.hypot(*apart.T) > 0.8 * diameter]
     found: list[Points] = []
     for axis in (0, 1):
@@ -78,7 +87,7 @@ def _steps(centres: Points, diameter: float) -> NDArray[np.float64]:
     if np.isnan(across[0]):  # A single row or column, or a single core.
         down = np.array([1.5 * diameter, 0]) if np.isnan(down[0]) else down
         across = np.array([-down[1], down[0]])
-    return np.array([[across[1], -across[0]] if np.isnan(down[0]) else down, across])
+    return np.array([[across[1], -across[0]] if np.isnan(down[0]) else down, across]) @ turn.T
 
 
 def _fit_bend(points: Points, axis: int) -> Callable[[Points], NDArray[np.float64]]:
@@ -105,14 +114,12 @@ def _fit_bend(points: Points, axis: int) -> Callable[[Points], NDArray[np.float6
     return lambda at: basis(at) @ weights
 
 
-def _lines(places: NDArray[np.float64], is_whole: NDArray[np.bool_]) -> NDArray[np.float64]:
+def _lines(places: NDArray[np.float64]) -> NDArray[np.float64]:
     """The best attended places first, each at least two thirds of a step from the others."""
-    near = np.exp(-(((places[:, None] - places) / 0.2) ** 2)) * np.where(is_whole, 1, 0.2)
+    near = np.exp(-(((places[:, None] - places) / 0.2) ** 2))
     lines: list[float] = []
     for index in np.argsort(-near.sum(axis=1), kind="stable"):
         place = float(np.average(places, weights=near[index]))
-        distance = min((abs(place - line) for line in lines), default=1.0)
-        is_due = is_whole[index] or near[index].sum() > 0.3 or abs(distance - 1) < 0.25
-        if distance > 2 * ON_A_LINE and is_due:
+        if all(abs(place - line) > 2 * ON_A_LINE for line in lines):
             lines.append(place)
     return np.sort(lines)

@@ -1,23 +1,27 @@
-"""Every way in which the rows and columns that were found could lie on the map.
+"""The ways in which the rows and columns that were found could lie on the map.
 
-A way costs one for each oddity that it must assume: a core on an empty position, a row that is
-lost or mostly so, a gap between sectors that the map lacks, or the reverse.
+Each way is charged for the oddities that it must assume: a core on an empty position, a line that
+is lost or mostly so, a gap between sectors that the map lacks, or the reverse. Tissue beside the
+array is no oddity, so a line of a few cores never proves where the array ends.
 """
 
 from collections.abc import Iterator, Sequence
+from heapq import nsmallest
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-MARGIN = 2
+MARGIN = 1.75
 """Unless every other way assumes this many more oddities, the best is not certain."""
 OFF_MAP = -1
+GAP_STEPS = 1.35
+"""Lines further apart than this have a gap between them."""
 
-_GAP_STEPS = 1.35
-_MOST_LINES_OFF_MAP = 3
 _MOST_MARKERS = 3
-"""In a line beside the map: cores that labs add to tell which way up the array is."""
+"""The cores that a lab may set in one line beside the array, to tell which way up it is."""
+_MARKERS, _ODD_GAP = 1 / 16, 1.25
+"""Costs that break ties. A few cores are the map's where it expects them, but not beyond a gap."""
 _BEAM = 150
 
 
@@ -25,17 +29,22 @@ class Axis(NamedTuple):
     """One way to lay the found lines of one direction on the map's."""
 
     cost: float
+    odd_gaps: int
     lines: tuple[int, ...]
-    """For each found line, the map's. Those below 0, and past the last, are beside the map."""
+    """The map's line for each found one, or `OFF_MAP`."""
 
 
 class Way(NamedTuple):
+    """One way to lay the found rows and columns on the map's."""
+
     cost: float
     rows: NDArray[np.intp]
     columns: NDArray[np.intp]
     """The map's line for each found one, or `OFF_MAP`."""
-    on_empty: int
+    on_empty: float
     """How many cores it puts on empty positions."""
+    odd_gaps: int
+    """How many gaps only the map has, or only the scan."""
 
     def positions(self, table: NDArray[np.intp]) -> NDArray[np.intp]:
         """For each found row and column, the entry of ``table`` that it gets, or `OFF_MAP`."""
@@ -44,7 +53,7 @@ class Way(NamedTuple):
 
 
 def list_ways(
-    present: NDArray[np.bool_],
+    cores: NDArray[np.float64],
     found: Sequence[NDArray[np.float64]],
     filled: NDArray[np.bool_],
     pins: Sequence[tuple[NDArray[np.intp], NDArray[np.intp]]] = (),
@@ -52,7 +61,7 @@ def list_ways(
     """The likeliest ways, best first.
 
     Args:
-        present: Whether there is a core in each found row and column.
+        cores: For each found row and column, 1 if it has a whole core, and less for a scrap.
         found: Where those rows lie, and where the columns do.
         filled: Whether the map has a core in each of its own.
         pins: Pairs of a found row and column, and the map's that it is known to be.
@@ -60,20 +69,21 @@ def list_ways(
     axes = []
     for axis in (0, 1):
         own = {int(place[axis]): int(known[axis]) for place, known in pins}
-        counts, expected = present.sum(axis=1 - axis), filled.sum(axis=1 - axis)
+        counts, expected = (cores == 1).sum(axis=1 - axis), filled.sum(axis=1 - axis)
         axes.append(list(_lay_lines(found[axis], counts, expected, own)))
     if not all(axes):
         return []
     rows, columns = (np.array([one.lines for one in axis]) for axis in axes)
     is_empty = np.pad(~filled, (0, 1))
-    clashes = np.zeros((len(rows), len(columns)), int)
-    for row, column in np.argwhere(present):
-        clashes += is_empty[np.ix_(rows[:, row], columns[:, column])]
+    clashes = np.zeros((len(rows), len(columns)))
+    for row, column in np.argwhere(cores):
+        clashes += cores[row, column] * is_empty[np.ix_(rows[:, row], columns[:, column])]
     costs = clashes + np.add.outer(*([one.cost for one in axis] for axis in axes))
+    gaps = np.add.outer(*([one.odd_gaps for one in axis] for axis in axes))
     best = np.unravel_index(np.argsort(costs, axis=None, kind="stable")[:_BEAM], costs.shape)
     return [
-        Way(float(costs[one, other]), rows[one], columns[other], int(clashes[one, other]))
-        for one, other in zip(*best, strict=True)
+        Way(float(costs[at]), rows[at[0]], columns[at[1]], float(clashes[at]), int(gaps[at]))
+        for at in zip(*best, strict=True)
     ]
 
 
@@ -84,37 +94,43 @@ def _lay_lines(
     pins: dict[int, int],
 ) -> Iterator[Axis]:
     """``counts`` and ``expected`` are the cores in each found line, and in each of the map's."""
-    used = np.flatnonzero(expected)  # Blank lines only say where a gap may be.
-    size, longest = len(used), int(expected.max())
+    used = np.flatnonzero(expected).tolist()  # Blank lines only say where a gap may be.
+    off_map = _costs_off_map(found, counts, int(expected.max()), is_pinned=bool(pins))
 
-    def arrive(index: int, line: int) -> float:
-        is_on_map = 0 <= line < size
-        if index in pins and not (is_on_map and used[line] == pins[index]):
-            return np.inf
-        if is_on_map:
-            return float(expected[used[line]] >= max(5, 4 * counts[index]))
-        are_markers = counts[index] <= min(_MOST_MARKERS, max(longest // 3, 1))
-        return 0.5 + counts[index] / 2 if are_markers or pins else np.inf
+    # With each way go its last found line that is on the map, and that line's place in `used`.
+    def extend(way: Axis, last: int, before: int, index: int) -> Iterator[tuple[Axis, int, int]]:
+        if index not in pins and off_map[index] < np.inf:
+            yield Axis(way.cost + off_map[index], way.odd_gaps, (*way.lines, OFF_MAP)), last, before
+        distance = found[index] - found[last]
+        room = len(used) if last < 0 else max(int(distance + 0.3), 1)
+        for at, line in enumerate(used[before + 1 :][:room], before + 1):
+            lost, is_odd = at - before - 1, False
+            cost = way.cost + lost + int(expected[line] >= max(5, 4 * counts[index]))
+            if last >= 0:
+                is_odd = (distance - lost > GAP_STEPS) != (line - used[before] > at - before)
+                cost += _ODD_GAP * is_odd + index - last - 1  # Strays within the array are odd.
+            if pins.get(index, line) == line:
+                yield Axis(cost, way.odd_gaps + is_odd, (*way.lines, line)), index, at
 
-    def lost(first: int, last: int) -> int:
-        return max(min(last, size) - max(first, 0), 0)
+    def least_cost(entry: tuple[Axis, int, int]) -> float:
+        """A way's cost, with the lines that it must lose because too few found ones are left."""
+        way, _, before = entry
+        return way.cost + max(len(used) - 1 - before - (len(found) - len(way.lines)), 0)
 
-    def cross(before: int, line: int, distance: float) -> float:
-        if before < 0 or line >= size:
-            return lost(before + 1, line)
-        blank_lines = used[line] - used[before] - (line - before)
-        has_gap = distance - (line - before - 1) > _GAP_STEPS
-        return lost(before + 1, line) + (has_gap != (blank_lines > 0))
+    beam = [(Axis(0, 0, ()), -1, -1)]
+    for index in range(len(found)):
+        beam = nsmallest(_BEAM, (one for way in beam for one in extend(*way, index)), least_cost)
+    for way, last, before in beam:
+        if last >= 0:
+            yield way._replace(cost=way.cost + len(used) - 1 - before)
 
-    beam = [Axis(lost(0, n) + arrive(0, n), (n,)) for n in range(-_MOST_LINES_OFF_MAP, size)]
-    for index, distance in enumerate(np.diff(found), 1):
-        longer = [
-            Axis(cost + cross(lines[-1], line, distance) + arrive(index, line), (*lines, line))
-            for cost, lines in beam
-            for line in range(lines[-1] + 1, lines[-1] + max(int(distance + 0.3), 1) + 1)
-        ]
-        beam = sorted(one for one in longer if one.cost < np.inf)[:_BEAM]
-    for cost, lines in beam:
-        own = tuple(int(used[line]) if 0 <= line < size else OFF_MAP for line in lines)
-        if cost < np.inf and max(own) != OFF_MAP:
-            yield Axis(cost + lost(lines[-1] + 1, size), own)
+
+def _costs_off_map(
+    found: NDArray[np.float64], counts: NDArray[np.int64], longest: int, *, is_pinned: bool
+) -> NDArray[np.float64]:
+    """What it costs to assume of each found line that the map does not have it."""
+    is_few = counts <= min(_MOST_MARKERS, (longest - 1) // 2 or longest - 1)
+    groups = np.cumsum(np.diff(found, prepend=found[0]) > GAP_STEPS)
+    # One or two full lines that lie apart from the rest may be controls.
+    is_apart = (np.bincount(groups, ~is_few)[groups] <= 2) & groups.any()
+    return np.select([is_few, is_apart, is_pinned], [_MARKERS, 1, 1 + counts / 2], np.inf)

@@ -6,20 +6,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.regions.tma.array_map import TURNS_DEG, ArrayMap, Orientation, core_key
-from wsi_pipeline.regions.tma.matching import MARGIN, OFF_MAP, Way, list_ways
+from wsi_pipeline.regions.tma.matching import GAP_STEPS, MARGIN, OFF_MAP, Way, list_ways
+from wsi_pipeline.regions.tma.seams import slipped_parts
 
+IN_QUPATH = "with QuPath's TMA dearrayer, export them as GeoJSON, and give that file to --tma"
+_MOST_MARKERS = 4
+"""More cores than this right beside the map's lines mean that the grid was misread."""
 _ORIENTATIONS = [Orientation(flip=f, turn_deg=deg) for f in (False, True) for deg in TURNS_DEG]
 
 
 class Found(NamedTuple):
     """The array on the scan, by its own rows and columns."""
 
-    present: NDArray[np.bool_]
+    cores: NDArray[np.float64]
+    """1 where there is a whole core, and a quarter for a scrap."""
+    places: NDArray[np.float64]
+    """Shape (rows, columns, 2): where each whole core lies, in steps down and across, or NaN."""
     lines: tuple[NDArray[np.float64], NDArray[np.float64]]
     centres_px: NDArray[np.float64]
     """Shape (rows, columns, 2): x and y."""
     reach_px: float
     """About half the way from a core to the next."""
+
+    @property
+    def present(self) -> NDArray[np.bool_]:
+        return self.cores > 0
 
 
 class Doubt(Exception):
@@ -39,26 +50,55 @@ class Doubt(Exception):
 
 def place_on_map(found: Found, array: ArrayMap) -> tuple[Way, NDArray[np.intp]]:
     """The one way that fits, and the map's table as the scan shows it. Raises `Doubt`."""
-    is_filled = np.array([*(not one.is_empty for one in array.positions), False])
-    own = array.orientation or Orientation()
-    table = own.apply(array.table())
-    ways = list_ways(found.present, found.lines, is_filled[table], _pins(found, array, table))
-    empty = int(np.count_nonzero(~is_filled[_without_blank_lines(table, is_filled)]))
-    fits = bool(ways) and (bool(array.anchors) or ways[0].on_empty <= max(empty // 2, 1))
+    is_filled = _is_filled(array)
+    table = (array.orientation or Orientation()).apply(array.table())
+    pins = _pins(found, array, table)
+    ways = list_ways(found.cores, found.lines, is_filled[table], pins)
+    empty = int(np.count_nonzero(~is_filled[without_blank_lines(table, array)]))
+    fits = bool(ways) and (bool(array.anchors) or _fits(found, ways[0], max(empty // 2, 1)))
 
-    if array.orientation is None and not array.anchors and not (fits and ways[0].cost == 0):
-        _refuse_turned(found, array, is_filled, ways[0] if fits else None)
+    if array.orientation is None and not array.anchors and not (fits and ways[0].cost < 1):
+        _refuse_turned(found, array, ways[0] if fits else None)
     if not fits:
-        raise _misfit(found, array, ways[:1], table, is_filled)
-    best = ways[0].positions(table)
-    for way in (one for one in ways[1:] if one.cost < ways[0].cost + MARGIN):
-        if (differs := found.present & (way.positions(table) != best)).any():
-            raise _several_ways(found, array, [best, way.positions(table)], differs)
-    return ways[0], table
+        raise _misfit(found, array, ways[:1], table)
+    best, own = ways[0], ways[0].positions(table)
+    # A map that is wrong about some places is a weaker witness about the others.
+    for way in (one for one in ways[1:] if one.cost < best.cost + MARGIN + best.on_empty // 2):
+        other = way.positions(table)
+        # Any core could be a marker that lies where the map's is lost. Only a gap speaks for that.
+        is_claimed = (other != OFF_MAP) | (way.odd_gaps < best.odd_gaps)
+        if (differs := found.present & (own != OFF_MAP) & (other != own) & is_claimed).any():
+            raise _several_ways(found, array, [own, other], differs)
+    for part in slipped_parts(found.cores, found.places, is_filled[own]):
+        if not any(part[*place] for place, _ in pins):
+            raise _slipped(found, array, own, part)
+    return best, table
 
 
-def _without_blank_lines(table: NDArray[np.intp], is_filled: NDArray[np.bool_]) -> NDArray[np.intp]:
-    return table[np.ix_(is_filled[table].any(axis=1), is_filled[table].any(axis=0))]
+def _fits(found: Found, way: Way, most_on_empty: int) -> bool:
+    """Whether a way has a place for all cores but a few markers, and those that lie apart."""
+    is_mapped = rows, columns = way.rows != OFF_MAP, way.columns != OFF_MAP
+    is_near = [
+        np.abs(lines[:, None] - lines[own]).min(axis=1) < GAP_STEPS
+        for lines, own in zip(found.lines, is_mapped, strict=True)
+    ]
+    is_within = [
+        np.maximum.accumulate(own) & np.maximum.accumulate(own[::-1])[::-1] for own in is_mapped
+    ]
+    unplaced = (found.cores == 1) & ~np.outer(rows, columns)
+    near, within = (unplaced[np.ix_(*lines)].sum() for lines in (is_near, is_within))
+    return way.on_empty <= most_on_empty and near <= _MOST_MARKERS and within <= 1
+
+
+def without_blank_lines(table: NDArray[np.intp], array: ArrayMap) -> NDArray[np.intp]:
+    """The rows and columns of a map's table in which there is a core."""
+    filled = _is_filled(array)[table]
+    return table[np.ix_(filled.any(axis=1), filled.any(axis=0))]
+
+
+def _is_filled(array: ArrayMap) -> NDArray[np.bool_]:
+    """Whether each position has a core, and a last False for `OFF_MAP`."""
+    return np.array([*(not one.is_empty for one in array.positions), False])
 
 
 def _pins(
@@ -77,49 +117,36 @@ def _pins(
     return pins
 
 
-def _refuse_turned(
-    found: Found, array: ArrayMap, is_filled: NDArray[np.bool_], upright: Way | None
-) -> None:
+def _refuse_turned(found: Found, array: ArrayMap, upright: Way | None) -> None:
     better = []
     for orientation in _ORIENTATIONS[1:]:
         table = orientation.apply(array.table())
-        for way in list_ways(found.present, found.lines, is_filled[table])[:1]:
-            if upright is None:
-                is_better = way.on_empty <= 1
-            else:
-                is_better = way.cost < upright.cost and (
-                    way.on_empty < upright.on_empty or way.cost <= upright.cost - MARGIN
-                )
-            better += [(way.cost, orientation, way.positions(table))] * is_better
+        for way in list_ways(found.cores, found.lines, _is_filled(array)[table])[:1]:
+            if _fits(found, way, 1) if upright is None else way.cost <= upright.cost - 1:
+                better.append((way.cost, orientation, way.positions(table)))
     if better:
         least = min(cost for cost, _, _ in better)
         likeliest = [one for one in better if one[0] == least]
         raise Doubt(
-            "its cores fit the map better when that is turned or flipped. Compare the picture with "
+            "they fit the map better when that is turned or flipped. Compare the picture with "
             f"the map, then give {' or '.join(str(one[1]) for one in likeliest)}; or --tma-turn 0 "
             "if the map does lie as the scan shows the array.",
             [likeliest[0][2]] if len(likeliest) == 1 else [],
         )
 
 
-def _misfit(
-    found: Found,
-    array: ArrayMap,
-    ways: list[Way],
-    table: NDArray[np.intp],
-    is_filled: NDArray[np.bool_],
-) -> Doubt:
-    rows, columns = _without_blank_lines(table, is_filled).shape
+def _misfit(found: Found, array: ArrayMap, ways: list[Way], table: NDArray[np.intp]) -> Doubt:
+    rows, columns = without_blank_lines(table, array).shape
     cause = (
-        f"{ways[0].on_empty} cores lie where the map is empty"
-        if ways
+        f"{ways[0].on_empty:.0f} lie where the map is empty"
+        if ways and ways[0].on_empty > 1
         else "the scan has {} rows and {} columns".format(*found.present.shape)
         + f", and the map {rows} and {columns}"
     )
     advice = "Check the anchors" if array.anchors else "Check that it is this slide's map"
-    ringed = _middle(found.present)
+    ringed = _middle(found.cores == 1)
     return Doubt(
-        f"its cores do not fit the map: {cause}. {advice}. If it is right, name the ringed core "
+        f"they do not fit the map: {cause}. {advice}. If it is right, name the ringed core "
         f"with --tma-anchor {_anchor('CORE', found, ringed)}.",
         [way.positions(table) for way in ways],
         ringed,
@@ -133,12 +160,26 @@ def _several_ways(
     ringed = _middle(on_map if on_map.any() else differs)
     names = [array.positions[one[ringed]].core for one in readings if one[ringed] != OFF_MAP]
     return Doubt(
-        "its cores fit the map at more than one offset, as when a row at the edge is lost. "
+        "they fit the map at more than one offset, as when a row at the edge is lost. "
         f"The ringed core could be {' or '.join(names)}. Compare the picture with the map, then "
         f"name it: --tma-anchor {' or '.join(_anchor(name, found, ringed) for name in names)}"
         + ", besides the anchors so far" * bool(array.anchors)
         + ".",
         readings,
+        ringed,
+    )
+
+
+def _slipped(
+    found: Found, array: ArrayMap, reading: NDArray[np.intp], part: NDArray[np.bool_]
+) -> Doubt:
+    ringed = _middle(part)
+    anchor = _anchor(array.positions[reading[ringed]].core, found, ringed)
+    return Doubt(
+        "those around the ringed core are out of line with the rest, as beside a tear, and could "
+        f"be one place off. If the picture's labels are right, add --tma-anchor {anchor}. If not, "
+        f"place the cores {IN_QUPATH}.",
+        [reading],
         ringed,
     )
 

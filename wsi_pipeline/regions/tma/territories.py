@@ -24,17 +24,19 @@ def by_size(share: float) -> Status:
 
 def find_territories(
     tissue: NDArray[np.bool_], sites: NDArray[np.float64], discs: Discs, lattice: Lattice
-) -> Iterator[tuple[tuple[int, int], Status, shapely.Polygon]]:
-    """For each of the sites (rows, columns, 2) that has tissue: its place, status and outline."""
-    disc, flat = np.pi * discs.diameter**2 / 4, sites.reshape(-1, 2)
-    owners, pixels = _share_out(tissue, flat, discs, lattice)
+) -> Iterator[tuple[int, Status, shapely.Polygon]]:
+    """For each of the sites (n, 2) that has tissue: its index, status and outline."""
+    disc, step = np.pi * discs.diameter**2 / 4, np.hypot(*lattice.steps.T).min()
+    # Markers and dirt get sites of their own, or the cores beside them would take their tissue.
+    flat = np.vstack([sites, discs.centres[KDTree(sites).query(discs.centres)[0] > 0.8 * step]])
+    owners, pixels = _share_out(tissue, flat, discs, step)
     areas = np.bincount(owners, minlength=len(flat))
     by_owner = np.split(pixels[np.argsort(owners, kind="stable")], np.cumsum(areas)[:-1])
     held = np.flatnonzero(areas > _DEBRIS_SHARE * disc)
     areas, middles = areas[held], np.array([by_owner[one].mean(axis=0) for one in held])
     hulls = np.array([shapely.linestrings(by_owner[one]).convex_hull for one in held])
     offsets = np.abs(lattice.straighten(middles) - lattice.straighten(flat[held])).max(axis=1)
-    statuses = _judge(areas, hulls, offsets, disc)
+    statuses = _judge(areas, areas[held < len(sites)], hulls, offsets, disc)
 
     outlines = shapely.buffer(hulls, _MARGIN_PX, quad_segs=2)
     if len(held) > 1:
@@ -44,13 +46,18 @@ def find_territories(
         )
         outlines = shapely.intersection(outlines, shapely.get_parts(cells))
     for index, status, outline in zip(held.tolist(), statuses, outlines, strict=True):
-        yield divmod(index, sites.shape[1]), status, outline
+        if index < len(sites):
+            yield index, status, outline
 
 
 def _judge(
-    areas: NDArray[np.int64], hulls: NDArray[np.object_], offsets: NDArray[np.float64], disc: float
+    areas: NDArray[np.int64],
+    usual: NDArray[np.int64],
+    hulls: NDArray[np.object_],
+    offsets: NDArray[np.float64],
+    disc: float,
 ) -> list[Status]:
-    shares, full = areas / np.median(areas), max(disc, float(np.quantile(areas, 0.75)))
+    shares, full = areas / np.median(usual), max(disc, float(np.quantile(usual, 0.75)))
     is_long = np.pi * shapely.minimum_bounding_radius(hulls) ** 2 > 1.5 * full
     doubled = (areas > _DOUBLED_SHARE * full) & is_long
     # A scrap may be the rim of its own core, but a whole core has no reason to be far off.
@@ -68,17 +75,16 @@ def _judge(
 
 
 def _share_out(
-    tissue: NDArray[np.bool_], sites: NDArray[np.float64], discs: Discs, lattice: Lattice
+    tissue: NDArray[np.bool_], sites: NDArray[np.float64], discs: Discs, step: float
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """For the pixels that belong to a site: its index, and their rows and columns.
 
     A piece no larger than a core stays whole. Only cores that touch are cut apart.
     """
-    centres, step = sites.copy(), np.hypot(*lattice.steps.T).min()
+    centres = sites.copy()
     distances, nearest = KDTree(sites).query(discs.centres)
-    for index in np.argsort(discs.covers):  # The fullest disc has the last word.
-        if distances[index] < ON_A_LINE * step and discs.covers[index] > 0.5:
-            centres[nearest[index]] = discs.centres[index]
+    for index in np.flatnonzero(discs.is_whole & (distances < ON_A_LINE * step)):
+        centres[nearest[index]] = discs.centres[index]
 
     piece, pixels = ndimage.label(tissue)[0][tissue] - 1, np.argwhere(tissue)
     sizes = np.bincount(piece)
