@@ -26,7 +26,12 @@ if TYPE_CHECKING:
 class Results(Mapping[str, SlideResult]):
     """The finished slides of a results folder, by id, and the cohort's tables.
 
-    The folder is read once, on first use. ``ids`` limits everything to those slides.
+    The folder is read once, on first use.
+
+    Args:
+        folder: The results folder.
+        ids: Limits everything to these slides.
+        listing: The folder's slides, if they have just been listed.
     """
 
     def __init__(
@@ -93,7 +98,11 @@ class Results(Mapping[str, SlideResult]):
         return {name: one.qc_reason for name, one in own.items() if one.qc_status == REJECTED}
 
     def cores_left_out(self, slide_id: str) -> list[str]:
-        """The cores of a microarray that are rejected, or doubled or displaced and not accepted."""
+        """The cores of a microarray that are rejected, or doubled or displaced and not accepted.
+
+        Args:
+            slide_id: The microarray's id.
+        """
         verdicts = read_verdicts(self.folder) if self[slide_id].cores else {}
         return [
             core.core
@@ -148,11 +157,19 @@ class Results(Mapping[str, SlideResult]):
         return self.table(FEATURES)
 
     def by_type(self, table: str = "slides") -> pd.DataFrame:
-        """One of the tables above, with a row for each cell type, such as slide_types.csv."""
+        """A table's twin with a row for each cell type, such as slide_types.csv.
+
+        Args:
+            table: The table's name, such as "slides" or "patients".
+        """
         return self.table(TYPE_TABLES.get(table, table))
 
     def table(self, name: str) -> pd.DataFrame:
-        """Any of the cohort's tables, by the ``name`` of its file without ".csv"."""
+        """Any of the cohort's tables, as a DataFrame.
+
+        Args:
+            name: The name of its file, without ".csv".
+        """
         import pandas as pd
 
         if (table := self._cohort.tables.get(name)) is None:
@@ -177,9 +194,12 @@ class Results(Mapping[str, SlideResult]):
     ) -> dd.DataFrame:
         """All nuclei as one lazy Dask table, with their ``slide_id`` first.
 
-        ``box`` is (xmin, ymin, xmax, ymax) in level-0 pixels, and selects by centroid on each
-        slide. A column that a slide lacks, such as another stain's, is missing in its rows.
         Rejected slides are left out unless ``slides`` names them, and so are `cores_left_out`.
+
+        Args:
+            columns: The columns to read. One that a slide lacks is missing in its rows.
+            slides: The ids of the slides to read.
+            box: Only those whose centroid is in (xmin, ymin, xmax, ymax), in level-0 pixels.
         """
         from wsi_pipeline.cohort.nuclei_table import lazy_nuclei
 
@@ -200,7 +220,11 @@ class Results(Mapping[str, SlideResult]):
     def plot(
         self, feature: str = "area_um2_median", *, by: str | None = None, ax: Axes | None = None
     ) -> Axes:
-        """Plot a column of `slides`: a dot for each slide, grouped ``by`` another column."""
+        """Plot a column of `slides`, with a dot for each slide that is not rejected.
+
+        Args:
+            feature, by, ax: As for `plot_feature`.
+        """
         from wsi_pipeline.report.cohort_figure import plot_feature
 
         return plot_feature(self.slides.query(f"qc_status != {REJECTED!r}"), feature, by=by, ax=ax)

@@ -17,6 +17,10 @@ class SlideResult(StoredSlide):
     """The stains, nuclei and tissue of one slide, read lazily from its folder.
 
     Images are on the analysis grid (``grid``); the table is in level-0 pixels.
+
+    Args:
+        folder: The slide's folder in the results.
+        summary: Its summary.json, if that has been read already.
     """
 
     def map(
@@ -27,13 +31,25 @@ class SlideResult(StoredSlide):
         square_um: float = 100.0,
         smooth_um: float = 0.0,
     ) -> SlideMap:
-        """Nuclei per analysed mm², or the mean of a ``column``, on a lazy grid of squares."""
+        """Map the nuclei per analysed mm², or a column's mean, on a lazy grid of squares.
+
+        Args:
+            column: The column of the nuclei's table to average. By default, nuclei are counted.
+            cell_type: Only nuclei of this type count.
+            square_um: The side of a square.
+            smooth_um: The σ of a Gaussian smoothing, which glass does not dilute.
+        """
         from wsi_pipeline.store.maps import SlideMap
 
         return SlideMap(self, column, cell_type=cell_type, square_um=square_um, smooth_um=smooth_um)
 
     def plot(self, column: str | None = None, *, box: Sequence[float] | None = None) -> Figure:
-        """The tissue, that map, and the outlines in ``box`` or in a typical field."""
+        """The tissue, that map, and the outlines in ``box`` or in a typical field.
+
+        Args:
+            column: The column whose mean is mapped. By default, the map is of density.
+            box: The field to outline, as (xmin, ymin, xmax, ymax) in level-0 pixels.
+        """
         from wsi_pipeline.report.figure import plot_result
 
         return plot_result(self, column, box=box)

@@ -25,7 +25,12 @@ class Demo(NamedTuple):
 
 
 def demo(output: PathLike = "demo-results", *, progress: Progress | None = None) -> Demo:
-    """Render an H&E slide at 40x, and analyse it into ``output``/demo."""
+    """Render an H&E slide at 40x, analyse it, and compare the result with the truth.
+
+    Args:
+        output: The results folder. The slide's id is "demo".
+        progress: As for ``run``.
+    """
     with tempfile.TemporaryDirectory() as folder:
         slide = Path(folder, "demo.tiff")
         nuclei = write_slide(slide, SPECIMEN)

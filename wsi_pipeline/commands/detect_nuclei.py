@@ -28,10 +28,14 @@ def detect_nuclei(
     settings: DetectionSettings | None = None,
     detector: DetectorChoice = None,
 ) -> NDArray[np.int32]:
-    """Labels 1 to n of the nuclei in an RGB image (rows, columns, 3) of ``mpp`` µm a pixel.
+    """Label the nuclei of an image from 1 to n, without a tissue mask.
 
-    There is no tissue mask. ``stains`` are fitted as H&E if not given. ``detector`` is as for
-    ``run``; ``settings`` are those of sgms, and select it.
+    Args:
+        rgb: The image, as uint8 (rows, columns, 3).
+        mpp: Its pixel size in µm.
+        stains: Its stains. By default they are fitted as H&E.
+        settings: The settings of sgms, which also select it.
+        detector: As for ``run``.
     """
     if not _MPP_RANGE[0] <= mpp <= _MPP_RANGE[1]:
         raise UsageError(

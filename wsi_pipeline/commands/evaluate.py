@@ -63,6 +63,7 @@ def evaluate(
     Beside ``NAME.png`` lies ``NAME.labels.png``, ``NAME.points.csv`` or ``NAME.geojson``.
 
     Args:
+        dataset: The folder of images and annotations.
         mpp: Pixel size, in µm, of images that have none and are not in the folder's index.csv.
         config, settings, stains, detector, classifier: As for ``run``.
         overlays: A folder in which to draw each image's errors, as ``NAME.errors.png``.

@@ -50,9 +50,16 @@ def normalize(
     cluster: PathLike | None = None,
     progress: Progress | None = None,
 ) -> Path:
-    """Write a slide in the stains of ``to``, as a pyramidal TIFF, and return the file's path.
+    """Write a slide in the stains of another, as a pyramidal TIFF, and return the file's path.
 
-    The file is lossless unless ``jpeg_quality`` is given, and appears whole or not at all.
+    Args:
+        slide: The slide's path or URL.
+        to: The reference: a slide, an RGB array, a `StainModel` or its JSON file, a slide's
+            results, or a cohort's, for their median.
+        output: The file to write, which appears whole or not at all.
+        jpeg_quality: From 1 to 100. By default the file is lossless.
+        overwrite: Replace ``output`` if it exists.
+        mpp, stains, config, settings, workers, scheduler, cluster, progress: As for ``run``.
     """
     from wsi_pipeline.pipeline.normalize import write_normalized
 
@@ -91,7 +98,12 @@ def open_normalized(
     config: PathLike | Settings | None = None,
     settings: Overrides | None = None,
 ) -> dask.array.Array:
-    """What `normalize` would write at level 0, as a lazy (rows, columns, 3) array of uint8."""
+    """Open a slide in the stains of another, as a lazy (rows, columns, 3) array of uint8.
+
+    Args:
+        slide: A slide's path or URL, or an RGB array.
+        to, stains, config, settings: As for `normalize`, which writes these pixels at level 0.
+    """
     chosen = load_settings(config, settings, stains=stains)
     normalizer = make_normalizer(slide, to, config=chosen)
     source = slide if isinstance(slide, np.ndarray) else locate(slide)
@@ -108,9 +120,12 @@ def make_normalizer(
     config: PathLike | Settings | None = None,
     settings: Overrides | None = None,
 ) -> Normalizer:
-    """A fast function that gives patches of ``slide`` the stains of ``to``.
+    """Make a fast function that gives patches of one slide the stains of another.
 
-    Either may be anything that `normalize` takes as a reference. ``mpp`` is for ``slide``.
+    Args:
+        slide, to: Each may be anything that `normalize` takes as its reference.
+        mpp: The pixel size of ``slide`` in µm, if it lacks a plausible one.
+        stains, config, settings: As for ``run``.
     """
     chosen = load_settings(config, settings, stains=stains)
     return Normalizer(_find_stains(slide, chosen, mpp), _find_stains(to, chosen, None))

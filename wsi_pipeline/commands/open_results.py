@@ -12,7 +12,8 @@ from wsi_pipeline.store import layout
 def open_results(path: str | os.PathLike[str] | Folder) -> Results | SlideResult:
     """Open a results folder as `Results`, or one slide's folder in it as a `SlideResult`.
 
-    ``path`` can be an fsspec URL. Only the slides' summaries are read.
+    Args:
+        path: The folder, or its fsspec URL. Only the slides' summaries are read.
     """
     folder = Folder(path)
     names = folder.names()

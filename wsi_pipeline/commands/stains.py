@@ -14,8 +14,10 @@ def stains(
     config: PathLike | Settings | None = None,
     settings: Overrides | None = None,
 ) -> StainModel:
-    """The stains that `run` would fit to a slide, an image file or an RGB array.
+    """Fit a slide's stains as `run` would. Raises SlideError if there is no tissue.
 
-    No pixel size is needed and no cluster is started. Raises SlideError if there is no tissue.
+    Args:
+        slide: A slide, an image file or an RGB array. It needs no pixel size.
+        stains, mpp, config, settings: As for ``run``.
     """
     return fit_slide_stains(slide, load_settings(config, settings, stains=stains), mpp=mpp)

@@ -55,6 +55,8 @@ def train(
     and after.
 
     Args:
+        dataset: The folder of fields.
+        output: The model file to write.
         mpp, stains, config, settings: As for ``evaluate``.
         detector: A model file to start from, in place of the shipped weights.
         steps: Batches of crops to train on.

@@ -15,7 +15,14 @@ if TYPE_CHECKING:
 def plot_feature(
     table: pd.DataFrame, feature: str, *, by: str | None = None, ax: "Axes | None" = None
 ) -> "Axes":
-    """Draw a dot for each row that has ``feature``, and a bar at each group's median."""
+    """Draw a dot for each row of a table, and a bar at each group's median.
+
+    Args:
+        table: Any table, such as a cohort's slides or patients.
+        feature: The numeric column to plot. Rows without it are left out.
+        by: The column that groups the rows.
+        ax: The Matplotlib axes to draw on. By default they are new.
+    """
     _require(feature, list(table.select_dtypes("number").columns))
     if by is not None:
         _require(by, list(table.columns))

@@ -33,7 +33,13 @@ _FINEST_USUAL_UM = 0.08
 class Slide:
     """A brightfield RGB image, from ``open_slide`` or ``Slide.from_array``.
 
-    Threads may share it. Pickling sends the path, and the receiver opens the file again.
+    It is safe to use from several threads. Pickling sends the path, and the receiver opens the
+    file again.
+
+    Args:
+        source: The reader of its pixels.
+        path: Where it is, or None for an array.
+        mpp, settings: As for `open_slide`.
     """
 
     def __init__(
@@ -67,7 +73,12 @@ class Slide:
 
     @classmethod
     def from_array(cls, rgb: NDArray[np.uint8], *, mpp: float | None = None) -> Self:
-        """Treat an (h, w, 3) RGB or (h, w, 4) RGBA array of uint8 as a slide, without a copy."""
+        """Treat an array as a slide, without a copy.
+
+        Args:
+            rgb: uint8 RGB (rows, columns, 3), or RGBA (rows, columns, 4).
+            mpp: Its pixel size in µm.
+        """
         rgb = np.asarray(rgb)
         if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] not in (3, 4):
             raise UsageError(
@@ -77,14 +88,22 @@ class Slide:
         return cls(ArraySource(rgb), None, mpp, DEFAULTS)
 
     def read(self, box: Box | tuple[int, int, int, int]) -> NDArray[np.uint8]:
-        """Level-0 RGB of (top, left, bottom, right). What the file lacks is white."""
+        """Read RGB pixels of level 0. What the file lacks is white.
+
+        Args:
+            box: (top, left, bottom, right) in level-0 pixels.
+        """
         scale = Scale(Fraction(1), Fraction(1), self.shape)
         return self.read_level(0, scale, Box(*box).clipped(Box.of_shape(self.shape)), 1).rgb
 
     def read_level(
         self, level: int, scale: Scale, box: Box, square_px: int, **options: Any
     ) -> Pixels:
-        """``read_reduced`` of this slide, under its ICC policy."""
+        """Read reduced pixels from one level of the pyramid, in the slide's corrected colours.
+
+        Args:
+            level, scale, box, square_px, options: As for `read_reduced`.
+        """
         try:
             return read_reduced(self.source, level, scale, box, square_px, self._table, **options)
         except OSError as error:
@@ -113,6 +132,7 @@ class Slide:
         return fingerprint(self.path)
 
     def close(self) -> None:
+        """Close the slide's file."""
         self.source.close()
 
     def __enter__(self) -> Self:
@@ -140,8 +160,10 @@ def open_slide(
 ) -> Slide:
     """Open a slide or an ordinary image, or raise ``SlideError`` with the cause.
 
-    ``mpp`` is the pixel size, in µm, to use if the file's own is missing or implausible.
-    A folder that holds one DICOM series stands for that slide.
+    Args:
+        path: A file, a URL, or a folder that holds one DICOM series.
+        mpp: The pixel size in µm, if the file lacks a plausible one.
+        settings: The ``slide`` section of the settings.
     """
     path = locate(path)
     try:

@@ -61,7 +61,11 @@ class StainModel(Record):
         return tuple(math.hypot(*anchor) for anchor in self.anchors) or (0.0,) * len(self.names)
 
     def with_threshold(self, threshold_od: float) -> Self:
-        """The model with that threshold, if it has a second nuclear stain to apply it to."""
+        """A copy with another threshold of positivity, if the model has a stain to score.
+
+        Args:
+            threshold_od: The optical density from which a cell is positive.
+        """
         threshold = threshold_od if len(self.nuclear) > 1 else None
         return self.model_copy(update={"positive_threshold_od": threshold})
 

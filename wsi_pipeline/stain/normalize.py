@@ -24,6 +24,10 @@ class Normalizer:
     Each stain takes the target's vector and strength, and glass its colour. Whatever the stains
     do not explain, such as the red of blood, is kept. A pixel's result depends on it alone, so
     patches join without seams. Threads may share a normalizer, and it can be pickled.
+
+    Args:
+        source: The stains of the pixels that it will be given.
+        target: The stains that they should have.
     """
 
     def __init__(self, source: StainModel, target: StainModel) -> None:
@@ -42,7 +46,11 @@ class Normalizer:
         self._table = np.ascontiguousarray(light, np.float32)
 
     def __call__(self, rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """Normalise uint8 RGB of shape (..., 3): a patch, or a batch of them."""
+        """Normalise a patch, or a batch of them.
+
+        Args:
+            rgb: uint8 pixels of shape (..., 3).
+        """
         rgb = np.asarray(rgb)
         if rgb.dtype != np.uint8 or rgb.shape[-1:] != (3,):
             raise UsageError(

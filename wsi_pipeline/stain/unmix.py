@@ -32,7 +32,12 @@ def unmix_fixed(rgb: NDArray[np.uint8], model: StainModel) -> NDArray[np.uint16]
 
 
 def unmix(rgb: NDArray[np.uint8], model: StainModel) -> Singles:
-    """Depths (stains, rows, columns) of an image (rows, columns, 3), in optical density."""
+    """Separate an image into depths (stains, rows, columns), in optical density.
+
+    Args:
+        rgb: The image, as uint8 (rows, columns, 3).
+        model: Its stains, from `fit_stains` or `stains`.
+    """
     return np.divide(unmix_fixed(rgb, model), DEPTH_SCALE, dtype=np.float32)
 
 

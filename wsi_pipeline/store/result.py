@@ -62,6 +62,7 @@ class StoredSlide:
 
     @property
     def grid(self) -> Grid:
+        """The analysis grid: its shape, and the size of its pixels."""
         if self.summary.grid is None:
             raise self._lacks("analysis grid")
         return self.summary.grid
@@ -98,7 +99,9 @@ class StoredSlide:
     ) -> pd.DataFrame:
         """The table of nuclei, with outlines as WKB in ``geometry``.
 
-        ``box`` is (xmin, ymin, xmax, ymax) in level-0 pixels, and selects by centroid.
+        Args:
+            columns: The columns to read.
+            box: Only those whose centroid is in (xmin, ymin, xmax, ymax), in level-0 pixels.
         """
         from wsi_pipeline.store.table import centroid_filter
 
@@ -112,25 +115,44 @@ class StoredSlide:
         )
 
     def depths(self, level: int = 0) -> da.Array:
-        """Stain depths in optical density: float32, (stains, rows, columns)."""
+        """Stain depths in optical density: float32, (stains, rows, columns).
+
+        Args:
+            level: The pyramid's level. 0 is the analysis grid, and the higher ones are coarser.
+        """
         return self._lazy("depths", level).astype(np.float32) * np.float32(layout.DEPTH_STEP_OD)
 
     def labels(self, level: int = 0) -> da.Array:
-        """Each pixel's ``nucleus_id``, or 0: uint32, (rows, columns)."""
+        """Each pixel's ``nucleus_id``, or 0: uint32, (rows, columns).
+
+        Args:
+            level: The pyramid's level. 0 is the analysis grid, and the higher ones are coarser.
+        """
         return self._lazy("nuclei", level)
 
     def tissue(self, level: int = 0) -> da.Array:
-        """1 on tissue that is free of artefacts, else 0: uint8, (rows, columns)."""
+        """1 on tissue that is free of artefacts, else 0: uint8, (rows, columns).
+
+        Args:
+            level: The pyramid's level. 0 is the analysis grid, and the higher ones are coarser.
+        """
         return self._lazy("tissue", level)
 
     def read_depths(self, box: Sequence[int]) -> NDArray[np.float32]:
-        """``depths()`` within (top, left, bottom, right) of the analysis grid."""
+        """Read a crop of ``depths()`` as a NumPy array.
+
+        Args:
+            box: (top, left, bottom, right) on the analysis grid.
+        """
         return self._read("depths", box) * np.float32(layout.DEPTH_STEP_OD)
 
     def read_labels(self, box: Sequence[int]) -> tuple[NDArray[np.int32], NDArray[np.uint32]]:
-        """Labels within (top, left, bottom, right), renumbered from 1 to suit ``regionprops``.
+        """Read a crop of the labels, renumbered from 1 to suit ``regionprops``.
 
         Also returns ``ids``, in which ``ids[label]`` is that label's ``nucleus_id``.
+
+        Args:
+            box: (top, left, bottom, right) on the analysis grid.
         """
         sparse = self._read("nuclei", box)
         ids = np.union1d(sparse, np.zeros(1, np.uint32))

@@ -56,7 +56,13 @@ def write_slide(
 ) -> Nuclei:
     """Stream a specimen to a tiled TIFF, and return its true nuclei.
 
-    Without JPEG, the file holds the very pixels of `render_image`. ``tile_px`` divides 512.
+    Without JPEG, the file holds the very pixels of `render_image`.
+
+    Args:
+        path: The file to write.
+        specimen: What to render.
+        pyramid: Also write reduced levels.
+        tile_px: The side of the file's tiles, which must divide 512.
     """
     nuclei = place_nuclei(specimen)
     write_pyramid(
