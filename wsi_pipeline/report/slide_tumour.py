@@ -64,7 +64,9 @@ def tumour_context(result: StoredSlide) -> Context | None:
     return context
 
 
-def _profile(bands: Bands, mm2: np.ndarray, series: list[tuple[str, str, np.ndarray]]) -> Plot | None:
+def _profile(
+    bands: Bands, mm2: np.ndarray, series: list[tuple[str, str, np.ndarray]]
+) -> Plot | None:
     """Nuclei per mm² against the distance from the border, or None without a border."""
     edges, shown = bands.edges_um, np.flatnonzero(mm2[1:-1] >= _LEAST_BAND_MM2)
     if len(shown) < 2:
