@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from PIL import Image
 from scipy import ndimage
 
 from tests.cases.stain_cases import (
@@ -21,6 +22,7 @@ from wsi_pipeline.stain.fit import fit_stains
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.presets import PRESETS
 from wsi_pipeline.stain.settings import StainSettings
+from wsi_pipeline.stain.swapped import SWAPPED
 from wsi_pipeline.stain.unmix import render, unmix
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen
@@ -179,3 +181,11 @@ def test_carbon_is_no_stain():
     soot = ndimage.gaussian_filter(1.1 * ndimage.binary_dilation(grains, iterations=7), 0.7)
     sooty = (rgb * 10 ** -soot[..., None]).astype(np.uint8)
     assert angle_deg(*(np.array(fit_stains(one).vectors) for one in (rgb, sooty))).max() < 1.5
+
+
+def test_swapped_red_and_blue_is_found_in_real_tissue_and_never_imagined(shared_data):
+    folder = shared_data / "nuclei"
+    paths = [*folder.glob("monuseg_train/*[0-9A-Z].png"), *folder.glob("consep/*.jpg")]
+    fields = [np.array(Image.open(path).convert("RGB").reduce(2)) for path in sorted(paths)[::3]]
+    assert not any(SWAPPED in fit_stains(rgb).warnings for rgb in fields)
+    assert np.mean([SWAPPED in fit_stains(rgb[..., ::-1].copy()).warnings for rgb in fields]) > 0.9

@@ -26,7 +26,6 @@ a counterstain, whose fine fibres JPEG greys, and otherwise up to about 3°."""
 _SAME_CORNER_DEG = 9.0
 _MAX_FROM_TYPICAL_DEG = 26.0
 _UNLIKE_EOSIN_DEG, _EOSIN_BENEFIT_DEG = 25.0, 7.0
-_MIRROR_DEG = 4
 _MAX_RESIDUAL = 0.15
 _FOREIGN_DEG, _MAX_FOREIGN_SHARE = 14, 0.08
 _MAX_SPREAD_DEG = 4.0
@@ -111,11 +110,6 @@ def list_warnings(
                 f"The colour of {name} is nearly a mixture of the other stains, "
                 "so its depths and the nuclei are unreliable."
             )
-    if all(model.present) and _fits_better_mirrored(model.names, vectors, np.array(typical)):
-        warnings.append(
-            "The nuclei are redder than the tissue round them, as if red and blue were swapped. "
-            "Check how the file was exported."
-        )
     if confidence.residual > _MAX_RESIDUAL:
         warnings.append(
             f"The stains leave {confidence.residual:.0%} of the colour unexplained. "
@@ -139,13 +133,6 @@ def _foreign_share(density: Floats, vectors: Floats) -> float:
     strong = density[:, (np.linalg.norm(density, axis=0) > 0.3) & (density.max(axis=0) < 1.2)]
     outside = angle_deg(strong.T, solve_depths(strong, vectors).T @ vectors)
     return np.count_nonzero(outside > _FOREIGN_DEG) / max(len(outside), 500)
-
-
-def _fits_better_mirrored(names: Sequence[str], vectors: Floats, typical: Floats) -> bool:
-    """With red and blue swapped, haematoxylin and eosin each look rather like the other."""
-    own, mirrored = (angle_deg(one, typical).sum() for one in (vectors, vectors[::-1, ::-1]))
-    is_too_blue = vectors[0, 2] < 0.22  # No real haematoxylin lets so much blue through.
-    return tuple(names) == ("hematoxylin", "eosin") and is_too_blue and mirrored + _MIRROR_DEG < own
 
 
 def _taken_for_eosin(corner: Floats, typical: Vector) -> bool:

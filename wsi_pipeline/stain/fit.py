@@ -22,6 +22,7 @@ from wsi_pipeline.stain.nmf import factorise
 from wsi_pipeline.stain.rays import Rays, bin_rays
 from wsi_pipeline.stain.sample import block_densities, certainty, guess_background, stained_colours
 from wsi_pipeline.stain.settings import StainSettings
+from wsi_pipeline.stain.swapped import SWAPPED, looks_swapped
 
 _MIN_COLOURS = 16
 _MIN_COMPONENT = 0.03
@@ -65,6 +66,7 @@ def fit_stains(
     )
     fitted = model.model_copy(update=fields)
     warnings = list_warnings(fitted, corners, model.vectors, density)
+    warnings += (SWAPPED,) * looks_swapped(images, fitted)
     return fitted.model_copy(update={"warnings": warnings})
 
 
