@@ -23,9 +23,14 @@ class Masked(NamedTuple):
 
     @property
     def pixels(self):
-        """The class of every analysed pixel."""
-        rows, columns = self.view.grid.shape
-        return self.squares.repeat(SQUARE_PX, 0).repeat(SQUARE_PX, 1)[:rows, :columns]
+        """The class of every pixel of the image."""
+        rows, columns = (
+            np.minimum(np.arange(size) // (step * SQUARE_PX), last - 1).astype(int)
+            for size, step, last in zip(
+                self.view.slide.shape, self.view.grid.step, self.squares.shape, strict=True
+            )
+        )
+        return self.squares[np.ix_(rows, columns)]
 
 
 def mask(source, *, mpp=0.5, preset="h-e", **options):

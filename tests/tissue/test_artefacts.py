@@ -1,6 +1,7 @@
 import csv
 
 import numpy as np
+import openslide
 import pytest
 from PIL import Image
 from scipy import ndimage
@@ -10,7 +11,7 @@ from tests.tissue.masks import mask
 from wsi_pipeline.core.grid import SQUARE_PX
 from wsi_pipeline.pipeline.in_memory import analyse_image
 from wsi_pipeline.synthetic.render import render_image
-from wsi_pipeline.synthetic.specimen import Specimen
+from wsi_pipeline.synthetic.specimen import DAB, Specimen
 from wsi_pipeline.tissue.classes import Square
 from wsi_pipeline.tissue.mask import classify_squares, close_tissue
 from wsi_pipeline.tissue.sample import clean_patches
@@ -191,3 +192,25 @@ def test_skin_has_no_folds_its_tear_is_glass_and_thin_red_ink_across_it_is_found
 def analyse_mask(rgb):
     masked = mask(rgb)
     return close_tissue(masked.squares, masked.view.grid, masked.model.settings)
+
+
+def soften(rgb, sigma_px):
+    return np.rint(ndimage.gaussian_filter(rgb.astype(float), (sigma_px, sigma_px, 0))).astype("u1")
+
+
+def test_blur_that_enlarges_real_nuclei_is_named_and_slight_blur_is_not(shared_data):
+    with openslide.OpenSlide(shared_data / "slides/CMU-1-Small-Region.svs") as slide:
+        rgb = np.array(slide.read_region((600, 700), 0, (1000, 1400)).convert("RGB"))
+    assert mask(rgb).model.warnings == mask(soften(rgb, 1)).model.warnings == ()
+    assert "out of focus" in mask(soften(rgb, 2.5)).model.warnings[0]
+
+    half = mask(np.vstack([rgb[:700], soften(rgb, 2.5)[700:]]))
+    assert "out of focus" in half.model.warnings[0]
+    assert Square.BLUR not in half.pixels[:640]
+    assert (half.pixels[700:] == Square.BLUR).sum() > 3 * (half.pixels[700:] == Square.TISSUE).sum()
+
+
+def test_methyl_green_is_not_ink_though_the_stains_do_not_name_it():
+    specimen = Specimen(shape=SHAPE, tissue_share=0.7, vectors=((0.98, 0.14, 0.13), DAB))
+    section = render_image(specimen.model_copy(update={"positive_share": 0.3}))
+    assert np.mean(mask(section.rgb).pixels[section.tissue] == Square.TISSUE) > 0.95

@@ -8,7 +8,7 @@ import numpy as np
 
 from wsi_pipeline.core.windows import Mask, cover, grow, over_window, spread, window_mean
 from wsi_pipeline.tissue.lines import find_lines, line_reach
-from wsi_pipeline.tissue.norms import BLURRED, Norms, measure_sharpness
+from wsi_pipeline.tissue.norms import Norms, measure_sharpness
 from wsi_pipeline.tissue.square_features import Densities, SquareFeatures
 
 _FOLD_SIDES, _FOLD_GAIN = (0.8, 0.9, 1.0, 1.15, 1.3), 2
@@ -58,7 +58,7 @@ def find_folds(densities: Densities, norms: Norms) -> Mask:
 def find_blur(squares: SquareFeatures, densities: Densities, norms: Norms) -> Mask:
     """Areas with under half the sharpness of the slide's good parts, and too little for nuclei."""
     sharpness = measure_sharpness(squares, norms)
-    limit = min(BLURRED, 0.45 * (norms.sharpness or 0))
+    limit = min(0.92 * norms.soft, 0.45 * (norms.sharpness or 0))
     size = max(3, norms.squares(32))
     # The smooth outline of a section is no evidence, nor is a window that the border cuts short.
     blurred = (sharpness < limit) & (densities.mean[1] > 20)

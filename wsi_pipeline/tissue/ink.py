@@ -94,6 +94,20 @@ def _is_thin_stroke(densities: Densities, norms: Norms) -> Mask:
     return (cool & (not norms.cool_stain)) | ((scarlet | black) & (not norms.warm_stain))
 
 
+def is_counterstained_green(densities: Densities, norms: Norms, min_stain_od: float) -> bool:
+    """Whether a patch's green is that of nuclei, as with methyl green, though no stain is so named.
+
+    Ink is a solid veil. A counterstain makes dots with light gaps between them, all over.
+    """
+    red, green, _ = densities.darkest
+    is_green = red > 2 * green + 40
+    is_dotted = 3 * densities.lightest[0] < 2 * red
+    amid_dots = window_mean(100 * (is_green & is_dotted), norms.squares(40)) > 30
+    is_stained = densities.mean.max(axis=0) > 3000 * min_stain_od
+    amid_dots &= over_window(np.logical_and, is_dotted | ~is_green, 3)
+    return 4 * np.count_nonzero(amid_dots & is_stained) > max(np.count_nonzero(is_stained), 16)
+
+
 def find_slivers(densities: Densities, norms: Norms) -> Mask:
     """Inky squares at the border of a patch, whose stroke may lie just outside it.
 

@@ -17,6 +17,7 @@ from wsi_pipeline.tissue.settings import TissueSettings
 from wsi_pipeline.tissue.square_features import Densities, SquareFeatures, measure_squares
 
 _BLOCK_SQUARES = 512
+_MOST_SOFT_SHARE = 0.25
 _LONE_HOLE_UM, _FAT_CELL_UM, _THIN_WALL_UM = 70, 30, 32
 """A larger hole than the first is fat only if one of the second size lies behind a thin wall."""
 
@@ -40,11 +41,12 @@ class TissueModel(Record):
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        if not self.norms.out_of_focus:
+        if self.norms.soft_share < _MOST_SOFT_SHARE:
             return ()
         return (
-            "Most of the tissue looks out of focus, so nuclei will be missed or merged. "
-            "Check the pixel size, or scan the slide again.",
+            f"About {round(self.norms.soft_share, 1):.0%} of the tissue looks out of focus. Where "
+            "such blur is not left out, nuclei are missed and measure too large, by a tenth or "
+            "more. Check the pixel size, or scan the slide again.",
         )
 
 

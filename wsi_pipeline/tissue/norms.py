@@ -13,8 +13,9 @@ from wsi_pipeline.slide.pixels import Colour
 from wsi_pipeline.stain.settings import StainPrior
 from wsi_pipeline.tissue.square_features import DETAIL_PER_LEVEL, Densities, SquareFeatures
 
-BLURRED = 0.27
-"""The sharpness of tissue under a Gaussian blur of about 1 µm."""
+_SOFT = 0.36
+"""The sharpness of tissue under a Gaussian blur of about 0.75 µm, from which nuclei are lost and
+grow by a tenth. Slides that are in focus have 0.5 to 1."""
 
 
 class Norms(Record):
@@ -35,6 +36,8 @@ class Norms(Record):
     """Green density, of the lightest spot and on average, that three in four squares stay under."""
     sharpness: float | None = None
     """What the sharpest quarter of the tissue exceeds."""
+    soft_share: float = 0.0
+    """The share of the tissue that is too blurred for its nuclei to be measured truly."""
 
     @classmethod
     def of_stains(cls, priors: Sequence[StainPrior], *, mpp: float) -> Self:
@@ -61,10 +64,9 @@ class Norms(Record):
         return self.square_um <= 2.5 * SQUARE_PX
 
     @property
-    def out_of_focus(self) -> bool:
-        """Even the best parts are blurred. Pixels under 0.5 µm look softer in proportion."""
-        limit = 0.9 * BLURRED * min(1, self.square_um / 8)
-        return self.sharpness is not None and self.sharpness < limit
+    def soft(self) -> float:
+        """The sharpness under which blur tells. Pixels under 0.5 µm look softer in proportion."""
+        return _SOFT * min(1, self.square_um / 8)
 
 
 def measure_sharpness(squares: SquareFeatures, norms: Norms) -> NDArray[np.float64]:
@@ -103,8 +105,16 @@ def learn_norms(
         "floor": int(_quantile(floor, 0.75)),
         "mean": int(_quantile(green, 0.75)),
         "sharpness": _quantile(focused, 0.75) if focused.size else None,
+        "soft_share": _soft_share(focused, first.soft) if focused.size else 0.0,
     }
     return first.model_copy(update=learnt)
+
+
+def _soft_share(sharpness: NDArray[np.float64], soft: float) -> float:
+    """Smooth tissue can be soft in places. Blur is so all over, or far softer than the rest."""
+    best = _quantile(sharpness, 0.75)
+    limit = soft if best < 1.08 * soft else min(soft, 0.6 * best)
+    return round(float(np.mean(sharpness < limit)), 3)
 
 
 def _quantile(values: NDArray[np.float64], share: float) -> float:

@@ -12,7 +12,7 @@ from wsi_pipeline.slide.view import View
 from wsi_pipeline.stain.settings import StainPrior
 from wsi_pipeline.tissue.classes import Square
 from wsi_pipeline.tissue.glass import Glass, estimate_glass
-from wsi_pipeline.tissue.ink import find_slivers
+from wsi_pipeline.tissue.ink import find_slivers, is_counterstained_green
 from wsi_pipeline.tissue.mask import TissueModel, classify_features
 from wsi_pipeline.tissue.norms import Norms, learn_norms
 from wsi_pipeline.tissue.settings import TissueSettings
@@ -21,6 +21,7 @@ from wsi_pipeline.tissue.square_features import Densities, SquareFeatures, densi
 from wsi_pipeline.tissue.survey import R2_STEPS, WHOLE_IMAGE_PX, Survey
 
 _MAX_CANDIDATES = 8192
+_METHYL_GREEN_COOLNESS = 7.0
 
 
 class Patch(NamedTuple):
@@ -55,7 +56,7 @@ def read_patches(
     for box in boxes:
         rgb = view.read(box, fill=model.glass).rgb
         features = measure_squares(rgb)
-        squares = _classify_patch(box, features, model)
+        squares = _classify_patch(box, features, _allow_green([features], model))
         # The soft fringe of a stroke on glass would pass for tissue, and take a real patch's place.
         tissue = (squares == Square.TISSUE) & ~grow(
             squares > Square.TISSUE, model.norms.squares(24)
@@ -80,7 +81,7 @@ def fit_tissue(
         glass = estimate_glass(
             [(squares, (squares.mean != fill).any(axis=0)) for squares in features]
         )
-    model = _first_model(glass, grid, settings, priors)
+    model = _allow_green(features, _first_model(glass, grid, settings, priors))
     marked = [(squares, classify_features(squares, model) == Square.TISSUE) for squares in features]
     return model.model_copy(update={"norms": learn_norms(marked, model.glass, model.norms)})
 
@@ -98,6 +99,18 @@ def _first_model(
         unveiled=glass.colour if glass.light is None else (glass.light,) * 3,
         norms=norms,
     )
+
+
+def _allow_green(patches: Sequence[SquareFeatures], model: TissueModel) -> TissueModel:
+    """The model, with green as a stain and not as ink if most of the patches show it so."""
+    densities = (Densities.of(features, model.glass) for features in patches)
+    green = (
+        is_counterstained_green(one, model.norms, model.settings.min_stain_od) for one in densities
+    )
+    if model.norms.cool_stain or 2 * sum(green) <= len(patches):
+        return model
+    norms = model.norms.model_copy(update={"coolest": _METHYL_GREEN_COOLNESS})
+    return model.model_copy(update={"norms": norms})
 
 
 def _classify_patch(box: Box, features: SquareFeatures, model: TissueModel) -> NDArray[np.uint8]:
