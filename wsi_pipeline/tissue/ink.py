@@ -105,7 +105,7 @@ def is_counterstained_green(densities: Densities, norms: Norms, min_stain_od: fl
     amid_dots = window_mean(100 * (is_green & is_dotted), norms.squares(40)) > 30
     is_stained = densities.mean.max(axis=0) > 3000 * min_stain_od
     amid_dots &= over_window(np.logical_and, is_dotted | ~is_green, 3)
-    return 4 * np.count_nonzero(amid_dots & is_stained) > max(np.count_nonzero(is_stained), 16)
+    return 4 * int(np.count_nonzero(amid_dots & is_stained)) > max(int(is_stained.sum()), 16)
 
 
 def find_slivers(densities: Densities, norms: Norms) -> Mask:
