@@ -2,6 +2,8 @@
 
 import openpyxl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from wsi_pipeline.cohort.tma.map_files import Reading, read_map
 from wsi_pipeline.core.errors import UsageError
@@ -30,6 +32,12 @@ SPELLINGS = {
     "initials below": ",1,2,3\nA,P1,P2,\nB,P3,P3,P4\nC,,P5,P6\n\nv2\nMK\n",
     "margins": "\ufeff,,,\r\n,, P1 ,P2\r\n\r\n,,P3,P3,P4\r\n\r\n,,,P5,P6\r\n",
     "headings on both sides": ",1,2,3,\nA,P1,P2,,A\nB,P3,P3,P4,B\nC,,P5,P6,C\n,1,2,3,\n",
+    "a Notes column": ",1,2,3,Notes\nA,P1,P2,,torn\nB,P3,P3,P4,\nC,,P5,P6,recut 2020\n",
+    "a column of words": "Row,Site,1,2,3\nA,colon,P1,P2,\nB,lung,P3,P3,P4\nC,lung,,P5,P6\n",
+    "notes without a heading": "P1,P2,,folded at one edge\nP3,P3,P4\n,P5,P6,cut 2 of 3\n",
+    "totals": ",1,2,3,Total\nA,P1,P2,,2\nB,P3,P3,P4,3\nC,,P5,P6,2\nTotal,2,3,2,7\n",
+    "signed": "Block,7\n,1,2,3\nA,P1,P2,\nB,P3,P3,P4\nC,,P5,P6\nScored by,MK\nJS,checked\n",
+    "headings below and right": "P1,P2,,A\nP3,P3,P4,B\n,P5,P6,C\n1,2,3,\n",
     "a table": "Map of block 7\nCore ID,Case ID\n" + TABLE,
     "a table with rows": "Row;Col;Patient\n"
     + "".join(f"{c[0]};{c[1]};{p}\n" for c, p in reversed(CLEAN.items())),
@@ -64,6 +72,63 @@ def test_patients_numbered_from_one_are_not_taken_for_headings(tmp_path):
     assert layout(read(tmp_path, "1,3\n2,4\n")) == [["1", "3"], ["2", "4"]]
     assert layout(read(tmp_path, "C1,C2\nC3,C4\n")) == [["C1", "C2"], ["C3", "C4"]]
     assert layout(read(tmp_path, "1,2,3\n504,17,99\n")) == [["504", "17", "99"]]
+
+
+@pytest.mark.parametrize(
+    "word", ["0", "0.0", "--", "—", "n.a.", "N/A", "no core", "No Tissue", "(empty)", "?", "xx"]
+)
+def test_words_for_no_core_are_no_patients(word, tmp_path):
+    for text in (
+        f",1,2,3\nA,P1,P2,{word}\nB,P3,P3,P4\nC,{word},P5,P6\n",
+        f"P1,P2,{word}\nP3,P3,P4\n{word},P5,P6\n",
+        f"core,patient\n{TABLE}A3,{word}\n",
+    ):
+        assert {one.core: one.patient_id for one in read(tmp_path, text).positions} == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("text", "patients"),
+    [
+        (",1,2,3\nA,P1,P2,P3\n", {"A1": "P1", "A2": "P2", "A3": "P3"}),
+        ("E,P1,P2\n", {"E1": "P1", "E2": "P2"}),
+        (",1\nA,P1\nB,P2\n", {"A1": "P1", "B1": "P2"}),
+        (",A,B\n1,11,12\n", {"A1": "11", "B1": "12"}),
+        (",7,8\nE,P1,P2\nF,P3,P4\n", {"E7": "P1", "E8": "P2", "F7": "P3", "F8": "P4"}),
+        (",7,8\n4,5,6\n5,9,9\n", {"4-7": "5", "4-8": "6", "5-7": "9", "5-8": "9"}),
+        ("A,1,2\nB,3,4\n", {"A1": "1", "A2": "2", "B1": "3", "B2": "4"}),
+        (",1,2\nA,1,2\nB,3,4\n", {"A1": "1", "A2": "2", "B1": "3", "B2": "4"}),
+        ("A,MK,JS\nB,LT,AB\n", {"A1": "MK", "A2": "JS", "B1": "LT", "B2": "AB"}),
+        (",1,2\nA,Liver control 1,\nB,P1,P2\n", {"A1": "Liver control 1", "B1": "P1", "B2": "P2"}),
+        (",1,2\nA,TMA marker,\nB,P1,P2\n", {"A1": "TMA marker", "B1": "P1", "B2": "P2"}),
+        (",1,2\nA,P1,P2\nTonsil,T1,\n", {"A1": "P1", "A2": "P2", "Tonsil1": "T1"}),
+        ("P1,P2\nP3,normal human lung\n", {"A1": "P1", "A2": "P2", "B1": "P3"}),
+        ("control: liver,\nP1,P2\n", {"A1": "control: liver", "B1": "P1", "B2": "P2"}),
+    ],
+)
+def test_headings_are_never_patients_and_patients_never_headings(text, patients, tmp_path):
+    found = {one.core: one.patient_id for one in read(tmp_path, text).positions if one.patient_id}
+    assert {core: name for core, name in found.items() if "lung" not in name} == patients
+
+
+@settings(max_examples=150)
+@given(data=st.data())
+def test_any_dress_gives_the_same_patients(data, tmp_path_factory):
+    def draw(*choices):
+        return data.draw(st.sampled_from(choices))
+
+    rows, columns, form = draw(1, 2, 3, 8), draw(1, 2, 3, 12), draw("P{}", "S19-{}", "40{}", "{}")
+    numbers = data.draw(st.permutations(range(1, rows * columns + 1)))
+    patients = [[form.format(n) for n in numbers[row::rows]] for row in range(rows)]
+    if columns > 2:
+        patients[-1][1] = draw(patients[-1][1], "Tonsil", "liver control 2")
+    letter, number, notes = draw(65, 69), draw(1, 7), draw([], ["Notes"])
+    lines = [[draw("", "Row"), *map(str, range(number, number + columns)), *notes]]
+    for row, own in enumerate(patients):
+        lines.append([chr(letter + row), *own, *(draw("", "torn", "see 2") for _ in notes)])
+    if draw(False, True):
+        lines, patients = zip(*lines, strict=True), list(map(list, zip(*patients, strict=True)))
+    text = draw("", "TMA 3\n", "BR1505\n\n") + "".join(",".join(line) + "\n" for line in lines)
+    assert layout(read(tmp_path_factory.getbasetemp(), text + draw("", "\nMK\n"))) == patients
 
 
 def test_a_lone_marker_and_a_gap_between_sectors_are_kept(tmp_path):
@@ -104,6 +169,8 @@ def test_a_table_keeps_its_further_columns(tmp_path):
     [
         ("", (), "must have 1 to"),
         ("1,2,3\n1,2,3\n4,5,6\n", (), "headings or patients"),
+        ("7,8,9\n504,17,99\n", (), "headings or patients"),
+        (",1,2,Age\nA,P1,P2,54\nB,P3,P4,61\n", (), "column headed 'Age'"),
         ("core,site\nA1,x\n", (), "no column 'patient_id'"),
         ("core,patient\nA1,P1\nA1,P2\n", (), "two rows give the position of A1"),
         ("core,patient\n17,P1\n", (), "row 2 does not say where"),
@@ -114,7 +181,7 @@ def test_a_table_keeps_its_further_columns(tmp_path):
         ("P1,P2\n", ("", "", "A1"), "its anchor is 'A1'"),
         ("P,P\n" * 6000, (), "1 to 5,000"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_what_is_unclear_is_named(text, reading, cause, tmp_path):
     with pytest.raises(UsageError, match=f"map.csv: .*{cause}"):

@@ -4,7 +4,7 @@ import re
 
 from wsi_pipeline.cohort.manifest import header_problems, read_records
 from wsi_pipeline.cohort.spreadsheet import Sheet
-from wsi_pipeline.cohort.tma.grid_map import Ambiguous, core_name, line_number, patient_in
+from wsi_pipeline.cohort.tma.entries import Ambiguous, core_name, line_number, patient_in
 from wsi_pipeline.core.remote import Place
 from wsi_pipeline.regions.tma.array_map import MAX_POSITIONS, Position, core_key
 from wsi_pipeline.slide.discover import slide_id_of
