@@ -86,3 +86,11 @@ def test_ordinary_spread_and_scores_make_next_to_no_outliers(slides):
     assert sum(len(find_outliers([one], [""] * slides)) for one in cohorts) < 0.01 * 3000
     score = feature([0.0] + [0.9] * (slides - 1))._replace(is_score=True)
     assert not find_outliers([score], [""] * slides)
+
+
+def test_slides_of_another_stain_hide_no_effect():
+    stains, grades = np.arange(40) // 20, np.arange(40) % 2
+    size = feature(np.random.default_rng(5).normal(30 + 30 * stains + 3 * grades, 0.3))
+    factors = [find_factor("column", list(map(str, codes))) for codes in (grades, stains)]
+    (grade, _), (stain, _) = explain(size, list(map(str, stains)), factors)
+    assert grade.share > 0.9 and stain.share > 0.9

@@ -62,6 +62,7 @@ def explain(
     in only where they make up most of a group, since the factor may then be why they are odd.
     """
     far_out, explained = list(_far_out_by_analysis(feature, analyses)), []
+    kinds = np.unique(analyses, return_inverse=True)[1]
     for factor in factors:
         values, left_out = feature.values.copy(), 0
         for rows, far in far_out:
@@ -70,8 +71,26 @@ def explain(
                 odd[group] &= _far_out(values[rows[group]])
             values[rows[odd]] = np.nan
             left_out += int(odd.sum())
-        explained.append((variance_explained(feature._replace(values=values), factor), left_out))
+        usual = feature._replace(values=_within_analyses(values, kinds, factor))
+        explained.append((variance_explained(usual, factor), left_out))
     return explained
+
+
+def _within_analyses(
+    values: NDArray[np.float64], kinds: NDArray[np.intp], factor: Factor
+) -> NDArray[np.float64]:
+    """Values less the mean of their analysis, unless the factor varies within none.
+
+    Otherwise the difference between H&E and a marker's slides would hide what each kind follows.
+    """
+    known = (factor.codes >= 0) & ~np.isnan(values).any(axis=1)
+    parts = [known & (kinds == kind) for kind in np.unique(kinds[known])]
+    if not any(np.ptp(factor.codes[part]) for part in parts):
+        return values
+    centred = values.copy()
+    for part in parts:
+        centred[part] = (values[part] - values[part].mean(axis=0)).round(12)
+    return centred
 
 
 def _far_out_by_analysis(
