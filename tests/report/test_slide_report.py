@@ -1,3 +1,4 @@
+import io
 import re
 from xml.etree import ElementTree
 
@@ -5,7 +6,9 @@ import numpy as np
 import pytest
 import shapely
 from markupsafe import escape
+from PIL import Image
 from playwright.sync_api import expect
+from scipy import ndimage
 
 from tests.sample_results import REGIONS, SCRIPT, sample_results
 from wsi_pipeline import SlideResult, UsageError, run
@@ -84,8 +87,12 @@ def test_outlines_lie_on_dark_pixels_and_can_be_hidden(show):
     assert np.percentile(inside, 90) < np.percentile(outside, 5)
     outlines = report.locator("#fields .overlay").first
     expect(outlines).to_be_visible()
+    field = report.locator("#fields svg").first
+    drawn = Image.open(io.BytesIO(field.screenshot()))
     report.get_by_label("Show outlines").uncheck()
     expect(outlines).to_be_hidden()
+    changed = np.any(np.not_equal(drawn, Image.open(io.BytesIO(field.screenshot()))), axis=2)
+    assert changed.any() and not ndimage.binary_erosion(changed, np.ones((13, 13))).any()
     expect(report.locator("#tissue g.overlay")).to_be_visible()
     assert report.locator("#stains img").count() == 3
     assert report.locator("svg.plot").count() == 3
@@ -150,6 +157,8 @@ def test_nothing_is_cut_off_on_paper(show, slide):
     report.emulate_media(media="print")
     report.set_viewport_size({"width": 700, "height": 1000})
     assert report.evaluate("document.documentElement.scrollWidth") == 700
+    cut = "all => all.filter(one => one.scrollWidth > one.clientWidth + 1).length"
+    assert report.locator(".scroll").evaluate_all(cut) == 0
 
 
 @pytest.mark.parametrize(("slide", "badge"), [("blank", "No tissue"), ("broken", "Failed")])
