@@ -14,7 +14,7 @@ import numpy as np
 
 from wsi_pipeline import Specimen, write_slide
 
-DIAMETER_UM = {"low": 7.0, "high": 8.5}
+DIAMETER_UM = {"low": 9.1, "high": 11.05}
 MEAN_SURVIVAL_MONTHS = {"low": 90, "high": 15}
 FOLLOW_UP_MONTHS = 60
 LAB_STAINS = {
@@ -45,6 +45,7 @@ def write_cohort(folder: Path, *, patients: int, side_px: int) -> Path:
                 shape=(side_px, side_px),
                 tissue_share=0.7,
                 diameter_um=diameter_um,
+                density_per_mm2=2400,
                 seed=len(rows),
                 **LAB_STAINS[lab],
             )

@@ -48,7 +48,18 @@ def random_nuclei(count, *, side_px=2000.0, area_um2=30.0, stains=STAINS, seed=0
     return pa.table(columns)
 
 
-def describe(batches, stains, pixel_um, regions=None):
+def typed_nuclei(*, seed=0, **types):
+    """Nuclei of some types, each given as its count and its median area."""
+    tables = (
+        random_nuclei(count, area_um2=area, seed=[seed, at]).append_column(
+            "cell_type", pa.array([name] * count, pa.string())
+        )
+        for at, (name, (count, area)) in enumerate(types.items())
+    )
+    return pa.concat_tables(tables)
+
+
+def describe(batches, stains, pixel_um, regions=None, types=()):
     """The statistics of some measured nuclei, once they have their neighbours' distances."""
     grid = Grid(shape=(1, 1), step=(1, 1), pixel_um=pixel_um)
     distances = [
@@ -56,7 +67,7 @@ def describe(batches, stains, pixel_um, regions=None):
         for index in range(len(batches))
     ]
     columns = list_columns(stains, [Needs.SECOND_NUCLEAR_STAIN] * ("dab" in stains))
-    return describe_nuclei(batches.with_additions(distances), columns, regions)
+    return describe_nuclei(batches.with_additions(distances), columns, regions, types)
 
 
 def store_slide(results, slide_id, nuclei, *, regions=None, vectors=VECTORS, **fields):
@@ -68,7 +79,10 @@ def store_slide(results, slide_id, nuclei, *, regions=None, vectors=VECTORS, **f
     with (folder / layout.TABLE).create() as file:
         table = nuclei.append_column("geometry", outlines).sort_by("y_px")
         pq.write_table(table, file, row_group_size=200)
-    statistics = describe(Batches(table=folder / layout.TABLE), stains, (0.5, 0.5), regions)
+    types = ()
+    if "cell_type" in nuclei.column_names:
+        types = fields["cell_types"] = tuple(dict.fromkeys(nuclei["cell_type"].to_pylist()))
+    statistics = describe(Batches(table=folder / layout.TABLE), stains, (0.5, 0.5), regions, types)
     (folder / layout.STATISTICS).write_bytes(json.dumps(statistics).encode())
     model = StainModel(
         names=stains,

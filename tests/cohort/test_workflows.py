@@ -1,11 +1,10 @@
-import re
-
 import pandas as pd
 import pytest
 
 from wsi_pipeline import open_results
 
-TRUE_AREA_RATIO = (8.5 / 7.0) ** 2
+TRUE_AREA_RATIO = (11.05 / 9.1) ** 2
+SIZE = "epithelial_area_um2_median"
 
 
 def test_the_patient_table_recovers_the_difference_in_size(example_study):
@@ -30,12 +29,18 @@ def test_the_patient_table_recovers_the_difference_in_size(example_study):
 def test_the_walkthrough_goes_on_to_a_comparison_and_survival_curves(example_study):
     assert "16 slides" in example_study.run("wsi-pipeline summarize")
     assert "of 12 patients" in example_study.run("import wsi_pipeline")
-    printed = example_study.run("python workflows/cohort_study.py")
-    study = example_study.folder / "results/study"
-    comparison = pd.read_csv(study / "comparison.csv", index_col="feature")
-    assert comparison.loc["area_um2_median", "q_value"] < 0.05
-    assert float(re.search(r"Log-rank p = (\S+)", printed)[1]) < 0.05
-    assert (study / "study.png").read_bytes().startswith(b"\x89PNG")
+    assert "too few events" in example_study.run("wsi-pipeline compare")
+    study = example_study.folder / "study"
+    size = pd.read_csv(study / "comparison.csv", index_col="feature").loc[SIZE]
+    assert size["q"] < 0.05
+    assert 1 + size["effect"] / size["reference_mean"] == pytest.approx(TRUE_AREA_RATIO, rel=0.08)
+    assert pd.read_csv(study / "survival.csv", index_col="feature").loc[SIZE, "ci_low"] > 1
+    assert "own convolutional network" in (study / "report.html").read_text(encoding="utf-8")
+    assert SIZE in example_study.run("python workflows/cohort_study.py")
+    for file in study.iterdir():
+        assert (
+            example_study.folder / "results/study" / file.name
+        ).read_bytes() == file.read_bytes()
 
 
 def test_snakemake_chains_the_slides_into_a_study_and_reruns_only_what_changed(walkthrough):
@@ -50,8 +55,10 @@ def test_snakemake_chains_the_slides_into_a_study_and_reruns_only_what_changed(w
     walkthrough.run("snakemake")
     results = walkthrough.folder / "results"
     assert pd.read_csv(results / "slides.csv")["run_status"].tolist() == ["ok", "ok", "failed"]
-    comparison = pd.read_csv(results / "study/comparison.csv").iloc[0]
-    assert comparison["median_high"] > 1.2 * comparison["median_low"]
+    low, high = pd.read_csv(results / "features.csv")["area_um2_median"]
+    assert high > 1.2 * low
+    report = results / "study/report.html"
+    assert "low has 1, high has 1" in report.read_text(encoding="utf-8")
 
     table = results / "=1+1 <a>/nuclei.parquet"
     written = table.stat().st_mtime_ns
@@ -59,4 +66,4 @@ def test_snakemake_chains_the_slides_into_a_study_and_reruns_only_what_changed(w
     assert walkthrough.run("snakemake").count("wildcards: slide=") == 1
     assert table.stat().st_mtime_ns == written
     assert open_results(results).patients["grade"].tolist() == ["benign", "high"]
-    assert "median_benign" in pd.read_csv(results / "study/comparison.csv")
+    assert "benign has 1" in report.read_text(encoding="utf-8")

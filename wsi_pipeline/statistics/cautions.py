@@ -8,7 +8,7 @@ from scipy import stats
 from statsmodels.duration.survfunc import survdiff
 
 from wsi_pipeline.cohort.features import OVER_ALL_NUCLEI, UNLIKE
-from wsi_pipeline.statistics.entries import listed, read_levels
+from wsi_pipeline.statistics.entries import abridged, read_levels
 from wsi_pipeline.statistics.screen import DRIFTING, FRAGILE, Screen
 from wsi_pipeline.statistics.study import MAX_GROUPS, TECHNICAL, Study
 
@@ -99,7 +99,7 @@ def _small_groups(study: Study) -> Iterator[str]:
     sizes = study.groups[study.patients(study.groups.notna())].value_counts(sort=False)
     if small := [f"{name} has {size}" for name, size in sizes.items() if size < SMALL_GROUP]:
         yield (
-            f"Some groups have few patients: {listed(small)}. Only large differences can show, "
+            f"Some groups have few patients: {abridged(small)}. Only large differences can show, "
             "and one odd patient can decide a result."
         )
 
@@ -134,30 +134,30 @@ def _doubtful_tests(screen: Screen, kind: str) -> Iterator[str]:
         reasons = dict.fromkeys(reason for *_, reason in screen.untested)
         yield f"Nothing could be tested {kind}: {'; '.join(reasons) or 'no patient is left'}."
     notes = {
-        FRAGILE: f"These findings {kind} rest on a few extreme patients, and vanish with ranks",
+        FRAGILE: f"These findings {kind} rest on a few extreme patients, and fade with ranks",
         DRIFTING: "Hazards are not proportional, so each ratio is an average over time, for",
     }
     for note, text in notes.items():
         if names := [row.feature for row in screen.table.itertuples() if note in row.note]:
-            yield f"{text}: {listed(dict.fromkeys(names))}."
+            yield f"{text}: {abridged(dict.fromkeys(names))}."
 
 
 def _mixtures(study: Study) -> Iterator[str]:
     if mixed := [name for name in study.question.features if name in OVER_ALL_NUCLEI]:
         yield (
-            f"{listed(mixed)}: a figure over all nuclei changes with the mix of cell types. More "
+            f"{abridged(mixed)}: a figure over all nuclei changes with the mix of cell types. More "
             "lymphocytes alone make nuclei seem smaller."
         )
     reasons = study.table.get("reason", pd.Series(dtype=str)).dropna().astype(str)
     if len(unlike := reasons.index[reasons.str.contains(UNLIKE)]):
         yield (
             f"Some slides were {UNLIKE} from the rest, so their features were not used, for: "
-            f"{listed(unlike)}. Run all with the same settings, and all within regions or none."
+            f"{abridged(unlike)}. Run all with the same settings, and all within regions or none."
         )
     sources = study.table.get("tumour_source", pd.Series()).replace("", None).dropna()
     if sources.nunique() > 1 and "tumour_source" not in study.question.adjust:
         yield (
-            f"The tumours were outlined in different ways ({listed(sources.unique())}), which "
+            f"The tumours were outlined in different ways ({abridged(sources.unique())}), which "
             "affects TILs and zones. Outline them alike, or add --adjust tumour_source."
         )
 
@@ -165,7 +165,7 @@ def _mixtures(study: Study) -> Iterator[str]:
 def _left_out(study: Study) -> Iterator[str]:
     titles = {"all": "", "groups": " of the groups", "survival": " of survival"}
     for analysis, rows in study.left_out.groupby("left_out_of"):
-        reasons = rows.groupby("reason", sort=False)["patient"].agg(listed)
+        reasons = rows.groupby("reason", sort=False)["patient"].agg(abridged)
         parts = [f"{names}: {reason}" for reason, names in reasons.items()]
         rest = " The report lists the others." * (len(parts) > 3)
         count = f"{len(rows)} patient{'s were' if len(rows) > 1 else ' was'}"

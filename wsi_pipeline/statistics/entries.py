@@ -44,6 +44,11 @@ _LEVEL_ORDER = (
 """Levels with these names come first, in this order, so that the first is a natural reference."""
 
 
+def column_key(name: str) -> str:
+    """A column's name without its case, spaces, hyphens and underscores."""
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
 def folded(entries: pd.Series) -> pd.Series:
     """The entries in lower case, with single spaces, and whole numbers without ".0"."""
     plain = entries.fillna("").astype(str).str.casefold().str.split().str.join(" ")
@@ -70,11 +75,14 @@ def read_numbers(entries: pd.Series) -> pd.Series:
 
 
 def _may_be_thousands(typed: pd.Series) -> pd.Series:
-    """Which numbers are such as 1,250, or such as 1.250 in a column with decimal commas."""
-    grouped = typed.str.fullmatch(_GROUPED.pattern)
-    commas = typed.str.contains(",")
-    has_decimal_commas = (commas & ~grouped).any()
-    return grouped & (~commas if has_decimal_commas else commas)
+    """Which numbers are such as 1,250 or 1.250, where the rest of the column leaves that open."""
+    grouped, commas = typed.str.fullmatch(_GROUPED.pattern), typed.str.contains(",")
+    others = typed[~grouped]
+    if others.str.contains(",").any():
+        return grouped & ~commas
+    # A point is taken for a decimal one, but not among whole numbers in the hundreds.
+    among_hundreds = others.str.fullmatch(r"\d+").all() and others.str.len().eq(3).any()
+    return grouped & (commas | among_hundreds)
 
 
 def read_times(entries: pd.Series) -> pd.Series:
@@ -117,7 +125,7 @@ def read_levels(entries: pd.Series, reference: str | None = None) -> pd.Series:
         if first not in spelling:
             raise UsageError(
                 f"Column {entries.name!r} has no group {reference!r}. "
-                f"Choose from {listed(spelling[key] for key in order)}."
+                f"Choose from {abridged(spelling[key] for key in order)}."
             )
         order.sort(key=lambda key: key != first)
     named = keys.map(spelling).reindex(entries.index)
@@ -149,7 +157,7 @@ def read_covariate(entries: pd.Series) -> pd.Series:
     return read_numbers(entries) if numbers.nunique() > _FEW_LEVELS else read_levels(entries)
 
 
-def listed(names: Iterable[object], most: int = 6) -> str:
+def abridged(names: Iterable[object], most: int = 6) -> str:
     """Some names with commas between them, and the number of the rest."""
     every = list(map(str, names))
     return ", ".join(every[:most]) + (f" and {len(every) - most} more" if every[most:] else "")
@@ -162,5 +170,5 @@ def _refuse_any(entries: pd.Series, wrong: pd.Series, advice: str) -> None:
 
 def _refuse(entries: pd.Series, patients: pd.Index, advice: str) -> NoReturn:
     kind = entries.index.name
-    found = listed((f"{str(entries[one])!r} for {kind} {one}" for one in patients), most=3)
+    found = abridged((f"{str(entries[one])!r} for {kind} {one}" for one in patients), most=3)
     raise UsageError(f"Column {entries.name!r} has {found}. {advice}")

@@ -16,11 +16,13 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from wsi_pipeline.cohort.features import feature_title
+from wsi_pipeline.report.page import number
 from wsi_pipeline.statistics.cautions import log_rank_p
 from wsi_pipeline.statistics.screen import FINDING_Q, Screen
 from wsi_pipeline.statistics.study import Study
 
 FOREST_ROWS, FEATURE_FIGURES = 40, 6
+_WIDEST_RATIO = 100
 _FOUND, _OTHER = "#b3261e", "#5d6475"
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
 """Okabe and Ito's colours, which readers with colour blindness can tell apart."""
@@ -61,6 +63,11 @@ def p_text(p: float, name: str = "") -> str:
     if p < 0.001:
         return f"{name} < 0.001" if name else "<0.001"
     return f"{name} = " * bool(name) + ("–" if np.isnan(p) else f"{p:.{3 if p < 0.1 else 2}f}")
+
+
+def ratio_text(ratio: float) -> str:
+    """A hazard ratio to two decimals, as far as that is of any use."""
+    return "<0.01" if ratio < 0.01 else ">1000" if ratio > 1000 else f"{ratio:.2f}"
 
 
 def draw_figures(study: Study, groups: Screen | None, survival: Screen | None) -> list[Picture]:
@@ -132,9 +139,11 @@ def _survival_figures(study: Study, table: pd.DataFrame) -> Iterator[tuple[str, 
         outcomes = outcomes[study.organs == organ].dropna()
         values, test = outcomes.pop("value"), tests.iloc[0]
         cut = min(values.median(), values[values < values.max()].max())
-        halves = pd.cut(values, [-np.inf, cut, np.inf], labels=[f"≤ {cut:.3g}", f"> {cut:.3g}"])
-        ratio = f"{test.hazard_ratio:.2f} ({test.ci_low:.2f} to {test.ci_high:.3g})"
-        heading = f"{_wrapped(title(feature, organ), 55)}\nHR {ratio}, {p_text(test.q, 'q')}"
+        halves = pd.cut(values, [-np.inf, cut, np.inf], labels=[f"{s} {number(cut)}" for s in "≤>"])
+        ratio = "{} ({} to {})".format(
+            *map(ratio_text, test[["hazard_ratio", "ci_low", "ci_high"]])
+        )
+        heading = f"{_wrapped(title(feature, organ), 55)}\nHR per SD {ratio}, {p_text(test.q, 'q')}"
         caption = (
             f"{title(feature, organ)}. Kaplan-Meier curves either side of the median, unadjusted. "
             f"The hazard ratio is the Cox model's, for one standard deviation. {bands}"
@@ -156,9 +165,10 @@ def _forest(
     axes.scatter(middle, rows, 16, colours, marker="s", zorder=3)
     if is_ratio:
         axes.set_xscale("log")
-        # One wild interval must not squeeze all the others.
-        left, right = axes.get_xlim()
-        left, right = max(left, middle.min() / 20), min(right, middle.max() * 20)
+        # One wild interval must not squeeze all the others. An arrow marks where it is cut.
+        left, right = np.clip(axes.get_xlim(), 1 / _WIDEST_RATIO, _WIDEST_RATIO)
+        for edge, is_cut, arrow in ((left, low < left, "<"), (right, high > right, ">")):
+            axes.plot([edge] * is_cut.sum(), rows[is_cut], arrow, c=_OTHER, ms=4, clip_on=False)
         steps = (1,) if right / left > 300 else (1, 2, 5) if right / left > 5 else None
         axes.set_xlim(left, right)
         axes.xaxis.set_major_locator(
@@ -226,7 +236,8 @@ def _curve(axes: Axes, times: pd.Series, censored: pd.Series, colour: str) -> No
     curve = stats.ecdf(stats.CensoredData.right_censored(times, censored)).sf
     axes.step([0, *curve.quantiles], [1, *curve.probabilities], where="post", color=colour)
     band = curve.confidence_interval(method="log-log")
-    low, high = band.low.probabilities, band.high.probabilities
+    # Once the curve has reached 0 there is no interval. The last one holds until then.
+    low, high = (pd.Series(edge.probabilities).ffill() for edge in (band.low, band.high))
     axes.fill_between(curve.quantiles, low, high, step="post", color=colour, alpha=0.12, lw=0)
     marks = times[censored].unique()
     axes.plot(marks, curve.evaluate(marks), "|", color=colour, ms=5, mew=0.7)

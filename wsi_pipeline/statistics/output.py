@@ -16,7 +16,10 @@ REPORT = "report.html"
 
 def table_bytes(table: pd.DataFrame) -> bytes:
     """A table as a CSV file in which users' text stays text."""
-    rows = table.astype(object).where(table.notna(), None).to_dict("records")
+    short = table.astype(object).map(
+        lambda one: float(f"{one:.10g}") if type(one) is float else one
+    )
+    rows = short.astype(object).where(table.notna(), None).to_dict("records")
     return format_csv(list(table), rows)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from wsi_pipeline.cohort.features import MIN_NUCLEI, NUCLEAR
-from wsi_pipeline.report.page import file_url, render_page
-from wsi_pipeline.statistics.entries import listed
-from wsi_pipeline.statistics.figures import Picture, p_text, title
+from wsi_pipeline.report.page import file_url, listed, render_page
+from wsi_pipeline.statistics.entries import abridged
+from wsi_pipeline.statistics.figures import Picture, p_text, ratio_text, title
 from wsi_pipeline.statistics.screen import FINDING_Q, Screen
 from wsi_pipeline.statistics.study import Study
 
@@ -23,6 +23,9 @@ def describe_methods(study: Study, groups: Screen | None, survival: Screen | Non
         f"The patient was the unit of analysis (n = {patients:,}), and the nuclei of a patient's "
         "slides were pooled."
     )
+    if others := study.table["patient_id"].nunique() - patients:
+        were = "were" if others > 1 else "was"
+        sentences.append(f"Another {others:,} {were} left out for lack of usable data.")
     if study.organs.any():
         sentences.append("Each organ was analysed separately.")
     if any(name.endswith(tuple(f"_{one}" for one in NUCLEAR)) for name in question.features):
@@ -32,9 +35,9 @@ def describe_methods(study: Study, groups: Screen | None, survival: Screen | Non
         )
     if groups and len(groups.table):
         sizes = study.groups[study.patients(study.groups.notna())].value_counts(sort=False)
-        reference, *others = (f"{name} (n = {size:,})" for name, size in sizes.items())
+        reference, *compared = (f"{name} (n = {size:,})" for name, size in sizes.items())
         sentences.append(
-            f"For {question.group}, {_joined(others)} {'were each' if others[1:] else 'was'} "
+            f"For {question.group}, {listed(compared)} {'were each' if compared[1:] else 'was'} "
             f"compared with {reference} by linear regression of {_features(groups)}. Differences "
             "in means are given with 95% confidence intervals, taking the wider of the classical "
             "interval and the heteroscedasticity-robust one (HC2, with Bell-McCaffrey degrees of "
@@ -55,7 +58,7 @@ def describe_methods(study: Study, groups: Screen | None, survival: Screen | Non
             f"{name} ({'categorical' if values.dtype == 'category' else 'continuous'})"
             for name, values in study.covariates.items()
         ]
-        sentences.append(f"All models were adjusted for {_joined(kinds)}.")
+        sentences.append(f"All models were adjusted for {listed(kinds)}.")
     families = [
         f"the {len(screen.table):,} {kind}"
         for screen, kind in ((groups, "comparisons of groups"), (survival, "Cox models"))
@@ -73,10 +76,6 @@ def describe_methods(study: Study, groups: Screen | None, survival: Screen | Non
         f"{version('scipy')}."
     )
     return " ".join(sentences)
-
-
-def _joined(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def _features(screen: Screen) -> str:
@@ -97,7 +96,7 @@ def render_comparison(
         by_reason = defaultdict(list)
         for organ, feature, reason in screen.untested:
             by_reason[reason].append(f"{feature} ({organ})" if organ else feature)
-        untested[name] = {why: listed(dict.fromkeys(own), 200) for why, own in by_reason.items()}
+        untested[name] = {why: abridged(dict.fromkeys(own), 200) for why, own in by_reason.items()}
     followed = study.patients(study.outcomes["time"].notna())
     return render_page(
         "comparison.html",
@@ -114,4 +113,5 @@ def render_comparison(
         finding_q=FINDING_Q,
         feature_title=title,
         p_text=p_text,
+        ratio_text=ratio_text,
     )

@@ -21,7 +21,7 @@ from wsi_pipeline.statistics.models import (
 from wsi_pipeline.statistics.study import Study
 
 FINDING_Q = 0.05
-FRAGILE = "It rests on a few extreme patients: with ranks in place of values, p is over 0.05."
+FRAGILE = "It rests on a few extreme patients: with ranks in place of values it is far weaker."
 DRIFTING = "The hazard ratio changes with time, so this is an average over the follow-up."
 
 _COMPARISON = (
@@ -124,7 +124,8 @@ def _screen(tests: Iterator[Test], columns: tuple[str, ...]) -> Screen:
             continue
         rows.append(row | {"note": ""})
         with suppress(Untestable):
-            if row["p"] < FINDING_Q and test(stats.rankdata(values))["p"] > 0.05:
+            far_weaker = np.clip(10 * row["p"], 0.01, 0.1)
+            if row["p"] < FINDING_Q and test(stats.rankdata(values))["p"] > far_weaker:
                 rows[-1]["note"] = FRAGILE
     table = pd.DataFrame(rows, columns=list(columns)).astype({"p": float, "note": str})
     table["q"] = _q_values(table["p"])

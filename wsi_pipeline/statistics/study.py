@@ -11,7 +11,7 @@ import pandas as pd
 from wsi_pipeline.cohort.features import MIN_NUCLEI, OVER_ALL_NUCLEI, feature_title
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.statistics import entries
-from wsi_pipeline.statistics.entries import listed
+from wsi_pipeline.statistics.entries import abridged, column_key
 from wsi_pipeline.statistics.models import MIN_GROUP
 
 MAX_GROUPS = 12
@@ -92,7 +92,7 @@ def read_study(table: pd.DataFrame, question: Question, slides: pd.DataFrame | N
         return within
 
     kept = features.notna().any(axis=1)
-    reasons = table.get("reason", pd.Series(None, table.index)).fillna("")
+    reasons = table.get("reason", pd.Series("", table.index)).astype(object).fillna("")
     unmeasured = f"None of the features was measured. Each needs {MIN_NUCLEI} nuclei."
     left_out += [(label, "all", reasons[label] or unmeasured) for label in kept.index[~kept]]
     covariates = pd.DataFrame(
@@ -129,7 +129,7 @@ def _resolved(question: Question, table: pd.DataFrame, slides: pd.DataFrame | No
         nearest = difflib.get_close_matches(name, list(map(str, table)), cutoff=0)
         raise UsageError(
             f"The patients have no entries in a column {name!r}. The nearest are "
-            f"{listed(nearest)}. To add one, put it in the manifest and run that again."
+            f"{abridged(nearest)}. To add one, put it in the manifest and run that again."
         )
 
     group, time, event = (name and column(name) for name in (question.group, *question[2:4]))
@@ -158,11 +158,6 @@ def _resolved(question: Question, table: pd.DataFrame, slides: pd.DataFrame | No
     return roles._replace(features=list(dict.fromkeys(features)))
 
 
-def column_key(name: str) -> str:
-    """A column's name without its case, spaces, hyphens and underscores."""
-    return re.sub(r"[\s_-]", "", name).casefold()
-
-
 def _find(name: str, table: pd.DataFrame) -> str | None:
     alike = (one for one in table if column_key(one) == column_key(name))
     return name if name in table else next(alike, None)
@@ -173,7 +168,7 @@ def _conflicts(slides: pd.DataFrame | None, column: str) -> dict[str, str]:
     if slides is None or column not in slides:
         return {}
     found = slides.dropna(subset=column).groupby("patient_id")[column].unique()
-    return {str(patient): listed(values) for patient, values in found.items() if len(values) > 1}
+    return {str(patient): abridged(values) for patient, values in found.items() if len(values) > 1}
 
 
 def _indexed(table: pd.DataFrame, question: Question) -> tuple[pd.DataFrame, pd.Series]:
@@ -205,7 +200,7 @@ def _covariate(column: pd.Series) -> pd.Series:
     if read.dtype == "category" and read.nunique() > max(read.count() / 2, MAX_GROUPS / 3):
         raise UsageError(
             f"Column {column.name!r} has {read.nunique()} levels for {read.count()} patients "
-            f"({listed(read.cat.categories, 3)}), too many to adjust for. Give numbers, or fewer."
+            f"({abridged(read.cat.categories, 3)}), too many to adjust for. Give numbers, or fewer."
         )
     return read
 
@@ -217,10 +212,10 @@ def _checked_groups(
     sizes = groups.value_counts(sort=False)
     present, large = sizes.index[sizes > 0], sizes.index[sizes >= MIN_GROUP]
     if not 2 <= len(present) <= MAX_GROUPS:
-        reasons = listed(dict.fromkeys(reason for *_, reason in left_out), most=3)
+        reasons = abridged(dict.fromkeys(reason for *_, reason in left_out), most=3)
         raise UsageError(
             f"Column {question.group!r} must sort the patients into 2 to {MAX_GROUPS} groups, and "
-            f"gives {len(present)} ({listed(present) or 'none'})."
+            f"gives {len(present)} ({abridged(present) or 'none'})."
             + f" {len(left_out)} patients were left out: {reasons}"
             * bool(left_out)
         )
