@@ -5,7 +5,6 @@ python scripts/benchmarks/cell_types.py [built_in] [taught] [features]
 
 import argparse
 import json
-import shutil
 import sys
 import tempfile
 import time
@@ -27,19 +26,12 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 from tests.cases.nucleus_cases import CHANGES, annotated_fields, find_nuclei
 
 NUCLEI = DATA / "nuclei"
-NOT_TRAINED_ON = ("consep/train_03", "consep_more/train_08", "consep_more/train_16")
 TEACHING_FIELDS, POINTS, MATCH_UM = 7, 60, 3
 FEATURES = ("chromatin_texture", "irregularity", "nearest_neighbour_um", "neighbours")
 
 
 def built_in() -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "types").mkdir()
-        for path in (NUCLEI / name for name in NOT_TRAINED_ON):
-            for file in path.parent.glob(f"**/{path.name}[._]*"):
-                shutil.copy(file, scratch / file.relative_to(path.parent))
-        print(f"CoNSeP, left out\n{wsi_pipeline.evaluate(scratch, mpp=0.275).types}\n")
-    for name in ("nucls_sample", "crchisto_points"):
+    for name in ("brca_m2c", "monusac", "nucls_sample", "crchisto_points"):
         print(f"{name}\n{wsi_pipeline.evaluate(NUCLEI / name).types}\n")
 
 

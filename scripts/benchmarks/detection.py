@@ -2,7 +2,7 @@
 
 python scripts/benchmarks/detection.py [NAME...] [--detector NAME] [--peers DIR]
 
-`paper` and `stages` are always of sgms.
+`paper` and `stages` are always of sgms, and `figures` and `calibration` need a network.
 """
 
 import argparse
@@ -18,13 +18,14 @@ from pathlib import Path
 
 import numpy as np
 import openslide
+import pandas as pd
 from PIL import Image
 from shared_data import DATA
 
 from wsi_pipeline.cluster.allocator import keep_freed_memory
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
-from wsi_pipeline.evaluation.scoring import Score, match_labels
+from wsi_pipeline.evaluation.scoring import Score, labels_at, match_labels
 from wsi_pipeline.nuclei.built_in import Sgms
 from wsi_pipeline.nuclei.detector import Tile
 from wsi_pipeline.nuclei.sgms.candidates import evened, fit_finder
@@ -36,6 +37,7 @@ from wsi_pipeline.stain.fit import fit_stains
 from wsi_pipeline.stain.unmix import unmix_fixed
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
+from tests.cases.figures import FIGURES, judge_figures
 from tests.cases.nucleus_cases import (
     CHANGES,
     OUTLINED_SETS,
@@ -238,6 +240,41 @@ def steadiness(detector: str) -> None:
     table(["change", "count", "median area", "median field", "9 in 10 fields"], map(row, CHANGES))
 
 
+def figures(detector: str) -> None:
+    def row(case: str) -> list[str]:
+        each = [judge_figures(DATA, case, seed, detector) for seed in range(6)]
+        every, shares = pd.concat(each), [one.is_whole.mean() for one in each]
+        whole = every[every.is_whole]
+        return [
+            case,
+            f"{every.is_whole.mean():.0%} ({min(shares):.0%} to {max(shares):.0%})",
+            f"{whole.iou.median():.2f}",
+            f"{whole.area_ratio.median() - 1:+.0%}",
+            f"{(whole.cell_type == 'inflammatory').mean():.0%}",
+        ]
+
+    table(["case", "whole (by seed)", "median IoU", "area bias", "inflammatory"], map(row, FIGURES))
+
+
+def calibration(detector: str) -> None:
+    """How often an object is right, by its probability. Centre and outline each count half."""
+    settings, edges = load_settings(None, {"network.min_probability": 0.2}), (0.2, 0.4, 0.6, 0.8, 1)
+
+    def row(name: str) -> list[str]:
+        said, right = [], []
+        for field in fields_of(name):
+            nuclei = find_nuclei(field, settings, detector=detector)
+            found = paint_nuclei(field, nuclei)
+            centres = np.bincount(labels_at(found, field.truth.centres), minlength=len(nuclei) + 1)
+            marks = (centres == 1) / 2
+            marks[match_labels(found, field.truth.labels).found] += 0.5
+            said, right = [*said, *nuclei["probability"].to_numpy()], [*right, *marks[1:]]
+        means = pd.DataFrame({"said": said, "right": right}).groupby(pd.cut(said, edges)).mean()
+        return [name, *(f"{one.said:.2f}: {one.right:.2f}" for one in means.itertuples())]
+
+    table(["set", *(f"to {edge}" for edge in edges[1:])], map(row, OUTLINED_SETS))
+
+
 def rendered(detector: str) -> None:
     def row(field: Field) -> list[object]:
         found = painted(field, detector)
@@ -286,9 +323,8 @@ def speed(detector: str) -> None:
 
 
 def main() -> None:
-    benchmarks = {
-        one.__name__: one for one in (scores, paper, stages, peers, steadiness, rendered, speed)
-    }
+    of_any = (scores, steadiness, figures, calibration, rendered, speed)
+    benchmarks = {one.__name__: one for one in (*of_any, paper, stages, peers)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(benchmarks))
     parser.add_argument("--detector", default="network")
@@ -300,7 +336,7 @@ def main() -> None:
     if "peers" in names and not (arguments.peers / "bin" / "python").exists():
         parser.error(f"{arguments.peers} holds no environment. Run scripts/setup-peers.")
     benchmarks["peers"] = partial(peers, arguments.peers)
-    for one in (scores, steadiness, rendered, speed):
+    for one in of_any:
         benchmarks[one.__name__] = partial(one, arguments.detector)
     for name in names:
         benchmarks[name]()

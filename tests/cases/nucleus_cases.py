@@ -158,6 +158,7 @@ CHANGES: dict[str, Callable[[Field], Field]] = {
     "JPEG quality 70": _compress,
     "blur, σ 0.25 µm": _blur,
     "0.23 µm/px": _resample(0.23),
+    "0.27 µm/px": _resample(0.27),
     "0.46 µm/px": _resample(0.46),
     "0.55 µm/px": _resample(0.55),
 }
