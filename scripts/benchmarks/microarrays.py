@@ -1,41 +1,33 @@
-"""Place the cores of many random arrays, and compare real cores in an array with the same alone.
+"""Place the cores of scanned and drawn arrays, and compare real cores in an array with the same alone.
 
-python scripts/benchmarks/microarrays.py [ARRAYS]
+python scripts/benchmarks/microarrays.py [ARRAYS OF EACH KIND]
 """
 
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 from pathlib import Path
 
 import numpy as np
-import shapely
 from PIL import Image
 from shared_data import DATA
 
-from wsi_pipeline.regions.tma.array_map import MapMismatch
-from wsi_pipeline.regions.tma.cores import find_cores, squares_in
-
 sys.path.insert(0, str(Path(__file__).parents[2]))
 from tests.microarrays import change_from_alone
-from tests.regions.arrays import as_map, random_array
+from tests.regions.arrays import TROUBLES, outcome, troubled_array
+from tests.regions.overviews import GRIDS, MAPS, MASKS, overview, with_line_lost
 
 
-def place(seed: int) -> Counter[str]:
-    array = random_array(seed)
-    try:
-        cores = find_cores(as_map(array.patients), array.mask, array.grid)
-    except MapMismatch:
-        return Counter(["arrays that need help"])
-    counts = Counter(core.status for core in cores)
-    for index, core in enumerate(cores):
-        if core.status in ("ok", "small"):
-            inside = squares_in(shapely.Polygon(core.outline), array.owners, array.grid)[1]
-            own = np.mean(inside[inside > 0] == index + 1)
-            counts["given to the wrong patient"] += int(own < 0.5)
-            counts["with over a tenth of another's tissue"] += int(own < 0.9)
-    return counts
+def place_drawn(trouble: str, seed: int) -> Counter[str]:
+    return outcome(troubled_array(seed, trouble))
+
+
+def place_scanned(map_kind: str, mask_kind: str, side: int | None, name: str) -> Counter[str]:
+    array = overview(DATA, name, map_kind=map_kind, mask_kind=mask_kind)
+    return outcome(array if side is None else with_line_lost(array, side))
 
 
 def together_and_alone(name: str, files: list[Path], reduction: int) -> None:
@@ -48,10 +40,19 @@ def together_and_alone(name: str, files: list[Path], reduction: int) -> None:
 
 
 if __name__ == "__main__":
-    total = Counter[str]()
+    seeds = range(2000, 2000 + int((sys.argv[1:] or [60])[0]))
     with ProcessPoolExecutor() as pool:
-        for counts in pool.map(place, range(2000, 2000 + int((sys.argv[1:] or [300])[0]))):
-            total.update(counts)
-    print(dict(total))
+
+        def show(title: str, place: Callable[..., Counter[str]], cases: Iterable[tuple]) -> None:
+            counts = sum(pool.map(place, *zip(*cases, strict=True)), Counter[str]())
+            print(f"{title}: {counts['wrong']} cores wrong,", dict(counts), flush=True)
+
+        for kind, mask in product(MAPS, MASKS):
+            show(f"{kind} map, {mask} mask", place_scanned, product([kind], [mask], [None], GRIDS))
+        for kind in MAPS:
+            cases = product([kind], MASKS[:1], range(4), GRIDS)
+            show(f"{kind} map, lost line and marker", place_scanned, cases)
+        for trouble in TROUBLES:
+            show(f"drawn, {trouble}", place_drawn, product([trouble], seeds))
     together_and_alone("UCSB", sorted(DATA.glob("stains/ucsb_breast_he/*.png"))[::2][:12], 1)
     together_and_alone("MoNuSeg", sorted(DATA.glob("nuclei/monuseg_train/*[0-9].png"))[::2][:12], 2)

@@ -47,3 +47,20 @@ def overview(data, name, *, map_kind="half", mask_kind="dark"):
     owners = np.zeros(tissue.shape, np.int16)
     owners[tissue] = np.where(distances < 1.4 * points.radius[0], places[nearest], UNMARKED)
     return Array(patients, owners)
+
+
+def with_line_lost(array, side):
+    """The array without the first or last line of its map, and with a marker on the other side.
+
+    ``side`` is 0 to 3. The marker is a copy of a core, one step outside the line that is left.
+    """
+    numbers = np.rot90(np.arange(1, array.patients.size + 1).reshape(array.patients.shape), side)
+    numbers = numbers[(np.rot90(array.patients, side) != "").any(axis=1)]
+    owners = np.pad(array.owners, 100)
+    owners[np.isin(owners, numbers[-1])] = 0
+    with np.errstate(invalid="ignore"):  # A place without a core has no centre.
+        centres = np.array(ndimage.center_of_mass(owners > 0, owners, numbers.ravel()))
+    steps = np.diff(centres.reshape(*numbers.shape, 2), axis=0)
+    copied = np.argwhere(owners == max(numbers[0], key=lambda one: np.sum(owners == one)))
+    owners[*(copied - np.nanmedian(steps, axis=(0, 1)).astype(int)).T] = NOBODY
+    return array._replace(owners=owners)
