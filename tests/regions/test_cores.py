@@ -72,6 +72,11 @@ def test_markers_beyond_a_lost_column_do_not_get_its_patients(name):
     assert outcome(random_array(4, shape=(7, 6), missing=0, empty=0.1, **options))["wrong"] == 0
 
 
+def test_a_scrap_in_a_lost_column_waits_for_review():
+    array = random_array(4, shape=(7, 6), empty=0.2, lost_columns=[0], beside=[(2, 0, 0.3)])
+    assert {one.core: one.status for one in find(array)}["C1"] == "displaced"
+
+
 @pytest.mark.parametrize("gap_um", [0, 30, 70])
 def test_cores_with_narrow_gaps_are_told_apart(gap_um):
     assert_rightly_given(random_array(1, shape=(6, 7), missing=0, damage=0, gap_um=gap_um))

@@ -80,8 +80,10 @@ def find_cores(array: ArrayMap, mask: NDArray[np.uint8], grid: Grid) -> list[Cor
     expected = lattice.pixels(_expected_places(way, table, lattice, len(array.positions)))
     # A blank line of the map only marks a gap, and takes no tissue.
     sited = np.setdiff1d(without_blank_lines(table, array), [OFF_MAP])
-    tissues = {}
+    tissues, in_found_lines = {}, set(way.positions(table).flat)
     for site, status, outline in find_territories(scan.tissue, expected[sited], discs, lattice):
+        if status != "missing" and sited[site] not in in_found_lines:
+            status = "displaced"  # A scrap where a whole line is lost may be anybody's.
         outline = shapely.transform(outline, scan.to_level_0)
         tissues[sited[site]] = status, outline.centroid.coords[0], outline
     return [
