@@ -167,6 +167,13 @@ def test_a_turned_map_stops_and_names_the_turn(flip, turn):
     assert all(placed[core.patient_id] == core.outline for core in find(array) if core.patient_id)
 
 
+def test_an_anchor_does_not_hide_that_the_map_is_turned():
+    array = random_array(8, shape=(7, 7), empty=0.15, missing=0)
+    y, x = 16 * np.argwhere(array.owners == 25).mean(axis=0)
+    with pytest.raises(MapMismatch, match="give --tma-turn 180;"):
+        find(array, np.rot90(array.patients, 2), anchors=[Anchor(core="D4", x_px=x, y_px=y)])
+
+
 def test_another_arrays_map_does_not_fit():
     array = random_array(9, shape=(7, 9), empty=0, missing=0.1)
     for patients in (array.patients[:5], random_array(1, shape=(7, 9), empty=0.2).patients):

@@ -57,7 +57,7 @@ def place_on_map(found: Found, array: ArrayMap) -> tuple[Way, NDArray[np.intp]]:
     empty = int(np.count_nonzero(~is_filled[without_blank_lines(table, array)]))
     fits = bool(ways) and (bool(array.anchors) or _fits(found, ways[0], max(empty // 2, 1)))
 
-    if array.orientation is None and not array.anchors and not (fits and ways[0].cost < 1):
+    if array.orientation is None and not (fits and ways[0].cost < 1):
         _refuse_turned(found, array, ways[0] if fits else None)
     if not fits:
         raise _misfit(found, array, ways[:1], table)
@@ -121,7 +121,8 @@ def _refuse_turned(found: Found, array: ArrayMap, upright: Way | None) -> None:
     better = []
     for orientation in _ORIENTATIONS[1:]:
         table = orientation.apply(array.table())
-        for way in list_ways(found.cores, found.lines, _is_filled(array)[table])[:1]:
+        pins = _pins(found, array, table)
+        for way in list_ways(found.cores, found.lines, _is_filled(array)[table], pins)[:1]:
             if _fits(found, way, 1) if upright is None else way.cost <= upright.cost - 1:
                 better.append((way.cost, orientation, way.positions(table)))
     if better:
