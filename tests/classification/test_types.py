@@ -123,7 +123,7 @@ def test_the_folder_remembers_its_classifier_until_told_none(analysed, classifie
 
 def test_a_run_killed_while_classifying_goes_on_to_the_same(analysed, classified, results):
     words = analysed / "study.csv", results, "--classifier", classified[0] / "own.json"
-    assert sabotage("SIGKILL", "pipeline.stages.tabulate.write_table", 1, *words).returncode
+    assert sabotage("SIGKILL", "pipeline.stages.describe.write_table", 1, *words).returncode
     wsi_pipeline.run(analysed / "study.csv", results)
     assert_same_result(results / "a", classified[0] / "results/a")
 

@@ -22,7 +22,7 @@ from tests.microarrays import (
 )
 from wsi_pipeline import SlideError
 from wsi_pipeline.cli.main import main
-from wsi_pipeline.pipeline import shard_tasks
+from wsi_pipeline.pipeline.stages import detect
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def first_run(tmp_path_factory):
 def study(first_run, tmp_path, monkeypatch):
     """Works in a copy of that run, in which nothing can be detected. Gives the cores' centres."""
     monkeypatch.chdir(shutil.copytree(first_run[0], tmp_path / "study"))
-    monkeypatch.setattr(shard_tasks, "detect_shard", None)
+    monkeypatch.setattr(detect, "detect_shard", None)
     return first_run[1]
 
 
@@ -159,7 +159,7 @@ def test_a_first_run_that_stops_keeps_what_it_detected(first_run, tmp_path, monk
     with pytest.raises(SlideError, match="more than one offset") as stop:
         wsi_pipeline.run(slide, tmp_path / "results", tma=longer, **options)
     assert "data:image/png" in (tmp_path / "results/array/report.html").read_text()
-    monkeypatch.setattr(shard_tasks, "detect_shard", None)
+    monkeypatch.setattr(detect, "detect_shard", None)
     anchor = re.search(r"\w+@\d+,\d+", str(stop.value))[0]
     cores = wsi_pipeline.run(
         slide, tmp_path / "results", tma=longer, tma_anchor=anchor, **options

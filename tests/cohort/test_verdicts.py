@@ -1,9 +1,9 @@
 import pytest
 
 from tests.cohort.stored import random_nuclei, store_slide
-from wsi_pipeline import UsageError, summarize
-from wsi_pipeline.cohort.verdicts import Verdict, set_verdict
-from wsi_pipeline.core.folder import Folder
+from wsi_pipeline import UsageError, open_results, summarize
+from wsi_pipeline.cohort.review import save_verdict
+from wsi_pipeline.cohort.verdicts import Verdict
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def test_an_unclear_verdict_is_refused(results, rows, cause):
 
 def test_a_new_verdict_keeps_the_users_other_rows_and_columns(results):
     (results / "review.csv").write_text("slide_id,qc_status,by\na,accepted,JR\nzz,rejected,JR\n")
-    set_verdict(Folder(results), "a", Verdict("rejected", "pale"))
+    save_verdict(open_results(results / "a"), Verdict("rejected", "pale"))
     lines = (results / "review.csv").read_text().splitlines()
     assert lines == ["slide_id,qc_status,qc_reason,by", "a,rejected,pale,JR", "zz,rejected,,JR"]
     assert "names no slide of the study, or no core: zz" in summarize(results).warnings[0]

@@ -24,7 +24,7 @@ PAPER = Path(__file__).parents[2] / "conf" / "paper.toml"
     [
         (None, {}, "network"),
         (None, {"stains": "h-dab"}, "network"),
-        (None, {"stains": "trichrome"}, "sgms"),
+        (None, {"stains": "trichrome"}, "network"),
         (None, {"config": PAPER}, "sgms"),
         (None, {"overrides": ["detection.iterations=1"]}, "sgms"),
         ("SGMS", {}, "sgms"),

@@ -53,8 +53,8 @@ def stop_while_detecting(slide, results, *words):
     [
         ("pipeline.stages.fit.fit_stains", 1),
         ("store.ome_zarr.images.ImageWriter.write_shard", 3),
-        ("pipeline.shard_tasks.write_batch", 2),
-        ("pipeline.stages.tabulate.write_table", 1),
+        ("pipeline.stages.measure.write_batch", 2),
+        ("pipeline.stages.describe.write_table", 1),
         ("core.folder.Folder.move", 3),
     ],
     ids=["fit", "detect", "measure", "tabulate", "publishing"],
@@ -91,7 +91,9 @@ def test_interrupted_overwrite_keeps_the_old_result_and_leaves_nothing_stale(
     shutil.copytree(undisturbed, tmp_path / "section")
     stop_while_detecting(slide, tmp_path, "--overwrite", "--set", "measure.max_radius_um=9")
     assert_same_result(tmp_path / "section", undisturbed)
-    wsi_pipeline.run(slide, tmp_path, settings=[SMALL_SHARDS], overwrite=True)
+    wsi_pipeline.run(
+        slide, tmp_path, settings=[SMALL_SHARDS, "measure.max_radius_um=none"], overwrite=True
+    )
     assert_same_result(tmp_path / "section", undisturbed)
     assert not list(tmp_path.glob("section/.wsi-pipeline/*/*"))
 

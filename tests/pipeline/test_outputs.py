@@ -16,8 +16,9 @@ from scipy.spatial import KDTree
 from skimage.measure import block_reduce, regionprops
 
 import wsi_pipeline
+from wsi_pipeline.nuclei.detector import features_of
 from wsi_pipeline.pipeline.detectors import choose_detector
-from wsi_pipeline.pipeline.planning.digests import stamp_stages
+from wsi_pipeline.pipeline.plan import stamp_stages
 from wsi_pipeline.synthetic.render import render_image, write_slide
 from wsi_pipeline.synthetic.specimen import DAB, HEMATOXYLIN, Specimen
 
@@ -104,7 +105,7 @@ def test_summary_has_the_fixed_keys_and_repeats_the_run(folder, result, truth):
     for stain, true in zip(summary["stains"], SPECIMEN.unit_vectors, strict=True):
         assert np.dot(stain["vector"], true) > np.cos(np.radians(4))
     repeated = wsi_pipeline.load_settings(overrides=summary["settings"])
-    stamps = stamp_stages(repeated, choose_detector(None, repeated).name)
+    stamps = stamp_stages(repeated, features_of(choose_detector(None, repeated)))
     assert stamps["score"].digest == summary["settings_digest"]
     assert str(folder.parents[1]) not in json.dumps(summary)
 

@@ -13,9 +13,8 @@ import wsi_pipeline
 from tests.runs import sabotage, snapshot
 from wsi_pipeline import Specimen, UsageError
 from wsi_pipeline.cli.main import main
-from wsi_pipeline.pipeline import shard_tasks
 from wsi_pipeline.pipeline.slide_model import read_model
-from wsi_pipeline.pipeline.stages import fit
+from wsi_pipeline.pipeline.stages import detect, fit
 from wsi_pipeline.slide import slide as slide_module
 from wsi_pipeline.synthetic.specimen import DAB, HEMATOXYLIN
 
@@ -99,19 +98,19 @@ def test_the_command_says_what_it_redoes(ki67, done, capsys):
     assert main(["run", str(ki67), "-o", str(done), "--stains", "h-dab", "--set", RING]) == 0
     said = capsys.readouterr().err
     assert "measure.ring_um was 2.0, and is now 6.0" in said
-    assert "Done again: measure, score, tables and report" in said
+    assert "Done again: measure, score, assign" in said
 
 
 def test_regions_come_and_go_without_detecting_again(ki67, first, done, tmp_path, monkeypatch):
     drawn = draw(tmp_path / "drawn.geojson", ("Tumor", shapely.Point(520, 350).buffer(200)))
     run(ki67, tmp_path / "fresh", regions=drawn)
-    forbid(monkeypatch, shard_tasks, "detect_shard")
+    forbid(monkeypatch, detect, "detect_shard")
     result = run(ki67, done, regions=drawn)
     # What was detected beyond the regions stays, for the next edit.
     kept = ("detections", *(f"stains.ome.zarr/{level}" for level in range(4)))
     assert differences(done, tmp_path / "fresh", without=kept) == []
     assert np.unique(result.labels().compute())[1:].tolist() == sorted(result.nuclei().nucleus_id)
-    run(ki67, done)
+    run(ki67, done, regions="none")
     assert differences(done, first) == []
 
 
@@ -119,7 +118,7 @@ def test_regions_beyond_what_was_searched_need_overwrite(ki67, tmp_path):
     left, right = (("Tumor", shapely.box(x, 250, x + 200, 450)) for x in (300, 1700))
     run(ki67, tmp_path, regions=draw(tmp_path / "a.geojson", left))
     before = contents(tmp_path)
-    for regions in (draw(tmp_path / "a.geojson", left, right), None):
+    for regions in (draw(tmp_path / "a.geojson", left, right), "none"):
         with pytest.raises(UsageError, match=r"reach beyond.*--overwrite"):
             run(ki67, tmp_path, regions=regions)
     assert contents(tmp_path) == before
@@ -131,7 +130,7 @@ def test_an_exclusion_keeps_its_patient_in_one_row(ki67, done, tmp_path, monkeyp
     draw(tmp_path / "fold.geojson", ("Ignore*", cut := shapely.box(900, 200, 1200, 500)))
     rows = f"{ki67},ki67,p,Ki-67,fold.geojson\n{second},second,p,Ki-67,\n"
     (tmp_path / "m.csv").write_text(f"path,slide_id,patient_id,antibody,regions\n{rows}")
-    forbid(monkeypatch, shard_tasks, "detect_shard")
+    forbid(monkeypatch, detect, "detect_shard")
     results = run(tmp_path / "m.csv", done) and wsi_pipeline.open_results(done)
     whole = results["second"].nuclei()
     excluded = shapely.contains_xy(cut, whole.x_px, whole.y_px).sum()
@@ -180,7 +179,7 @@ def test_a_saved_model_serves_for_detecting_again(ki67, tmp_path, monkeypatch, d
     result = run(ki67, tmp_path / "late", "output.images=false", detector=detector)
     assert read_model(result.folder).stains.vectors == fresh.summary.stain_model.vectors
     forbid(monkeypatch, fit, "survey_slide")
-    run(ki67, tmp_path / "late", RING)
+    run(ki67, tmp_path / "late", RING, "output.images=true")
     assert differences(tmp_path / "late", tmp_path / "fresh") == []
 
 

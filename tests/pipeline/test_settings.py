@@ -6,7 +6,7 @@ import pytest
 
 from wsi_pipeline import Settings, UsageError, load_settings
 from wsi_pipeline.pipeline.detectors import choose_detector
-from wsi_pipeline.pipeline.planning.digests import stamp_stages
+from wsi_pipeline.pipeline.plan import stamp_stages
 
 CONF = Path(__file__).parents[2] / "conf"
 
@@ -53,7 +53,8 @@ def test_mistakes_in_a_file_name_the_file(tmp_path, text):
 
 
 def digests(*overrides, detector="network"):
-    return [one.digest for one in stamp_stages(load_settings(None, overrides), detector).values()]
+    stamps = stamp_stages(load_settings(None, overrides), detector)
+    return [stamps[name].digest for name in ("fit", "detect", "measure", "score")]
 
 
 @pytest.mark.parametrize(

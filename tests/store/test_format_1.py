@@ -85,7 +85,7 @@ def test_it_is_scored_again_with_its_numbers_but_not_measured_again(released):
     with pytest.raises(wsi_pipeline.UsageError, match=r"earlier version.*--overwrite"):
         wsi_pipeline.run(manifest, folder, only=["a"], settings=["measure.ring_um=3"])
     new = wsi_pipeline.run(manifest, folder, settings=["stain.positive_threshold_od=0.3"])["a"]
-    assert new.summary.format_version == 2
+    assert new.summary.format_version == 3
     values = (one.statistics["slide"]["values"] for one in (new, old))
     np.testing.assert_allclose(*values, atol=1e-5)
     pd.testing.assert_frame_equal(new.nuclei(old.nuclei().columns), old.nuclei())

@@ -52,7 +52,6 @@ def test_it_is_exported_without_what_was_rejected(study, tmp_path):
     assert counts == {"he": 81, "array": 177 - 34}
 
 
-@pytest.mark.xfail(strict=True, reason="The turn is not yet remembered.")
 def test_it_is_scored_again_with_its_turn_and_its_review(study):
     slides = study.with_name("slides")
     settings = ["stain.positive_threshold_od=0.1"]

@@ -12,6 +12,8 @@ from wsi_pipeline.core.logistic import softmax
 from wsi_pipeline.core.records import Record
 
 MAX_CLASSES = 30
+LEAST_EXAMPLES, ENOUGH_EXAMPLES = 3, 20
+"""A class with fewer examples than these is left out, or unreliable."""
 OUTLIER_SD = 5.0
 """Standardised features are cut off here, so that no single one decides."""
 

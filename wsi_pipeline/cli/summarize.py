@@ -1,4 +1,4 @@
-"""Rebuild the cohort tables and report from the slides' results."""
+"""Bring the results up to date with your review, and rebuild the cohort tables and report."""
 
 import argparse
 

@@ -1,6 +1,7 @@
 """Look at results anywhere on a slide, and review them, in a browser."""
 
 import argparse
+import signal
 import time
 from contextlib import suppress
 
@@ -16,6 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     from wsi_pipeline.commands.view import view
 
+    for name in ("SIGTERM", "SIGHUP"):  # Like Ctrl-C, they let the tables take in the last steps.
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.default_int_handler)
     with (
         view(
             arguments.results,

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from wsi_pipeline.cohort.results import Results
+from wsi_pipeline.cohort.study.tasks import RecordedTasks
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.exports.rows import Labelled
 from wsi_pipeline.exports.selection import Selection
-from wsi_pipeline.pipeline.planning.request import StoredRequest
 from wsi_pipeline.regions.regions import Regions
 from wsi_pipeline.slide.info import SlideInfo
 
@@ -24,9 +24,14 @@ def _select(results: Results, region: str | None) -> Iterator[Labelled]:
         summary = result.summary
         if summary.run_status != "ok" or slide_id in results.rejected:
             continue
-        request, regions = StoredRequest.of(result), None
-        if region is not None or request.origin != summary.origin:  # Exclusions may be new.
-            regions = request.read_regions(SlideInfo.model_validate(summary.slide))
+        task, regions = RecordedTasks(results.folder).read(slide_id, summary), None
+        if task is None:
+            continue
+        if task.problem is not None:
+            raise UsageError(task.problem)
+        old, new = (one.inputs["exclusions_digest"] for one in (summary, task.summary))
+        if region is not None or old != new:  # The table may not have the exclusions yet.
+            regions = task.placed_on(SlideInfo.model_validate(summary.slide)).regions
         if region is not None:
             drawn = regions.regions if regions else ()
             if not (regions := Regions(one for one in drawn if region in one[:2])):

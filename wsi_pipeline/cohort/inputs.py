@@ -1,16 +1,18 @@
 """From what the user names (slides, folders, manifests) to the list of slides to run."""
 
+import logging
 import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from wsi_pipeline.cohort import manifest
 from wsi_pipeline.cohort.columns import COHORT_FILES
 from wsi_pipeline.cohort.manifest import ManifestRow
-from wsi_pipeline.core.config import PathLike
+from wsi_pipeline.core.config import PathLike, is_none
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.remote import Place, Remote, locate
 from wsi_pipeline.slide.discover import find_slides, is_slide_name, slide_id_of
@@ -18,9 +20,10 @@ from wsi_pipeline.slide.settings import check_mpp
 from wsi_pipeline.store.layout import VERDICTS
 
 if TYPE_CHECKING:
-    from wsi_pipeline.regions.tma.array_map import ArrayMap
+    from wsi_pipeline.regions.tma.array_map import Anchor, ArrayMap, Orientation
 
-NO_MAP = "none"
+logger = logging.getLogger(__name__)
+
 MAX_ID_BYTES = 200
 """An id names a folder, and file systems allow 255 bytes."""
 
@@ -28,7 +31,8 @@ _MAX_PROBLEMS_SHOWN = 100
 _OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
 
 
-class SlideEntry(NamedTuple):
+@dataclass(frozen=True)
+class SlideEntry:
     """One slide to run, with the options that apply to it."""
 
     slide_id: str
@@ -45,19 +49,26 @@ class SlideEntry(NamedTuple):
     """Why this slide must fail, where that is known before it is opened."""
     compartment: str | None = None
     manifest: Place | None = None
-    """That which lists it, if one does."""
+    """The manifest that lists it, if one does."""
     tma: "ArrayMap | None" = None
     tma_file: Place | None = None
+    orientation: "Orientation | None" = None
+    anchors: "tuple[Anchor, ...]" = ()
+    """How its map lies on the scan, be that map given now or in an earlier run."""
+    tumour: Place | None = None
+    cells: dict[str, str] = field(default_factory=dict, compare=False)
+    """For each option that its manifest has a column for, its cell; empty if it chooses nothing."""
 
 
 def collect_slides(
     inputs: PathLike | Iterable[PathLike],
     *,
-    mpp: float | None = None,
+    mpp: float | str | None = None,
     stains: PathLike | None = None,
     regions: PathLike | None = None,
+    tumour: PathLike | None = None,
     tma: PathLike | None = None,
-    tma_turn: int | None = None,
+    tma_turn: int | str | None = None,
     tma_flip: bool = False,
     tma_anchor: str | Iterable[str] = (),
 ) -> list[SlideEntry]:
@@ -69,7 +80,9 @@ def collect_slides(
     Raises:
         UsageError: with every problem found, one to a line.
     """
-    check_mpp(mpp)
+    pixel_um = None if mpp is None or is_none(mpp) else float(mpp)
+    check_mpp(pixel_um)
+    stains = None if is_none(stains) else stains
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     problems = [] if paths else ["No slides were given. Name a slide, a folder or a manifest."]
     rows: list[ManifestRow] = []
@@ -82,29 +95,39 @@ def collect_slides(
             found, faults = [], [f"{locate(path)}: {error.strerror}. Check the path."]
         rows += found
         problems += faults
-    given = {"regions": regions, "tma": None if str(tma).lower() == NO_MAP else tma}
-    files = {option: locate(one) for option, one in given.items() if one is not None}
+    given = {"regions": regions, "tumour": tumour, "tma": tma}
+    files = {
+        name: locate(one) for name, one in given.items() if one is not None and not is_none(one)
+    }
     for option, file in list(files.items()):
         if not manifest.may_exist(file):
             problems.append(f"{files.pop(option)}: no such file or folder. Check --{option}.")
     anchors = tma_anchor if isinstance(tma_anchor, str) else ";".join(tma_anchor)
-    reading = "" if tma_turn is None else str(tma_turn), "yes" * tma_flip, anchors
-    if any(reading) and tma is None and not any(row.tma for row in rows):
-        problems.append("--tma-turn, --tma-flip and --tma-anchor need a map. Give it with --tma.")
+    typed = "" if tma_turn is None else str(tma_turn), "yes" * tma_flip, anchors
+    reading = ["" if is_none(one) else one for one in typed]
 
     placed: dict[object, tuple[str, SlideEntry]] = {}
     stain_problem = cache(manifest.stain_problem)
     for row in rows:
         if row.stains is not None and (problem := stain_problem(row.stains)):
             problems.append(f"{row.place}: {problem}")
-        if row.regions is not None and not manifest.may_exist(row.regions):
-            problems.append(f"{row.place}: regions {row.regions} not found. Correct the path.")
-            row = row._replace(regions=None)
+        drawn = {"regions": row.regions, "tumour": row.tumour}
+        if lost := {
+            name: one for name, one in drawn.items() if one and not manifest.may_exist(one)
+        }:
+            problems += [
+                f"{row.place}: {name} {lost[name]} not found. Correct the path." for name in lost
+            ]
+            row = row._replace(regions=None, tumour=None)
         try:
-            entry = _entry(row, mpp, stains, row.regions or files.get("regions"))
+            entry = _entry(row, pixel_um, stains, row.regions or files.get("regions"))
+            if tumour_file := row.tumour or files.get("tumour"):
+                entry = _with_tumour(entry, tumour_file)
+            stated = [own or one for own, one in zip(row.tma_reading, reading, strict=True)]
             if map_file := row.tma or files.get("tma"):
-                stated = [own or one for own, one in zip(row.tma_reading, reading, strict=True)]
                 entry = _with_map(entry, map_file, stated)
+            if any(stated):
+                entry = _with_reading(entry, row.tma_reading, stated)
         except (UsageError, OSError) as error:
             problems.append(f"{row.place}: {error}")
             continue
@@ -193,7 +216,28 @@ def _entry(
         problem=problem,
         compartment=row.compartment,
         manifest=row.manifest,
+        cells=row.cells,
     )
+
+
+def _with_tumour(entry: SlideEntry, place: Place) -> SlideEntry:
+    from wsi_pipeline.regions.files import find_slide_file
+
+    if (file := find_slide_file(place, entry.slide_id) if place.is_dir() else place) is None:
+        logger.warning(
+            "%s has no file for %s, which so has no drawn tumour.", place, entry.slide_id
+        )
+    return replace(entry, tumour=file)
+
+
+def _with_reading(entry: SlideEntry, own: Sequence[str], stated: Sequence[str]) -> SlideEntry:
+    """The turn and the flip are one choice, for which the cell of the turn stands."""
+    from wsi_pipeline.cohort.tma.map_files import Reading, parse_reading
+
+    orientation, anchors = parse_reading(Reading(*stated))
+    in_row = parse_reading(Reading(*own))[0]
+    cells = entry.cells | ({"tma_turn": str(in_row)} if in_row else {})
+    return replace(entry, orientation=orientation, anchors=anchors, cells=cells)
 
 
 def _with_map(entry: SlideEntry, place: Place, reading: list[str]) -> SlideEntry:
@@ -203,8 +247,8 @@ def _with_map(entry: SlideEntry, place: Place, reading: list[str]) -> SlideEntry
     name = entry.slide_id
     if (file := find_slide_file(place, name, SUFFIXES) if place.is_dir() else place) is None:
         problem = f"{place}: no map for slide {name!r}. Add {name}.csv, or leave the slide out."
-        return entry._replace(problem=problem)
-    return entry._replace(tma=read_map(file, name, Reading(*reading)), tma_file=file)
+        return replace(entry, problem=problem)
+    return replace(entry, tma=read_map(file, name, Reading(*reading)), tma_file=file)
 
 
 def folded(name: str) -> str:

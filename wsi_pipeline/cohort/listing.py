@@ -1,21 +1,15 @@
 """The slides that a results folder holds, finished or not."""
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from wsi_pipeline.cohort.slide_result import SlideResult
-from wsi_pipeline.cohort.study import Study
+from wsi_pipeline.cohort.study.record import Study, is_set_aside
 from wsi_pipeline.core.errors import UsageError
-from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.folder import Folder, read_each
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.summary import Summary, read_summary
 from wsi_pipeline.store.workspace import finished_summary
-
-Item = TypeVar("Item")
-Value = TypeVar("Value")
-
-_REMOTE_READERS = 16
 
 
 class Listing(NamedTuple):
@@ -27,14 +21,8 @@ class Listing(NamedTuple):
     """No longer in the study, since their manifest has ceased to list them."""
     renamed: tuple[str, ...] = ()
     """No longer in it, since a manifest lists the same pixels under another id."""
-
-
-def read_each(folder: Folder, read: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
-    """Apply ``read`` to each item, many at a time where each waits on an object store."""
-    if folder.is_local:
-        return list(map(read, items))
-    with ThreadPoolExecutor(_REMOTE_READERS) as pool:
-        return list(pool.map(read, items))
+    set_aside: tuple[str, ...] = ()
+    """The names under which the reviews of replaced scans are kept."""
 
 
 def require_slides(folder: Folder) -> None:
@@ -47,31 +35,43 @@ def require_slides(folder: Folder) -> None:
 def list_slides(folder: Folder, ids: Iterable[str] | None = None) -> Listing:
     """Read the summaries of all slides, or of ``ids``. Other files and folders are passed over."""
 
-    outdated = (folder / layout.FAILURES).names()
+    study, outdated, left = Study(folder), (folder / layout.FAILURES).names(), set()
 
     def read(name: str) -> SlideResult | bool:
-        """The result; failing that, whether a run has started here."""
-        place = folder / name
-        if summary := finished_summary(
-            folder / layout.FAILURES / name if name in outdated else place
-        ):
+        """The result of the scan that the id now stands for; else whether a run has started."""
+        place, choices = folder / name, study.recorded(name)
+        summary = finished_summary(folder / layout.FAILURES / name if name in outdated else place)
+        if choices and choices.has_left:
+            left.add(name)
+        scan = choices and choices.fingerprint
+        if summary and not (scan and summary.origin and summary.origin.fingerprint != scan):
             return SlideResult(place, summary)
-        return layout.PRIVATE in place.names()
+        return summary is not None or layout.PRIVATE in place.names()
 
     names = sorted(ids) if ids is not None else [n for n in folder.names() if n[0] != "."]
     found = dict(zip(names, read_each(folder, read, names), strict=True))
     finished = {name: result for name, result in found.items() if isinstance(result, SlideResult)}
-    study = Study(folder)
     listed, dropped = study.listed, study.dropped
     taken = {pixels_of(one.summary) for name, one in finished.items() if name in listed} - {None}
     renamed = {n for n, one in finished.items() if pixels_of(one.summary) in taken} - listed
+    renamed |= left
     gone = dropped | renamed
     return Listing(
         {name: result for name, result in finished.items() if name not in gone},
         tuple(name for name, result in found.items() if result is True and name not in gone),
         tuple(name for name in names if found[name] and name in dropped and name not in renamed),
         tuple(sorted(renamed)),
+        _set_aside(study),
     )
+
+
+def _set_aside(study: Study) -> tuple[str, ...]:
+    files = (name for folder in layout.MARKS.values() for name in study.files.names(folder))
+    names = {
+        *map(study.sheet.slide_of, study.sheet.rows),
+        *(one.removesuffix(".geojson") for one in files),
+    }
+    return tuple(sorted(filter(is_set_aside, names)))
 
 
 def pixels_of(summary: Summary) -> tuple[str | None, ...] | None:

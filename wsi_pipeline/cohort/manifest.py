@@ -11,6 +11,7 @@ from typing import NamedTuple
 from wsi_pipeline.classification.settings import COMPARTMENTS
 from wsi_pipeline.cohort.columns import is_own_column
 from wsi_pipeline.cohort.spreadsheet import NUMBER, WORKBOOK_SUFFIXES, Row, Sheet, read_sheet
+from wsi_pipeline.core.config import is_none
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.remote import Place, Remote, locate
 
@@ -20,7 +21,9 @@ SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 COPIED = ("patient_id", "antibody", "organ")
 """Columns that mean something to the program, and that the tables have too."""
 TMA = ("tma", "tma_turn", "tma_flip", "tma_anchor")
-COLUMNS = ("path", "slide_id", "mpp", "stains", "regions", "compartment", *TMA, *COPIED)
+CHOICES = ("mpp", "stains", "regions", "tumour", "compartment", *TMA)
+"""Columns that stand for the options of the same names."""
+COLUMNS = ("path", "slide_id", *CHOICES, *COPIED)
 NEAR_NAMES = {
     "patient_id": r"patient(no|number|code)?",
     "slide_id": r"slide(name|no|number)?",
@@ -39,7 +42,7 @@ _DECIMAL_COMMA = re.compile(
 _DECIMAL_POINT = re.compile(r"0\.\d+")
 """No date, version or thousands look like this, so a file that has it has no decimal commas."""
 _NAMING = ("path", "slide_id", "patient_id", "mpp")
-_MAP_FILE = re.compile(r"\.[a-z]{2,7}$|[/\\]$", re.IGNORECASE)
+_FILE_NAME = re.compile(r"\.[a-z]{2,7}$|[/\\]$", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}", re.ASCII)
 _MICRONS = re.compile(r"\s*[uµμ]m(/(px|pixel))?$")
 _FORMULA_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!)")
@@ -62,6 +65,9 @@ class ManifestRow(NamedTuple):
     tma: Place | None = None
     tma_reading: tuple[str, ...] = ("", "", "")
     """Its turn, flip and anchor, as typed."""
+    tumour: Place | None = None
+    cells: dict[str, str] = {}
+    """The cell of each of the `CHOICES` that the manifest has; empty if it chooses nothing."""
 
 
 def read_manifest(path: Place) -> tuple[list[ManifestRow], list[str]]:
@@ -281,12 +287,24 @@ def _parse(place: str, record: dict[str, str], manifest: Place) -> ManifestRow:
     stains, regions = _optional(record, "stains"), _optional(record, "regions")
     if stains and Path(stains).suffix:  # No preset's name has one.
         stains = str(_resolved(stains, folder))
-    tma, *reading = (_optional(record, name) or "" for name in TMA)
-    # A 'tma' that names no file says which block the slide was cut from, and is only copied.
-    is_map = bool(tma) and (bool(_MAP_FILE.search(tma)) or may_exist(_resolved(tma, folder)))
-    copied = (*COPIED, "tma") if tma and not is_map else COPIED
+    reading = [_optional(record, name) or "" for name in TMA[1:]]
+    # An entry that names no file says which block or tumour the slide is of, and is only copied.
+    texts = {name: text for name in ("tma", "tumour") if (text := _optional(record, name))}
+    files = {
+        name: _resolved(text, folder)
+        for name, text in texts.items()
+        if _FILE_NAME.search(text) or may_exist(_resolved(text, folder))
+    }
+    copied = (*COPIED, *texts.keys() - files.keys())
+    cells = {
+        name: text if is_none(text) or (_optional(record, name) and name not in copied) else ""
+        for name, text in record.items()
+        if name in CHOICES
+    }
     return ManifestRow(
-        tma=_resolved(tma, folder) if is_map else None,
+        tma=files.get("tma"),
+        tumour=files.get("tumour"),
+        cells=cells,
         tma_reading=tuple(reading),
         place=place,
         manifest=manifest,

@@ -12,7 +12,7 @@ from wsi_pipeline.cohort.columns import FEATURES, REPORT, TYPE_TABLES, WHOLE_NUM
 from wsi_pipeline.cohort.listing import Listing, list_slides
 from wsi_pipeline.cohort.slide_result import SlideResult
 from wsi_pipeline.cohort.tables import Cohort, build_tables
-from wsi_pipeline.cohort.verdicts import REJECTED, read_verdicts, subject
+from wsi_pipeline.cohort.verdicts import REJECTED, Subject, Verdict, read_verdicts, subject
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.regions.tma.array_map import UNCERTAIN
@@ -54,6 +54,10 @@ class Results(Mapping[str, SlideResult]):
     def _cohort(self) -> Cohort:
         return build_tables(self.folder, self._listing)
 
+    @cached_property
+    def _verdicts(self) -> dict[Subject, Verdict]:
+        return read_verdicts(self.folder)
+
     def __getitem__(self, slide_id: str) -> SlideResult:
         return self._listing.finished[slide_id]
 
@@ -93,7 +97,7 @@ class Results(Mapping[str, SlideResult]):
     @cached_property
     def rejected(self) -> dict[str, str]:
         """The reason for each slide that the review has rejected."""
-        verdicts = read_verdicts(self.folder)
+        verdicts = self._verdicts
         own = {name: verdicts[subject(name)] for name in self if subject(name) in verdicts}
         return {name: one.qc_reason for name, one in own.items() if one.qc_status == REJECTED}
 
@@ -103,11 +107,10 @@ class Results(Mapping[str, SlideResult]):
         Args:
             slide_id: The microarray's id.
         """
-        verdicts = read_verdicts(self.folder) if self[slide_id].cores else {}
         return [
             core.core
             for core, _, _ in self[slide_id].cores
-            for verdict in [verdicts.get(subject(slide_id, core.core))]
+            for verdict in [self._verdicts.get(subject(slide_id, core.core))]
             if (verdict.qc_status == REJECTED if verdict else core.status in UNCERTAIN)
         ]
 

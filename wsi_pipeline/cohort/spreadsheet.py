@@ -46,6 +46,8 @@ class Sheet(NamedTuple):
     header: Row
     rows: list[Row]
     delimiter: str | None = None
+    title: str = ""
+    """The lines of a text file above the header."""
 
 
 def read_sheet(path: Place, *, is_header: Callable[[list[str]], bool] = any) -> Sheet | None:
@@ -55,7 +57,7 @@ def read_sheet(path: Place, *, is_header: Callable[[list[str]], bool] = any) -> 
         content = path.read_bytes()
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}. Check the path and its rights.") from error
-    read = _read_workbook if path.suffix.lower() in WORKBOOK_SUFFIXES else _read_delimited
+    read = _read_workbook if path.suffix.lower() in WORKBOOK_SUFFIXES else parse_delimited
     return read(path, content, is_header)
 
 
@@ -100,9 +102,10 @@ def _from_header(rows: Iterable[Row], is_header: Callable[[list[str]], bool]) ->
             yield Row(number, entries)
 
 
-def _read_delimited(
+def parse_delimited(
     path: Place, content: bytes, is_header: Callable[[list[str]], bool]
 ) -> Sheet | None:
+    """`read_sheet`, for the content of a CSV or TSV file."""
     from charset_normalizer import from_bytes
 
     decoded = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()
@@ -133,7 +136,8 @@ def _read_delimited(
         return None
     delimiter = max(widths, key=widths.__getitem__)
     header, *body = _from_header(rows(delimiter, strict=True), is_header)
-    return Sheet(header, body, delimiter)
+    title = "".join(islice(io.StringIO(text, newline=""), header.number - 1))
+    return Sheet(header, body, delimiter, title)
 
 
 def _read_workbook(

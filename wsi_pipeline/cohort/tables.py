@@ -7,7 +7,7 @@ from typing import NamedTuple
 from wsi_pipeline.cohort import columns
 from wsi_pipeline.cohort.columns import Declaration, Group, Row, Table
 from wsi_pipeline.cohort.features import feature_table
-from wsi_pipeline.cohort.listing import Listing, read_each
+from wsi_pipeline.cohort.listing import Listing
 from wsi_pipeline.cohort.parts import DIVISIONS, Subject, whole
 from wsi_pipeline.cohort.patient_rows import NO_ANTIBODY, folded, pool_patients
 from wsi_pipeline.cohort.slide_rows import (
@@ -20,7 +20,7 @@ from wsi_pipeline.cohort.slide_rows import (
 from wsi_pipeline.cohort.tma.core_rows import core_members
 from wsi_pipeline.cohort.verdicts import read_verdicts, subject
 from wsi_pipeline.core.errors import UsageError
-from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.folder import Folder, read_each
 from wsi_pipeline.store.cores import CoreResult
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.statistics import Statistics
@@ -167,6 +167,11 @@ def _warnings(members: Sequence[Member], listing: Listing) -> list[str]:
         warnings.append(
             f"Unfinished, and so in no patient's row: {_named(listing.unfinished)}. "
             "Finish the run, then summarize again."
+        )
+    if listing.set_aside:
+        warnings.append(
+            f"The review of a scan that was replaced is set aside: {_named(listing.set_aside)}. "
+            "In review.csv and review/, give it the slide's id if it still holds, or delete it."
         )
     if listing.dropped:
         warnings.append(

@@ -3,40 +3,36 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from wsi_pipeline.classification.classifier import MAX_CLASSES, Classifier
+from wsi_pipeline.classification.classifier import (
+    ENOUGH_EXAMPLES,
+    LEAST_EXAMPLES,
+    MAX_CLASSES,
+    Classifier,
+)
 from wsi_pipeline.classification.confusion import Confusion
 from wsi_pipeline.cluster.connect import Where
 from wsi_pipeline.cohort.listing import list_slides, require_slides
 from wsi_pipeline.cohort.results import Results
-from wsi_pipeline.commands.summarize import summarize
+from wsi_pipeline.cohort.study.record import Study, editing
+from wsi_pipeline.cohort.study.tasks import RecordedTasks
+from wsi_pipeline.cohort.update import bring_up_to_date
 from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.new_file import check_free, new_file
 from wsi_pipeline.core.remote import Place
-from wsi_pipeline.nuclei.detector import features_of
-from wsi_pipeline.pipeline.classifiers import (
-    check_classifier,
-    classifier_for,
-    read_classifier,
-)
-from wsi_pipeline.pipeline.detectors import read_choices, remember
-from wsi_pipeline.pipeline.planning.request import StoredRequest
+from wsi_pipeline.pipeline.classifiers import Kind, check_classifier, kind_of, read_classifier
 from wsi_pipeline.pipeline.progress import Progress
-from wsi_pipeline.pipeline.runner import complete_run, prepare_run
-from wsi_pipeline.pipeline.settings import Settings
+from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.result import StoredSlide
 
 logger = logging.getLogger(__name__)
-
-LEAST_EXAMPLES, ENOUGH_EXAMPLES = 3, 20
 
 
 class Classification(NamedTuple):
@@ -47,6 +43,14 @@ class Classification(NamedTuple):
     """The nuclei that each class was learnt from."""
     confusion: Confusion
     """Of each slide's examples, as classed from those of other slides. Empty with only one."""
+
+
+class Teachable(NamedTuple):
+    """A finished slide that can be given taught types."""
+
+    task: Task
+    result: StoredSlide
+    kind: Kind
 
 
 def classify(
@@ -63,6 +67,8 @@ def classify(
 ) -> Classification:
     """Give the nuclei of a results folder cell types of your own. No slide is read.
 
+    A classifier fits one detector and one set of stains. Other slides keep the types they have.
+
     Args:
         output: Where to save the classifier that is learnt, as JSON.
         examples: A file of points or painted areas with classes, or a folder of them by slide id.
@@ -76,54 +82,46 @@ def classify(
             "Give --examples with -o FILE.json to learn, or --classifier to apply one."
         )
     require_slides(folder)
-    requests = _stored_requests(folder)
-    for result in requests:
-        if (
-            StoredSlide(result.folder).summary.nuclei
-            and not (result.folder / layout.DETECTIONS).names()
-        ):
-            raise UsageError(
-                f"{result.folder} lacks the stored detections that cell types are learnt from, as "
-                "results of format 1 do. Run its slide again with --overwrite."
-            )
-    confusion = Confusion()
+    slides, confusion = teachable_slides(folder), Confusion()
     if examples is not None and output is not None:
         _check_output(Path(output), overwrite=overwrite)
-        chosen, confusion = _learn(requests, Path(examples))
+        chosen, confusion = learn_types(example_files(slides, Path(examples)), Path(examples))
         with new_file(output, overwrite=overwrite) as file:
             file.write_text(chosen.model_dump_json(), encoding="utf-8")
         own: Classifier | None = chosen
-    else:
-        own = read_classifier(classifier)
-    if own is not None:
-        check_classifier(
-            classifier or output, own, [(one.detector, one.settings) for one in requests]
-        )
+    elif (own := read_classifier(classifier)) is not None:
+        check_classifier(classifier, own, [one.kind for one in slides])
 
-    remember(folder, read_choices(folder), None, Settings(), own)
-    cohort = bring_up_to_date(folder, where, progress or Progress())
+    with editing(folder) as study:
+        for kind in [(own.detector, own.stains)] if own else {one.kind for one in slides}:
+            study.set_classifier(kind, own)
+    cohort, errors = bring_up_to_date(folder, where=where, progress=progress)
+    if errors:
+        raise SlideError(f"{len(errors)} of {len(cohort)} slides failed. {min(errors.values())}")
     counts = {one.name: one.examples for one in own.classes} if own else {}
     return Classification(cohort, counts, confusion)
 
 
-def bring_up_to_date(folder: Folder, where: Where, progress: Progress) -> Results:
-    """Give every finished slide the folder's classifier and its review's exclusions."""
-    own = read_choices(folder).classifier
-    requests = [
-        replace(one, classifier=classifier_for(own, one.detector, one.settings))
-        for one in _stored_requests(folder)
-    ]
-    prepared = prepare_run(requests, folder, overwrite=False)
-    outcomes = complete_run(prepared, where, mode="auto", progress=progress)
-    cohort = summarize(folder)
-    if errors := [outcome.error for outcome in outcomes if outcome.error]:
-        raise SlideError(f"{len(errors)} of {len(outcomes)} slides failed. {errors[0]}")
-    return cohort
-
-
-def _stored_requests(folder: Folder) -> list[StoredRequest]:
-    finished = list_slides(folder).finished.values()
-    return [StoredRequest.of(one) for one in finished if one.summary.run_status != "failed"]
+def teachable_slides(folder: Folder) -> list[Teachable]:
+    """The finished slides that have the detections which types are learnt from."""
+    record, study, slides, lacking = RecordedTasks(folder), Study(folder), [], []
+    for slide_id, result in list_slides(folder).finished.items():
+        summary = result.summary
+        if summary.run_status == "failed" or not (task := record.read(slide_id, summary, study)):
+            continue
+        if summary.nuclei and not (result.folder / layout.DETECTIONS).exists():
+            lacking.append(result.folder)
+        elif task.detector is not None:
+            slides.append(Teachable(task, result, kind_of(task.detector, task.settings)))
+    if lacking:
+        problem = (
+            f"{lacking[0]} lacks the stored detections that cell types are learnt from, as results "
+            f"of format 1 do ({len(lacking)} such slides). Run them again with --overwrite."
+        )
+        if not slides:
+            raise UsageError(problem)
+        logger.warning("%s", problem)
+    return slides
 
 
 def _check_output(path: Path, *, overwrite: bool) -> None:
@@ -140,24 +138,20 @@ def _check_output(path: Path, *, overwrite: bool) -> None:
     check_free(path, overwrite=overwrite)
 
 
-def _learn(requests: Sequence[StoredRequest], source: Path) -> tuple[Classifier, Confusion]:
+def learn_types(
+    files: Sequence[tuple[Teachable, Place]], source: Path
+) -> tuple[Classifier, Confusion]:
+    """Learn from the files of examples that were found in ``source``, and test what is learnt."""
     from wsi_pipeline.classification.learn import Examples, cross_validate, learn
     from wsi_pipeline.pipeline.examples import collect_examples
-    from wsi_pipeline.regions.annotations import read_annotations
 
-    files = _example_files(requests, source)
-    files = [one for one in files if read_annotations(one[1]).shapes] or files
-    analyses = {
-        (features_of(one.detector), tuple(s.name for s in one.settings.stain.priors))
-        for one, _ in files
-    }
-    if len(analyses) > 1:
+    if len(kinds := {slide.kind for slide, _ in files}) > 1:
         raise UsageError(
             f"{source} has examples on slides with different stains or detectors, whose features "
-            "differ. Give the examples of one kind of slide."
+            "differ. Give the examples of one kind of slide at a time."
         )
     found = Examples.join(
-        [part for request, file in files for part in collect_examples(request, file)]
+        [part for (task, result, _), file in files for part in collect_examples(task, result, file)]
     )
     found = found._replace(classes=_one_spelling(found.classes))
     counts = Counter(found.classes.tolist())
@@ -178,7 +172,7 @@ def _learn(requests: Sequence[StoredRequest], source: Path) -> tuple[Classifier,
             f"{source} has {len(usable)} classes with {LEAST_EXAMPLES} or more examples: {listed}. "
             f"Mark nuclei of 2 to {MAX_CLASSES} classes."
         )
-    found, ((detector, stains),) = found.where(np.isin(found.classes, usable)), analyses
+    found, ((detector, stains),) = found.where(np.isin(found.classes, usable)), kinds
     return learn(found, detector=detector, stains=stains), cross_validate(found)
 
 
@@ -189,18 +183,17 @@ def _one_spelling(classes: np.ndarray) -> np.ndarray:
     return np.array([spellings[name.casefold()] for name in classes.tolist()])
 
 
-def _example_files(
-    requests: Sequence[StoredRequest], source: Path
-) -> list[tuple[StoredRequest, Place]]:
-    """A file goes by its name too, unless there is only one slide."""
+def example_files(slides: Sequence[Teachable], source: Path) -> list[tuple[Teachable, Place]]:
+    """The slides that have examples, with their files. A lone slide's file may have any name."""
+    from wsi_pipeline.regions.annotations import read_annotations
     from wsi_pipeline.regions.files import SUFFIXES, find_slide_file
 
     if not source.exists():
         raise UsageError(f"{source}: no such file or folder of examples. Check --examples.")
-    if source.is_file() and len(requests) == 1:
-        return [(requests[0], source)]
+    if source.is_file() and len(slides) == 1:
+        return [(slides[0], source)]
     folder = source if source.is_dir() else source.parent
-    named = ((one, find_slide_file(folder, one.slide_id)) for one in requests)
+    named = ((one, find_slide_file(folder, one.task.slide_id)) for one in slides)
     files = [(one, file) for one, file in named if file and (source.is_dir() or file == source)]
     if not files:
         raise UsageError(
@@ -214,4 +207,4 @@ def _example_files(
         logger.warning(
             "%s names no finished slide, and is not used (%d such files).", min(unused), len(unused)
         )
-    return files
+    return [one for one in files if read_annotations(one[1]).shapes] or files

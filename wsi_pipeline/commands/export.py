@@ -26,6 +26,7 @@ from wsi_pipeline.pipeline.settings import load_settings
 from wsi_pipeline.slide.discover import fingerprint, is_slide_name
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.result import StoredSlide
+from wsi_pipeline.store.stages import RESULT_FILES
 
 logger = logging.getLogger(__name__)
 
@@ -161,10 +162,10 @@ def _check_replaceable(path: Path, results: Sequence[StoredSlide]) -> None:
         return
     real = path.resolve()
     in_result = any(
-        one.name in layout.RESULT_FILES and (one.parent / layout.SUMMARY).exists()
+        one.name in RESULT_FILES and (one.parent / layout.SUMMARY).exists()
         for one in (real, *real.parents)
     )
-    is_review = real.parent.match(layout.EXCLUSIONS) or real.parent.match(layout.EXAMPLES)
+    is_review = any(map(real.parent.match, layout.MARKS.values()))
     if (
         in_result
         or is_review

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 from dask.system import CPU_COUNT
 
 from wsi_pipeline.cluster.connect import Where
 from wsi_pipeline.cohort.inputs import SlideEntry, collect_slides
-from wsi_pipeline.cohort.slide_settings import settings_by_slide
 from wsi_pipeline.cohort.spreadsheet import format_csv
 from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import UsageError
@@ -16,7 +16,7 @@ from wsi_pipeline.core.new_file import check_free, new_file
 from wsi_pipeline.core.remote import Place, Remote
 from wsi_pipeline.pipeline.detectors import DetectorChoice, choose_detector
 from wsi_pipeline.pipeline.inspection.check import inspect_slide
-from wsi_pipeline.pipeline.settings import Overrides, Settings
+from wsi_pipeline.pipeline.settings import Overrides, Settings, load_settings
 from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.report.inspection import Inspection
 
@@ -60,7 +60,15 @@ def inspect(
                 raise UsageError(f"{file} would hold {suffix[1:].upper()}. Name it *{suffix}.")
             check_free(Path(file), overwrite=overwrite)
     entries = collect_slides(inputs, mpp=mpp, stains=stains, regions=regions)
-    slide_settings = settings_by_slide(entries, config, settings)
+
+    @cache
+    def settings_for(stains: str | None, mpp_forced: bool, compartment: str | None) -> Settings:
+        """The call's settings, and then what a manifest's row says."""
+        row = {"slide.force_mpp": mpp_forced, "score.compartment": compartment}
+        given = load_settings(config, settings, stains=stains)
+        return load_settings(given, {key: value for key, value in row.items() if value})
+
+    slide_settings = [settings_for(one.stains, one.mpp_forced, one.compartment) for one in entries]
     if contact_sheet is not None:
         from wsi_pipeline.report.contact_sheet import Card, render_contact_sheet
     cores = (workers or CPU_COUNT) if forecast else None

@@ -1,47 +1,27 @@
 """``run``: the main job."""
 
-from __future__ import annotations
-
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterable
+from typing import Any
 
-from wsi_pipeline.classification.classifier import Classifier
 from wsi_pipeline.cluster.connect import Where
-from wsi_pipeline.cohort.inputs import SlideEntry, collect_slides, select_slides
+from wsi_pipeline.cohort.inputs import collect_slides, select_slides
 from wsi_pipeline.cohort.publish import check_results_folder
 from wsi_pipeline.cohort.results import Results
-from wsi_pipeline.cohort.slide_settings import settings_by_slide
-from wsi_pipeline.cohort.study import Study
+from wsi_pipeline.cohort.study.admission import Admission, renewing
+from wsi_pipeline.cohort.study.named import Naming
+from wsi_pipeline.cohort.update import bring_up_to_date
 from wsi_pipeline.cohort.verdicts import read_verdicts
-from wsi_pipeline.commands.summarize import summarize as write_cohort_files
 from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
-from wsi_pipeline.nuclei.detector import Detector
-from wsi_pipeline.pipeline.classifiers import (
-    ClassifierChoice,
-    check_classifier,
-    classifier_for,
-    read_classifier,
-)
-from wsi_pipeline.pipeline.detectors import (
-    DetectorChoice,
-    choose_detector,
-    read_choices,
-    remember,
-)
-from wsi_pipeline.pipeline.planning.request import Request
+from wsi_pipeline.core.remote import Remote
+from wsi_pipeline.pipeline.classifiers import ClassifierChoice
+from wsi_pipeline.pipeline.detectors import DetectorChoice
 from wsi_pipeline.pipeline.progress import Progress
-from wsi_pipeline.pipeline.runner import complete_run, prepare_run
-from wsi_pipeline.pipeline.settings import Overrides, Settings, load_settings
-from wsi_pipeline.store.cores import read_array_map
-
-SMALL_JOB_BYTES = 200_000_000
-"""Slide files smaller than this in all are done before worker processes would have started."""
-MANY_SLIDES = 100
-"""So many are mostly small images, whose reports and fits would keep threads waiting in turn."""
+from wsi_pipeline.pipeline.runner import Runner
+from wsi_pipeline.pipeline.settings import Overrides, Settings, named_settings
+from wsi_pipeline.slide.remote.mirror import forget_mirrors
 
 
 def run(
@@ -50,11 +30,12 @@ def run(
     *,
     config: PathLike | Settings | None = None,
     settings: Overrides | None = None,
-    mpp: float | None = None,
+    mpp: float | str | None = None,
     stains: PathLike | None = None,
     regions: PathLike | None = None,
+    tumour: PathLike | None = None,
     tma: PathLike | None = None,
-    tma_turn: int | None = None,
+    tma_turn: int | str | None = None,
     tma_flip: bool = False,
     tma_anchor: str | Iterable[str] = (),
     tile_size: int | None = None,
@@ -74,9 +55,9 @@ def run(
     """Find the stains and nuclei of slides, and write them to the folder or URL ``output``.
 
     An input is a slide, a folder of slides or a manifest. Finished slides are skipped and
-    interrupted ones go on where they stopped. New scoring, rings or regions redo only the later
-    stages. The folder remembers its detector and scoring. The caller's Dask client is used if
-    there is one.
+    interrupted ones go on where they stopped. The folder remembers what is chosen for each slide,
+    so a call changes only what it names, and "none" takes a choice back. New scoring, rings or
+    regions redo only the later stages. The caller's Dask client is used if there is one.
 
     Args:
         config: A TOML file like conf/defaults.toml.
@@ -84,9 +65,10 @@ def run(
         mpp: Pixel size, in µm, of slides whose own is missing or implausible.
         stains: A preset's name, or a file of hues or fixed vectors.
         regions: A file of drawn regions, or a folder of them named by slide id.
-        tma: A tissue microarray's map, a folder of them named by slide id, or "none".
+        tumour: The tumour as you drew it, given like ``regions``. It does not limit the analysis.
+        tma: A tissue microarray's map, or a folder of them named by slide id.
         tma_flip, tma_turn: How to make the map look like the scan: flip it left for right, and
-            then turn it so many degrees clockwise.
+            then turn it so many degrees clockwise. Either replaces both of an earlier call.
         tma_anchor: Cores whose place you know, such as "B3@1200,3400", in level-0 pixels.
         tile_size: Side of a tile in analysed pixels. It changes memory, never the result.
         workers, scheduler, cluster: Cores of this machine to use, the address of a running
@@ -94,7 +76,7 @@ def run(
         only: Run just the slides with these ids.
         part: "K/N" runs every Nth slide from the Kth, as one job of an array.
         overwrite: Analyse slides again, and replace their results once the new ones are whole.
-        summarize: Rebuild the cohort's tables and report at the end.
+        summarize: End as `summarize` does, with the cohort's tables and report.
         allow_failed: Return normally even if slides failed.
         detector: "network", "sgms", a file from ``train``, or a detector of your own.
         classifier: A file from ``classify``, or "none" for the built-in cell types.
@@ -105,87 +87,51 @@ def run(
         UsageError: before any work, if the call is wrong or other results are in the way.
         SlideError: after all other slides are done, if one failed.
     """
-    options = {
+    where = Where(workers, scheduler, cluster)
+    shorthands = {
         "execution.tile_px": tile_size,
         "score.compartment": compartment and compartment.lower(),
     }
-    config = load_settings(config, {key: one for key, one in options.items() if one is not None})
-    given, where = (
-        load_settings(config, settings, stains=stains),
-        Where(workers, scheduler, cluster),
-    )
-    choose_detector(detector, given)  # A wrong one is refused before the folder is made.
-    own_types = read_classifier(classifier)
-    every = collect_slides(
-        inputs,
-        mpp=mpp,
-        stains=stains,
-        regions=regions,
-        tma=tma,
-        tma_turn=tma_turn,
-        tma_flip=tma_flip,
-        tma_anchor=tma_anchor,
-    )
-    entries = select_slides(every, only=only, part=part)
-    slide_settings = settings_by_slide(entries, config, settings)
+    given = named_settings(config, {key: one for key, one in shorthands.items() if one is not None})
+    anchors = tma_anchor if isinstance(tma_anchor, str) else ";".join(tma_anchor)
+    options: dict[str, Any] = {
+        "mpp": mpp,
+        "stains": stains,
+        "regions": regions,
+        "tumour": tumour,
+        "tma": tma,
+        "tma_turn": 0 if tma_flip and tma_turn is None else tma_turn,  # The two are one choice.
+        "tma_anchor": anchors,
+    }
     results = Folder(output)
+    admission = Admission(
+        results, Naming(options, given, settings, detector), classifier, overwrite
+    )
+    every = collect_slides(inputs, **options, tma_flip=tma_flip)
+    slides = list(map(admission.naming.name, select_slides(every, only=only, part=part)))
     _check_writable(results)
     if summarize:
         check_results_folder(results)
         read_verdicts(results)  # A faulty file is named now, and not after hours of work.
-    choices, study = read_choices(results), Study(results)
-    lists = study.updated(every)
 
-    own_types = choices.classifier if classifier is None else own_types
-
-    def method(own: Settings) -> tuple[Settings, Detector, Classifier | None]:
-        chosen = choose_detector(detector, own, results=results, remembered=choices.detector)
-        return choices.under(own), chosen, None
-
-    def keeps_map(entry: SlideEntry) -> bool:
-        """As a run of the bare file keeps a manifest's columns."""
-        return not (tma or entry.manifest or entry.regions or overwrite)
-
-    # Slides that are analysed alike share one object of settings.
-    methods = {key: method(own) for key, own in {id(one): one for one in slide_settings}.items()}
-    requests = [
-        Request(
-            entry.slide_id,
-            entry.path,
-            results / entry.slide_id,
-            *methods[id(own_settings)],
-            entry.mpp,
-            entry.regions,
-            entry.metadata if entry.manifest else None,
-            entry.problem,
-            read_array_map(results / entry.slide_id) if keeps_map(entry) else entry.tma,
-        )
-        for entry, own_settings in zip(entries, slide_settings, strict=True)
-    ]
-    if own_types is not None:
-        analyses = [
-            (one.detector if overwrite else one.kept_detector, one.settings) for one in requests
-        ]
-        check_classifier(classifier, own_types, analyses)
-        requests = [
-            replace(one, classifier=classifier_for(own_types, *analysis))
-            for one, analysis in zip(requests, analyses, strict=True)
-        ]
-    prepared = prepare_run(requests, results, overwrite=overwrite)
-    remember(results, choices, detector, given, own_types)
-    study.save(lists)
-    mode = given.execution.mode
-    if mode == "auto" and len(entries) - len(prepared.finished) >= MANY_SLIDES and workers != 1:
-        mode = "processes"
-    if mode == "auto" and sum(_sizes(entries)) < SMALL_JOB_BYTES:
-        mode = "threads"
-    outcomes = complete_run(prepared, where, mode=mode, progress=progress or Progress())
-    ids = [entry.slide_id for entry in entries]
-    cohort = write_cohort_files(results) if summarize and ids else Results(results, ids)
-    errors = [outcome.error for outcome in outcomes if outcome.error]
+    try:
+        record = admission.admit(every, slides)
+        ids, mode = list(record.at_hand), record.execution.get("execution.mode", "auto")
+        with renewing(record, overwrite=overwrite) as renewal:
+            errors = Runner(results, record, where, progress or Progress(), mode, renewal).update(
+                ids
+            )
+    finally:
+        if any(isinstance(one.path, Remote) for one in every):
+            forget_mirrors()
+    if summarize and ids:
+        done = [name for name, one in record.at_hand.items() if one.problem is None]
+        cohort = bring_up_to_date(results, done=done, where=where).results
+    else:
+        cohort = Results(results, ids)
     if errors and not allow_failed:
-        counted = f"{len(errors)} of {len(outcomes)} slides failed. " * (len(outcomes) > 1)
-        raise SlideError(counted + errors[0])
+        counted = f"{len(errors)} of {len(ids)} slides failed. " * (len(ids) > 1)
+        raise SlideError(counted + next(iter(errors.values())))
     return cohort
 
 
@@ -209,17 +155,3 @@ def _check_writable(results: Folder) -> None:
             f"{results} cannot be written: {cause or getattr(error, 'strerror', None) or error}. "
             "Choose another results folder, or give access to this one."
         ) from error
-
-
-def _sizes(entries: Sequence[SlideEntry]) -> Iterator[int]:
-    """The sizes of the slides' files. Slides at URLs, or made of many files, count as large."""
-    for entry in entries:
-        path = entry.path
-        if (
-            not isinstance(path, Path)
-            or path.is_dir()
-            or path.suffix.lower() in (".mrxs", ".dcm", ".vms", ".vmu")
-        ):
-            yield SMALL_JOB_BYTES
-        elif path.exists():
-            yield path.stat().st_size

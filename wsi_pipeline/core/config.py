@@ -67,3 +67,8 @@ def dotted(sections: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield from ((f"{section}.{name}", value) for name, value in content.items())
         else:
             yield section, content
+
+
+def is_none(typed: object) -> bool:
+    """Whether the user wrote "none", which takes an earlier choice back."""
+    return isinstance(typed, str | os.PathLike) and os.fspath(typed).lower() == "none"

@@ -16,6 +16,10 @@ class SlideError(PipelineError):
     """One slide cannot be read or analysed. The command line exits with status 1."""
 
 
+class WrongChoice(SlideError):
+    """What the user gave, such as a map, does not fit the slide. What was detected is sound."""
+
+
 def import_extra(module: str, *, extra: str) -> ModuleType:
     """Import an optional dependency, or name the extra that installs it."""
     try:

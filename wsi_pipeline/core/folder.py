@@ -2,17 +2,23 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import fsspec
 from fsspec.core import strip_protocol
 
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.new_file import replacing
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+_REMOTE_READERS = 16
 
 
 def file_system(url: str, **options: Any) -> fsspec.AbstractFileSystem:
@@ -142,3 +148,11 @@ class Folder:
         for file in self.files():
             self.fs.cp_file(file.path, target.path + file.path.removeprefix(self.path))
             self.fs.rm_file(file.path)
+
+
+def read_each(folder: Folder, read: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
+    """Apply ``read`` to each item, many at a time where each waits on an object store."""
+    if folder.is_local:
+        return list(map(read, items))
+    with ThreadPoolExecutor(_REMOTE_READERS) as pool:
+        return list(pool.map(read, items))

@@ -8,7 +8,6 @@ import numpy as np
 from wsi_pipeline.classification.learn import Examples
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.remote import Place
-from wsi_pipeline.pipeline.planning.request import StoredRequest
 from wsi_pipeline.pipeline.stages.found import Found
 from wsi_pipeline.pipeline.stages.score import cell_features
 from wsi_pipeline.pipeline.task import Task
@@ -26,12 +25,11 @@ MOST_OF_A_CLASS = 2000
 _NEAR_PX = 200
 
 
-def collect_examples(request: StoredRequest, file: Place) -> Iterator[Examples]:
-    """Those of each batch of the slide's nuclei that has any."""
-    result = StoredSlide(request.folder)
+def collect_examples(task: Task, result: StoredSlide, file: Place) -> Iterator[Examples]:
+    """The examples that a file marks, for each batch of a slide's nuclei that has any."""
     slide, grid = SlideInfo.model_validate(result.summary.slide), result.grid
     marks, rows = (
-        read_marks(file, slide, request.settings.slide),
+        read_marks(file, slide, task.settings.slide),
         Batches(table=result.folder / layout.TABLE),
     )
     near = {
@@ -46,7 +44,7 @@ def collect_examples(request: StoredRequest, file: Place) -> Iterator[Examples]:
     every = np.concatenate([np.array([], object), *classes.values()])
     if not (marked := np.count_nonzero(every)):
         raise UsageError(
-            f"{file}: none of its examples is on a nucleus of {request.slide_id}. Check that they "
+            f"{file}: none of its examples is on a nucleus of {task.slide_id}. Check that they "
             "were drawn on this slide, within the regions that were analysed."
         )
     if marked < len(marks.points) / 2:
@@ -58,10 +56,7 @@ def collect_examples(request: StoredRequest, file: Place) -> Iterator[Examples]:
         name: -(-np.count_nonzero(every == name) // MOST_OF_A_CLASS) for name in set(every) - {""}
     }
     store = DetectionStore(result.folder / layout.DETECTIONS)
-    found, task = (
-        Found(store, store.shards(), request.settings, grid),
-        Task(request.path, request.settings, detector=request.detector),
-    )
+    found = Found(store, store.shards(), task.settings, grid)
     for index, own in classes.items():
         chosen = np.sort(
             np.concatenate([np.flatnonzero(own == name)[::step] for name, step in steps.items()])
@@ -71,6 +66,4 @@ def collect_examples(request: StoredRequest, file: Place) -> Iterator[Examples]:
                 name: values[chosen]
                 for name, values in cell_features(rows, index, found, task).items()
             }
-            yield Examples(
-                features, own[chosen].astype(str), np.full(len(chosen), request.slide_id)
-            )
+            yield Examples(features, own[chosen].astype(str), np.full(len(chosen), task.slide_id))

@@ -1,31 +1,39 @@
 """The stages of ``run`` in memory: no cluster and no results folder."""
 
-from __future__ import annotations
-
 import os
-from typing import TYPE_CHECKING, NamedTuple
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from wsi_pipeline.cluster.tasks import InlineTasks, hold
 from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Grid
 from wsi_pipeline.core.remote import Place, locate
 from wsi_pipeline.pipeline.classifiers import (
     ClassifierChoice,
     check_classifier,
+    kind_of,
     read_classifier,
 )
 from wsi_pipeline.pipeline.detectors import DetectorChoice, choose_detector
-from wsi_pipeline.pipeline.settings import Settings
+from wsi_pipeline.pipeline.execute import run_stages
+from wsi_pipeline.pipeline.plan import Plan, planned_summary
+from wsi_pipeline.pipeline.settings import Settings, load_settings
 from wsi_pipeline.pipeline.stages.fit import Fit, start_fit
+from wsi_pipeline.pipeline.stages.images import paint_nuclei
 from wsi_pipeline.pipeline.task import Task
+from wsi_pipeline.pipeline.work import Work
 from wsi_pipeline.stain.model import StainModel
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from wsi_pipeline.store.stages import FIT, STAGES
+from wsi_pipeline.store.table import table_schema
+from wsi_pipeline.store.workspace import Workspace
 
 Source = PathLike | NDArray[np.uint8]
 
@@ -68,12 +76,21 @@ def analyse_image(
     settings = settings or Settings()
     chosen, own = choose_detector(detector, settings), read_classifier(classifier)
     if own is not None:
-        check_classifier(classifier, own, [(chosen, settings)])
+        check_classifier(classifier, own, [kind_of(chosen, settings)])
+    settings = load_settings(settings, {"output.images": False})
     task = Task(_source(source), settings, mpp, detector=chosen, classifier=own)
     with task.view.slide as slide:
         if task.view.grid.box.area > MAX_IMAGE_PX:
             raise SlideError(f"{slide.name}: too large to analyse in memory. Use `run`.")
-        return analyse_fitted(task, fit_here(task))[0]
+        fit = fit_here(task)
+        with worked_in_memory(task, fit) as work:
+            labels = np.zeros(fit.model.grid.shape, np.uint32)
+            for shard in work.found.shards:
+                labels[shard.slices] = paint_nuclei(shard, task, work.found)
+            rows, schema = work.rows, table_schema(task.columns)
+            tables = [rows.read(index, schema.names) for index in range(len(rows))]
+    nuclei = pa.concat_tables(tables or [schema.empty_table()])
+    return Analysis(labels, nuclei, fit.model.grid, _stains(task, fit))
 
 
 def fit_here(task: Task) -> Fit:
@@ -81,40 +98,17 @@ def fit_here(task: Task) -> Fit:
     return start_fit(workers.start(hold, task), workers, patches=patches).result()
 
 
-def analyse_fitted(task: Task, fit: Fit) -> tuple[Analysis, NDArray[np.uint8]]:
-    """The stages after the fit. Also gives the depths, as they would be stored."""
-    import pyarrow as pa
-
-    from wsi_pipeline.pipeline.search import Search
-    from wsi_pipeline.pipeline.stages.detect import detect_shard
-    from wsi_pipeline.pipeline.stages.found import Found
-    from wsi_pipeline.pipeline.stages.measure import measure_shard
-    from wsi_pipeline.pipeline.stages.score import score_nuclei
-    from wsi_pipeline.store.batches import Batches, as_table
-    from wsi_pipeline.store.table import table_schema
-
-    grid, search = fit.model.grid, Search.of(fit.model, task.regions, task.settings)
-    shards, detected = sorted(search.shards(fit.model)), {}
-    depths = np.zeros((len(fit.model.stains.names), *grid.shape), np.uint8)
-    for shard in shards:
-        _, depths[:, *shard.slices], detected[shard] = detect_shard(shard, task, fit, search)
-
-    labels, measured = np.zeros(grid.shape, np.uint32), []
-    found = Found(detected, shards, task.settings, grid)
-    for shard in shards:
-        labels[shard.slices], rows = measure_shard(
-            shard, found, lambda box: depths[:, *box.slices], task
-        )
-        measured += [as_table(rows, task.columns)] if rows else []
-
-    batches, schema = Batches(measured), table_schema(task.columns)
-    scores = [
-        as_table(score_nuclei(batches, at, found, task), task.columns) for at in range(len(batches))
-    ]
-    scored = batches.with_additions(scores)
-    tables = [scored.read(index, schema.names) for index in range(len(scored))]
-    nuclei = pa.concat_tables(tables or [schema.empty_table()])
-    return Analysis(labels, nuclei, grid, _stains(task, fit)), depths
+@contextmanager
+def worked_in_memory(task: Task, fit: Fit) -> Iterator[Work]:
+    """Run the stages between the fit and the tables, in a folder that ends with the block."""
+    workspace, plan = Workspace(Folder(f"memory://{uuid.uuid4().hex}"), "work"), Plan(FIT)
+    work = Work(task, plan, workspace, InlineTasks(), planned_summary(task, plan))
+    work.model, work.fit = fit.model, work.hold(fit)
+    try:
+        run_stages(work, stages=STAGES[1:-1])
+        yield work
+    finally:
+        workspace.folder.remove()
 
 
 def _source(source: Source) -> Place | NDArray[np.uint8]:

@@ -1,10 +1,8 @@
-"""How a run goes: what its caller hears, and how long its stages take."""
+"""How a run goes, as its caller hears it."""
 
-import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from wsi_pipeline.store.stages import Stage
 from wsi_pipeline.store.summary import Summary
 
 
@@ -31,15 +29,3 @@ class Progress:
 
     def finish(self, outcome: Outcome) -> None:
         """A slide is done, was skipped, or failed."""
-
-
-class Clock:
-    """The wall time of each stage."""
-
-    def __init__(self) -> None:
-        self.seconds: dict[str, float] = {}
-        self._last = time.monotonic()
-
-    def note(self, ended: Stage) -> None:
-        before, self._last = self._last, time.monotonic()
-        self.seconds[ended.value] = round(self._last - before, 2)

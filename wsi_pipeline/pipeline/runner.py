@@ -1,40 +1,33 @@
-"""Many slides on one cluster: they overlap, and one that fails does not stop the rest."""
+"""Bringing many slides up to date on one cluster. They overlap, and a failure stops no other."""
 
 from __future__ import annotations
 
 import errno
-import json
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from wsi_pipeline.cluster.connect import Where, connect
-from wsi_pipeline.cluster.tasks import ClusterTasks, count_threads
+from wsi_pipeline.cluster.tasks import ClusterTasks, Tasks, count_threads
 from wsi_pipeline.cluster.watchdog import Watchdog
-from wsi_pipeline.core.config import digest_of
 from wsi_pipeline.core.errors import PipelineError, SlideError, UsageError
-from wsi_pipeline.core.folder import Folder
-from wsi_pipeline.core.remote import Remote
-from wsi_pipeline.pipeline.planning.plan import Plan, plan_slide
-from wsi_pipeline.pipeline.planning.request import Request
+from wsi_pipeline.core.folder import Folder, read_each
+from wsi_pipeline.core.remote import Place, Remote
+from wsi_pipeline.pipeline.failure import record_failure
+from wsi_pipeline.pipeline.plan import Plan, plan_slide
 from wsi_pipeline.pipeline.progress import Outcome, Progress
-from wsi_pipeline.regions.tma.array_map import MapMismatch
+from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.slide.remote.mirror import forget_mirrors
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.result import StoredSlide
-from wsi_pipeline.store.stages import Stage
-from wsi_pipeline.store.summary import Summary, read_summary, write_summary
-from wsi_pipeline.store.workspace import (
-    check_not_foreign,
-    claim,
-    complete_publishing,
-    is_publishing,
-)
+from wsi_pipeline.store.stages import TABULATE, stages_from
+from wsi_pipeline.store.summary import Summary, read_finished, write_summary
+from wsi_pipeline.store.workspace import claim, complete_publishing, is_publishing
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -44,227 +37,256 @@ logger = logging.getLogger(__name__)
 MOST_SLIDES_AT_ONCE = 128
 MOST_REMOTE_BYTES = 10**10
 """While slides at URLs of this size in all are in progress, no other is begun."""
+SMALL_JOB_BYTES = 200_000_000
+"""Files smaller than this in all are done before worker processes would have started."""
+MANY_SLIDES = 100
+"""So many are mostly small images, whose reports and fits would keep threads waiting in turn."""
 
 
-@dataclass(frozen=True)
-class Run:
-    """The slides of one run, with what their folders hold."""
+class TaskReader(Protocol):
+    """The record of the study, as the runner needs it."""
 
-    requests: Sequence[Request]
+    def read(self, slide_id: str, stored: Summary | None) -> Task | None:
+        """The slide's task as it stands now, building on ``stored``; None if there is none."""
+
+    def settle(self, slide_id: str) -> None:
+        """Is called before and after the work on a microarray, which may rename its cores."""
+
+
+class Renewal(NamedTuple):
+    """An --overwrite. It notes how far it has come, so that the same command can go on."""
+
+    pending: set[str]
+    """The slides whose results are still to be replaced."""
+    done: Folder
+    """Holds an empty file for each slide that has been."""
+
+    def note(self, slide_id: str) -> None:
+        if slide_id in self.pending:
+            (self.done / slide_id).write_bytes(b"")
+            self.pending.remove(slide_id)
+
+
+class _Due(NamedTuple):
+    """A slide that needs the workers."""
+
+    path: Place | None
+    size: int
+    """About how many bytes are to be read from disk."""
+
+
+class _Busy(Exception):
+    """Another run holds the slide."""
+
+
+@dataclass
+class Runner:
+    """Takes slides to what the record says. Each reads it under its own lock, and again after."""
+
     results: Folder
-    finished: dict[str, Summary]
-    """The results that can stay as they are."""
-    to_renew: set[str]
-    journal: Folder
-    """An --overwrite that is interrupted notes here how far it came, so that it can go on."""
+    record: TaskReader
+    where: Where
+    progress: Progress
+    mode: str = "auto"
+    renewal: Renewal | None = None
+    _stop: threading.Event = field(default_factory=threading.Event)
 
+    def update(self, slide_ids: Sequence[str]) -> dict[str, str]:
+        """Give each slide a result or a reason. No cluster is started if none needs it.
 
-def prepare_run(requests: Sequence[Request], results: Folder, *, overwrite: bool) -> Run:
-    """Look at each slide's folder. Raises UsageError if anything is in the way."""
-    key = digest_of([(one.slide_id, one.stamps[Stage.SCORE].digest) for one in requests])
-    journal = results / f".overwritten-{key}"
-    renewed = json.loads(journal.read_bytes()) if overwrite and journal.exists() else []
-    to_renew = {
-        one.slide_id
-        for one in requests
-        if overwrite and not (one.slide_id in renewed and _is_as_renewed(one))
-    }
-    stored = {one.slide_id: _check_folder(one, one.slide_id in to_renew) for one in requests}
-    finished = {name: summary for name, summary in stored.items() if summary is not None}
-    return Run(requests, results, finished, to_renew, journal)
+        Returns the error of each slide that failed.
+        """
+        errors, failures = {}, self.results / layout.FAILURES
+        failed_before = failures.names()
 
+        def note(slide_id: str, outcome: Outcome | None) -> None:
+            if outcome is None:
+                return
+            if outcome.error is not None:
+                errors[slide_id] = outcome.error
+            elif slide_id in failed_before:
+                (failures / slide_id).remove()
+                (self.results / slide_id / layout.TMA_DOUBT).remove()
+            self.progress.finish(outcome)
 
-def complete_run(run: Run, where: Where, *, mode: str, progress: Progress) -> list[Outcome]:
-    """Give every slide a result or a reason. No cluster is started if all are finished."""
-    pending = [request for request in run.requests if request.slide_id not in run.finished]
-    renewed = [one.slide_id for one in run.requests if one.slide_id not in run.to_renew]
-    outcomes: list[Outcome] = []
-    outdated = (failures := run.results / layout.FAILURES).names()
+        due = {}
+        for slide_id, found in zip(
+            slide_ids, read_each(self.results, self._look, slide_ids), strict=True
+        ):
+            if isinstance(found, _Due):
+                due[slide_id] = found
+            else:
+                note(slide_id, found)
+        if due:
+            self._work_on(due, note)
+        return errors
 
-    def note(outcome: Outcome) -> None:
-        outcomes.append(outcome)
-        if outcome.error is None and outcome.summary.slide_id in outdated:
-            (failures / outcome.summary.slide_id).remove()
-            (run.results / outcome.summary.slide_id / layout.TMA_DOUBT).remove()
-        if outcome.summary.slide_id in run.to_renew and outcome.error is None:
-            renewed.append(outcome.summary.slide_id)
-            run.journal.write_bytes(json.dumps(renewed).encode())
-        progress.finish(outcome)
-
-    for request in run.requests:
-        if stored := run.finished.get(request.slide_id):
-            note(_skip(request, stored))
-    if pending:
+    def _work_on(
+        self, due: Mapping[str, _Due], note: Callable[[str, Outcome | None], None]
+    ) -> None:
+        from wsi_pipeline.pipeline import execute  # noqa: F401  Imported once, not by each thread.
         from wsi_pipeline.pipeline.worker_check import check_workers
 
-        with connect(where, mode=mode) as client:
-            check_workers(client, [request.path for request in pending], run.results)
-            progress.begin([request.slide_id for request in pending])
-            _Batch(client, failures, run.to_renew, progress).run(
-                pending, note, Watchdog(where.patience_seconds)
-            )
-            if any(isinstance(request.path, Remote) for request in pending):
+        paths, mode = [one.path for one in due.values() if one.path], self.mode
+        if mode == "auto" and len(due) >= MANY_SLIDES and self.where.workers != 1:
+            mode = "processes"
+        elif mode == "auto" and sum(one.size for one in due.values()) < SMALL_JOB_BYTES:
+            mode = "threads"
+        with connect(self.where, mode=mode) as client:
+            check_workers(client, paths, self.results)
+            self.progress.begin(list(due))
+            self._overlap(client, due, note)
+            if any(isinstance(path, Remote) for path in paths):
                 client.run(forget_mirrors, on_error="ignore")  # Workers may outlive the run.
-    if any(isinstance(request.path, Remote) for request in run.requests):
-        forget_mirrors()
-    run.journal.remove()
-    return outcomes
 
-
-def _remote_bytes(request: Request) -> int:
-    with suppress(OSError):  # It fails in its turn.
-        return request.path.stat().st_size if isinstance(request.path, Remote) else 0
-    return 0
-
-
-def _is_as_renewed(request: Request) -> bool:
-    try:
-        return plan_slide(request, overwrite=False).first is None
-    except PipelineError:
-        return False
-
-
-def _check_folder(request: Request, overwrite: bool) -> Summary | None:
-    """The slide's finished result, if it can stay. Raises if something else is in the way."""
-    try:
-        plan = plan_slide(request, overwrite=overwrite)
-    except SlideError:
-        plan = None  # It fails again in its turn, and is reported then.
-    if plan and not plan.first and not is_publishing(request.folder):
-        return plan.stored
-    check_not_foreign(request.folder)
-    return None
-
-
-def _skip(request: Request, stored: Summary) -> Outcome:
-    current = request.with_metadata(stored).model_copy(update={"file": request.file_now(stored)})
-    if current != stored:
-        write_summary(request.folder, current)
-    return Outcome(current, skipped=True)
-
-
-@dataclass(frozen=True)
-class _Batch:
-    """Each slide in progress has a thread that submits its tasks and waits for them."""
-
-    client: Client
-    failures: Folder
-    to_renew: set[str]
-    progress: Progress
-    stop: threading.Event = field(default_factory=threading.Event)
-
-    def run(
-        self, requests: Sequence[Request], note: Callable[[Outcome], None], watchdog: Watchdog
+    def _overlap(
+        self, client: Client, due: Mapping[str, _Due], note: Callable[[str, Outcome | None], None]
     ) -> None:
-        from wsi_pipeline.pipeline import slide_run  # noqa: F401  Imported once, not by each thread.
-
-        waiting = list(enumerate(requests))[::-1]
-        running: dict[Future[Outcome], int] = {}
+        """Each slide in progress has a thread that submits its work and waits for it."""
+        waiting, watchdog = list(enumerate(due))[::-1], Watchdog(self.where.patience_seconds)
+        running: dict[Future[Outcome | None], tuple[str, int]] = {}
+        self._stop.clear()
         with ThreadPoolExecutor(MOST_SLIDES_AT_ONCE) as pool:
             try:
                 while waiting or running:
-                    watchdog.check(threads := count_threads(self.client))
-                    at_once = min(1 + threads, MOST_SLIDES_AT_ONCE)
+                    watchdog.check(threads := count_threads(client))
                     while (
                         waiting
-                        and len(running) < at_once
-                        and sum(running.values()) < MOST_REMOTE_BYTES
+                        and len(running) < min(1 + threads, MOST_SLIDES_AT_ONCE)
+                        and sum(size for _, size in running.values()) < MOST_REMOTE_BYTES
                     ):
-                        position, request = waiting.pop()
-                        future = pool.submit(self._attempt, position, request)
-                        running[future] = _remote_bytes(request)
+                        position, slide_id = waiting.pop()
+                        workers = ClusterTasks(client, priority=-position, stop=self._stop)
+                        future = pool.submit(self._take_turns, slide_id, workers)
+                        running[future] = slide_id, _remote_bytes(due[slide_id].path)
                     for future in wait(running, timeout=5, return_when=FIRST_COMPLETED).done:
-                        del running[future]
-                        note(future.result())
+                        note(running.pop(future)[0], future.result())
             finally:
-                self.stop.set()
+                self._stop.set()
 
-    def _attempt(self, position: int, request: Request) -> Outcome:
+    def _read(self, slide_id: str) -> tuple[Task | None, Summary | None]:
+        """A slide's task, and the result that it builds on. Without its file, a slide needs one."""
+        is_renewed = self.renewal is not None and slide_id in self.renewal.pending
+        stored = None if is_renewed else read_finished(self.results / slide_id)
+        task = self.record.read(slide_id, stored)
+        return None if task is None or (task.source is None and stored is None) else task, stored
+
+    def _look(self, slide_id: str) -> _Due | Outcome | None:
+        """Deal with a slide that needs no workers."""
+        folder, (task, stored) = self.results / slide_id, self._read(slide_id)
+        if task is None:
+            return None
+        path, needs_workers = task.source if isinstance(task.source, Place) else None, True
+        with suppress(SlideError):  # It fails again in its turn, and is reported then.
+            plan = _plan(task, folder, stored)
+            if plan.first is None and not is_publishing(folder):
+                assert stored is not None
+                if _refreshed(stored, task) == stored:
+                    return Outcome(stored, skipped=True)
+                needs_workers = False
+        if not needs_workers or (path is None and task.problem):
+            return self._take_turns(slide_id, None)
+        (folder / layout.PRIVATE).make()  # From now on, the tables say that it is unfinished.
+        return _Due(
+            path, _file_bytes(path) if path else stored.sizes.get(layout.TABLE, 0) if stored else 0
+        )
+
+    def _take_turns(self, slide_id: str, workers: Tasks | None) -> Outcome | None:
+        """Work on a slide until its task stands still.
+
+        The task is read again after the lock is freed. So whoever changes it, and then finds the
+        slide locked, can leave it to the run that holds it.
+        """
+        folder, outcome, done = self.results / slide_id, None, None
         try:
-            with claim(request.folder, self._check_not_stopped):
-                try:
-                    return self._analyse(position, request)
-                except (UsageError, CancelledError):
-                    raise
-                except Exception as error:
-                    if _is_full_disk(error):
-                        raise
-                    self._check_not_stopped()
-                    return self._fail(request, error)
+            while (task := self._read(slide_id)[0]) is not None and task.summary != done:
+                can_wait = task.source is not None
+                with claim(
+                    folder, self._check_not_stopped if can_wait else _give_up, is_quiet=not can_wait
+                ):
+                    complete_publishing(folder)
+                    task, stored = self._read(slide_id)
+                    if task is None:
+                        break
+                    done, turn = task.summary, self._turn(task, stored, workers)
+                outcome = outcome if outcome and turn and turn.skipped else turn
+        except _Busy:
+            logger.warning("%s is left to another run that is working on it.", slide_id)
         except OSError as error:
             raise PipelineError(
-                f"{request.folder}: {error.strerror or error}. Make room or give write access, "
+                f"{folder}: {error.strerror or error}. Make room or give write access, "
                 "then run the same command to go on."
             ) from error
+        return outcome
 
-    def _analyse(self, position: int, request: Request) -> Outcome:
-        from wsi_pipeline.pipeline.slide_run import run_slide
+    def _turn(self, task: Task, stored: Summary | None, workers: Tasks | None) -> Outcome | None:
+        slide_id, folder = task.slide_id, self.results / task.slide_id
+        try:
+            plan = _plan(task, folder, stored)
+            if plan.first is None:
+                assert stored is not None
+                if (current := _refreshed(stored, task)) != stored:
+                    write_summary(folder, current)
+                return Outcome(current, skipped=True)
+            if plan.obstacle is not None or workers is None:
+                raise SlideError(plan.obstacle or f"{folder} has changed meanwhile. Run again.")
+            from wsi_pipeline.pipeline.execute import execute
 
-        complete_publishing(request.folder)
-        plan = plan_slide(request, overwrite=request.slide_id in self.to_renew)
-        if plan.first is None and plan.stored is not None:
-            return _skip(request, plan.stored)  # Another run made it while this one waited.
-        tasks = ClusterTasks(self.client, priority=-position, stop=self.stop)
-        summary = run_slide(request, plan, tasks, partial(self.progress.advance, request.slide_id))
-        return Outcome(summary, redone=_say_what_is_redone(plan))
-
-    def _fail(self, request: Request, error: Exception) -> Outcome:
-        """Record a failure, unless an earlier result is there: that is never given up for one."""
-        from wsi_pipeline.report.slide_report import render_slide_report
-
-        logger.debug("%s failed", request.slide_id, exc_info=error)
-        message = _explain(error, request)
-        reason = message
-        for spelling in (str(request.path.absolute()), str(request.path)):
-            reason = reason.replace(spelling, request.slide_id)
-        if not request.path.name.startswith(request.slide_id):
-            reason = reason.replace(request.path.stem, request.slide_id)
-        summary = request.summary("failed").model_copy(update={"reason": reason})
-        if isinstance(error, MapMismatch) and error.picture:
-            (picture := request.folder / layout.TMA_DOUBT).write_bytes(error.picture)
-            message += f" The picture is {picture}."
-        stored = read_summary(request.folder)
-        if stored is not None and stored.run_status != "failed":
-            kept = f"{message} Its earlier result is kept"
-            if not request.may_be_of(stored):
-                write_summary(self.failures / request.slide_id, summary)
-                return Outcome(
-                    summary, error=f"{kept}, but is of another slide or map, and is left out."
-                )
-            if (current := request.with_metadata(stored)) != stored:
-                write_summary(request.folder, current)
-            (self.failures / request.slide_id).remove()
-            return Outcome(summary, error=f"{kept}.")
-        page = render_slide_report(StoredSlide(request.folder, summary))
-        (request.folder / layout.REPORT).write_bytes(page.encode())
-        write_summary(request.folder, summary)
-        return Outcome(summary, error=message)
+            if task.tma is not None:
+                self.record.settle(slide_id)
+            summary = execute(task, plan, folder, workers, partial(self.progress.advance, slide_id))
+        except (UsageError, CancelledError):
+            raise
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in (
+                errno.ENOSPC,
+                errno.EDQUOT,
+                errno.EFBIG,
+            ):
+                raise
+            self._check_not_stopped()
+            return record_failure(task, folder, error)
+        if self.renewal is not None:
+            self.renewal.note(slide_id)
+        if task.tma is not None:
+            self.record.settle(slide_id)
+        stages = "".join(f"{one.name}, " for one in stages_from(plan.first) if one is not TABULATE)
+        redone = f"Its result had {plan.reason}. Done again: {stages}tables and report."
+        return Outcome(summary, redone=plan.reason and redone)
 
     def _check_not_stopped(self) -> None:
-        if self.stop.is_set():
+        if self._stop.is_set():
             raise CancelledError
 
 
-def _say_what_is_redone(plan: Plan) -> str | None:
-    if plan.first is None or plan.reason is None:
-        return None
-    stages = [stage for stage in Stage if not stage.is_before(plan.first)]
-    return f"Its result had {plan.reason}. Done again: {', '.join(stages)}, tables and report."
+def _plan(task: Task, folder: Folder, stored: Summary | None) -> Plan:
+    """Only a run that has the slide's file looks for lost parts unasked."""
+    if task.problem is not None:
+        raise SlideError(task.problem)
+    return plan_slide(task, folder, stored, mend=task.source is not None)
 
 
-def _is_full_disk(error: Exception) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+def _refreshed(stored: Summary, task: Task) -> Summary:
+    """A summary with the manifest's present columns, and the present state of the slide's file."""
+    file = stored.file
+    if file is not None and isinstance(task.source, Place):
+        file = file.now(task.source)
+    return stored.model_copy(update={"metadata": task.metadata, "file": file})
 
 
-def _explain(error: Exception, request: Request) -> str:
-    from distributed import KilledWorker
+def _give_up() -> None:
+    raise _Busy
 
-    if isinstance(error, PipelineError):
-        return str(error)
-    if isinstance(error, KilledWorker | MemoryError):
-        return (
-            f"{request.path}: workers keep dying on it, most likely for lack of memory. "
-            "Run again with fewer --workers or a smaller --tile-size."
-        )
-    cause = " ".join(f"{type(error).__name__}: {error}".split())
-    return f"{request.path}: {cause}. Run again; if it recurs, report it with --verbose's output."
+
+def _remote_bytes(path: Place | None) -> int:
+    with suppress(OSError):  # It fails in its turn.
+        return path.stat().st_size if isinstance(path, Remote) else 0
+    return 0
+
+
+def _file_bytes(path: Place) -> int:
+    """The size of a slide's file. Slides at URLs, or made of many files, count as large."""
+    is_in_parts = path.suffix.lower() in (".mrxs", ".dcm", ".vms", ".vmu")
+    if not isinstance(path, Path) or path.is_dir() or is_in_parts:
+        return SMALL_JOB_BYTES
+    return path.stat().st_size if path.exists() else 0

@@ -2,12 +2,13 @@
 
 import tomllib
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any, Literal
 
 from pydantic import Field
 
 from wsi_pipeline.classification.settings import ScoreSettings
-from wsi_pipeline.core.config import PathLike, dotted, read_toml, unknown_setting, validate
+from wsi_pipeline.core.config import PathLike, dotted, is_none, read_toml, unknown_setting, validate
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.measure.settings import MeasureSettings
@@ -18,6 +19,8 @@ from wsi_pipeline.stain.settings import StainSettings, stain_options
 from wsi_pipeline.tissue.settings import TissueSettings
 
 Overrides = Mapping[str, Any] | Iterable[str]
+
+_NONE_IS_A_VALUE = ("slide.icc",)
 
 
 class OutputSettings(Record):
@@ -76,7 +79,29 @@ def load_settings(
     """Defaults, then a TOML file, then ``--stains``, then overrides.
 
     Overrides map dotted keys to values, or are "KEY=VALUE" strings as given to ``--set``.
+    The value "none" stands for the default.
     """
+    return _validate(_gather(config, overrides, stains), source="Settings")
+
+
+def named_settings(
+    config: PathLike | Settings | None, overrides: Overrides | None, stains: PathLike | None = None
+) -> dict[str, Any]:
+    """The settings that `load_settings` would be given, by dotted key. None takes one back."""
+    values = _gather(config, overrides, stains)
+    given = _validate(values, source="Settings").model_dump(mode="json", exclude_unset=True)
+    return dict.fromkeys(values) | dict(dotted(given))
+
+
+@cache
+def default_settings() -> dict[str, Any]:
+    """Every setting's default, by dotted key, as JSON has it."""
+    return dict(dotted(Settings().model_dump(mode="json")))
+
+
+def _gather(
+    config: PathLike | Settings | None, overrides: Overrides | None, stains: PathLike | None
+) -> dict[str, Any]:
     values: dict[str, Any] = {}
     if isinstance(config, Settings):
         values.update(dotted(config.model_dump(exclude_unset=True)))
@@ -89,17 +114,18 @@ def load_settings(
         values.update(dotted(overrides))
     elif overrides is not None:
         values.update(map(_parse, [overrides] if isinstance(overrides, str) else overrides))
-    return _validate(values, source="Settings")
+    return values
 
 
 def _validate(values: Mapping[str, Any], *, source: str) -> Settings:
-    known = dict(dotted(Settings().model_dump()))
+    known = default_settings()
     if unknown := [unknown_setting(key, known) for key in values if key not in known]:
         raise UsageError(f"{source}: {' '.join(unknown)} conf/defaults.toml lists all settings.")
     sections: dict[str, dict[str, Any]] = {}
     for key, value in values.items():
         section, name = key.split(".")
-        sections.setdefault(section, {})[name] = value
+        if key in _NONE_IS_A_VALUE or not is_none(value):
+            sections.setdefault(section, {})[name] = value
     return validate(Settings, sections, source=source)
 
 

@@ -1,49 +1,125 @@
-"""One slide to analyse, with everything that its result depends on."""
+"""One slide to analyse, with or without its file, and everything that its result depends on."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from wsi_pipeline.core.config import digest_of
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.remote import Place
 from wsi_pipeline.measure.columns import Column, Needs, list_columns
+from wsi_pipeline.nuclei.built_in import SGMS
 from wsi_pipeline.nuclei.detector import abilities_of
 from wsi_pipeline.nuclei.network.layers import CELL_TYPES
-from wsi_pipeline.pipeline.planning.digests import release
 from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.slide.discover import fingerprint
+from wsi_pipeline.store.stages import release
+from wsi_pipeline.store.summary import Origin, Summary
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    from wsi_pipeline.classification.classifier import Classifier
     from wsi_pipeline.nuclei.detector import Detector
+    from wsi_pipeline.pipeline.classifiers import AnyClassifier
     from wsi_pipeline.regions.regions import Regions
     from wsi_pipeline.regions.tma.array_map import ArrayMap
+    from wsi_pipeline.slide.info import SlideInfo
+    from wsi_pipeline.slide.settings import SlideSettings
     from wsi_pipeline.slide.view import View
 
+Drawn = TypeVar("Drawn")
 
-@dataclass(frozen=True, eq=False, repr=False)
+AS_READ = ".read"
+"""Ends the name of regions that an earlier format kept only as it had read them."""
+
+
+class Drawing(NamedTuple):
+    """A file of outlines. It can be read only once the slide's size and bounds are known."""
+
+    digest: str
+    file: Place
+    name: str
+    """What messages call it, since the file may be the study's copy of the user's."""
+
+    def read(
+        self,
+        reader: Callable[[Place, SlideInfo, SlideSettings], Drawn],
+        slide: SlideInfo,
+        settings: SlideSettings,
+    ) -> Drawn:
+        try:
+            return reader(self.file, slide, settings)
+        except SlideError as error:
+            raise SlideError(str(error).replace(str(self.file), self.name)) from error
+
+
+@dataclass(frozen=True, eq=False, repr=False)  # Dask logs the arguments of work that fails.
 class Task:
-    """What tasks know of a slide. Each process opens the slide itself, if it needs its ``view``."""
+    """One slide's task. Each process opens the slide itself, if it needs its ``view``."""
 
-    source: Place | NDArray[np.uint8]
+    source: Place | NDArray[np.uint8] | None
+    """None if the slide's file is not at hand. The stages after ``detect`` do without it."""
     settings: Settings
     mpp: float | None = None
-    regions: Regions | None = None
     detector: Detector | None = None
     """None if no nuclei are wanted."""
-    classifier: Classifier | None = None
+    classifier: AnyClassifier | None = None
     tma: ArrayMap | None = None
-    need_mpp: bool = True
+    drawn_regions: Drawing | None = None
+    drawn_tumour: Drawing | None = None
+    exclusions: tuple[dict[str, Any], ...] = ()
+    """The GeoJSON geometries that a reviewer has excluded."""
+    regions: Regions | None = None
+    """The drawn regions less the exclusions, once `placed_on` has read them."""
+    is_compartment_named: bool = False
+    slide_id: str = ""
+    metadata: dict[str, str] = field(default_factory=dict)
     fingerprint: str | None = None
     """If given, the file must still have it when a worker opens it."""
-    keeps_fields: bool = False
-    """The slide's file is not at hand, so the report shows the fields that it showed before."""
+    problem: str | None = None
+    """Why the slide must fail, if that is known before it is opened."""
+    need_mpp: bool = True
     release: str = field(default_factory=release)
+
+    def placed_on(self, slide: SlideInfo) -> Task:
+        """The task with its drawings read, in the pixels of this slide."""
+        regions, settings = None, self.settings.slide
+        if self.drawn_regions is not None:
+            regions = self.drawn_regions.read(_read_regions, slide, settings)
+        if self.exclusions:
+            from wsi_pipeline.regions.review import without_exclusions
+
+            corner = slide.geojson_corner(settings.geojson_origin)
+            regions = without_exclusions(regions, self.exclusions, slide, corner)
+        return replace(self, regions=regions)
+
+    @cached_property
+    def summary(self) -> Summary:
+        """What a summary says of the task itself. Two tasks with the same one give one result."""
+        # With sgms's settings left out, the stored ones select the same detector again.
+        unused = "network" if self.detector and self.detector.name == SGMS else "detection"
+        origin = Origin(
+            fingerprint=self.fingerprint or "",
+            mpp=self.mpp,
+            mpp_forced=self.mpp is not None and self.settings.slide.force_mpp,
+            regions_digest=self.drawn_regions.digest if self.drawn_regions else None,
+            exclusions_digest=digest_of(self.exclusions) if self.exclusions else None,
+            tma_digest=self.tma.digest if self.tma else None,
+            tumour_digest=self.drawn_tumour.digest if self.drawn_tumour else None,
+            is_compartment_named=self.is_compartment_named and self.scored_stain is not None,
+        )
+        return Summary(
+            slide_id=self.slide_id,
+            run_status="ok",
+            metadata=self.metadata,
+            origin=origin,
+            settings=self.settings.model_dump(mode="json", exclude={unused}),
+            classifier=self.classifier.digest if self.classifier else None,
+        )
 
     @cached_property
     def stain_names(self) -> tuple[str, ...]:
@@ -77,7 +153,7 @@ class Task:
 
     @cached_property
     def columns(self) -> list[Column]:
-        """Of the slide's table."""
+        """The columns of the slide's table."""
         has = {
             Needs.NETWORK: abilities_of(self.detector).probability,
             Needs.REGIONS: self.regions is not None,
@@ -99,6 +175,7 @@ class Task:
                 f"A worker runs wsi-pipeline {release()}, not {self.release}. "
                 "Install the same version on every node."
             )
+        assert self.source is not None
         if not isinstance(self.source, Place):
             slide = Slide.from_array(self.source, mpp=self.mpp)
         else:
@@ -115,3 +192,12 @@ class Task:
 
     def __getstate__(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(self)}
+
+
+def _read_regions(file: Place, slide: SlideInfo, settings: SlideSettings) -> Regions | None:
+    from wsi_pipeline.regions.files import read_regions
+    from wsi_pipeline.regions.regions import Regions
+
+    if file.suffix == AS_READ:
+        return Regions.from_json(file.read_bytes().decode()).drawn
+    return read_regions(file, slide, settings)

@@ -10,7 +10,7 @@ from distributed import Client
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.remote import Place
-from wsi_pipeline.pipeline.planning.digests import release
+from wsi_pipeline.store.stages import release
 
 WAIT_SECONDS = 600
 

@@ -73,11 +73,11 @@ class Batches:
     """An Arrow file, or a table in memory, for each batch."""
     table: Folder | None = None
     """Or a Parquet file with a row group for each."""
-    additions: Sequence[Folder | pa.Table] = ()
-    """For each batch, columns that join its own or replace them."""
+    additions: tuple[Sequence[Folder | pa.Table], ...] = ()
+    """Layers that each have, for every batch, columns that join its own or replace them."""
 
     def with_additions(self, additions: Sequence[Folder | pa.Table]) -> Self:
-        return type(self)(self.parts, self.table, additions)
+        return type(self)(self.parts, self.table, (*self.additions, additions))
 
     def __len__(self) -> int:
         return len(self._layers[0])
@@ -115,13 +115,13 @@ class Batches:
         return np.array([(*one.min(axis=1), *one.max(axis=1)) for one in each]).reshape(-1, 4)
 
     @cached_property
-    def _layers(self) -> tuple[list[_Stored], list[_Stored]]:
+    def _layers(self) -> list[list[_Stored]]:
         own = list(map(_Stored.of, self.parts))
         if (table := self.table) is not None:
             dataset = ds.dataset(table.path, filesystem=None if table.is_local else table.fs)
             groups = next(dataset.get_fragments()).split_by_row_group()
             own = [_Stored.of_row_group(one) for one in groups if one.row_groups[0].num_rows]
-        return own, list(map(_Stored.of, self.additions))
+        return [own, *(list(map(_Stored.of, layer)) for layer in self.additions)]
 
     def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
         return type(self), (self.parts, self.table, self.additions)

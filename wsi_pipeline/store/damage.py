@@ -5,22 +5,10 @@ from collections import Counter
 
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.stages import Stage
+from wsi_pipeline.store.layout import DEPTHS, LABELS
+from wsi_pipeline.store.stages import MADE_BY
 from wsi_pipeline.store.summary import Summary
 
-DEPTHS, LABELS = f"depths in {layout.IMAGES}", f"labels in {layout.IMAGES}"
-MADE_BY = {
-    layout.THUMBNAIL: Stage.FIT,
-    layout.MODEL: Stage.FIT,
-    layout.DETECTIONS: Stage.DETECT,
-    DEPTHS: Stage.DETECT,
-    LABELS: Stage.MEASURE,
-    layout.MASK: Stage.MEASURE,
-    layout.TABLE: Stage.MEASURE,
-    layout.STATISTICS: Stage.SCORE,
-    layout.CORES: Stage.SCORE,
-    layout.REPORT: Stage.SCORE,
-}
 _IN_EVERY_RESULT = (layout.THUMBNAIL, layout.MASK, layout.TABLE, layout.STATISTICS, layout.REPORT)
 _PLACES = {
     DEPTHS: rf"{layout.IMAGES}/\d+/c/[\d/]+",
@@ -41,10 +29,9 @@ def part_sizes(folder: Folder) -> dict[str, int]:
 
 
 def damaged_parts(folder: Folder, summary: Summary) -> list[str]:
-    """The images and detections may be deleted whole, to save room. That is not damage."""
-    sizes = dict.fromkeys(_IN_EVERY_RESULT, 0) | part_sizes(folder)
-    if layout.CORES in summary.sizes:
-        sizes.setdefault(layout.CORES, 0)
-    if (folder / layout.IMAGES).exists():
-        sizes = {part: 0 for part in (DEPTHS, LABELS) if part in summary.sizes} | sizes
+    """The parts that are missing or too small. Images and detections may be deleted whole."""
+    optional = {layout.DETECTIONS, layout.MODEL}
+    optional |= set() if (folder / layout.IMAGES).exists() else {DEPTHS, LABELS}
+    expected = [part for part in (*_IN_EVERY_RESULT, *summary.sizes) if part not in optional]
+    sizes = dict.fromkeys(expected, 0) | part_sizes(folder)
     return [part for part, size in sizes.items() if not size or size < summary.sizes.get(part, 0)]

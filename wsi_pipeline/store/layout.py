@@ -12,31 +12,18 @@ FIELDS = "fields.json"
 TMA_MAP, CORES, TMA_DOUBT = "tma.json", "cores.json", "tma-doubt.png"
 MODEL = "model.json"
 DETECTIONS = "detections"
-
-RESULT_FILES = (
-    IMAGES,
-    DETECTIONS,
-    MODEL,
-    TABLE,
-    MASK,
-    REGIONS,
-    STATISTICS,
-    TMA_MAP,
-    CORES,
-    TMA_DOUBT,
-    THUMBNAIL,
-    FIELDS,
-    REPORT,
-    SUMMARY,
-)
-"""All that a result can consist of. The summary is last: it marks the result as finished."""
+UNREVIEWED = "unreviewed.parquet"
+"""The table with the nuclei that a review excludes, so that exclusions can be taken back."""
+DEPTHS, LABELS = f"depths in {IMAGES}", f"labels in {IMAGES}"
+"""The two parts of the images, which different stages make."""
 
 PRIVATE = ".wsi-pipeline"
 """Holds the lock and unfinished work, and marks the folder as this program's."""
 
 VERDICTS = "review.csv"
-EXCLUSIONS, EXAMPLES = "review/exclusions", "review/examples"
-"""The user's own work, beside the slides' folders. Each of the two has ID.geojson for a slide."""
+MARKS = {"exclusion": "review/exclusions", "example": "review/examples", "tumour": "review/tumour"}
+"""The user's own work, beside the slides' folders. Each folder has ID.geojson for a slide."""
+EXCLUSIONS, EXAMPLES = MARKS["exclusion"], MARKS["example"]
 
 FAILURES = ".failures"
 """Beside the slides' folders: a summary for each id whose kept result is of another slide."""

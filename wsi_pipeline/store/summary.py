@@ -14,9 +14,9 @@ from wsi_pipeline.slide.file_state import FileState
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.earlier.migrate import migrate_summary
-from wsi_pipeline.store.stages import Stage, StageStamp
+from wsi_pipeline.store.stages import StageStamp
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 RunStatus = Literal["ok", "no_tissue", "failed"]
 
@@ -41,6 +41,10 @@ class Origin(Record):
     """Hash of the areas that a reviewer has excluded, if there are any."""
     tma_digest: str | None = None
     """Hash of the microarray's map, if the slide is one."""
+    tumour_digest: str | None = None
+    """Hash of the tumour's outline, if the user has drawn one."""
+    is_compartment_named: bool = False
+    """Whether the user has said that DAB lies in the nuclei, which is otherwise only assumed."""
 
 
 class RegionAreas(TypedDict):
@@ -80,7 +84,7 @@ class Summary(Record):
     file: FileState | None = None
     sizes: dict[str, int] = {}
     """The bytes in each part of the result, by which damage shows."""
-    stages: dict[Stage, StageStamp] = {}
+    stages: dict[str, StageStamp] = {}
     settings_digest: str | None = None
     """Equal for slides that were analysed alike: same algorithm, detector and settings."""
     settings: dict[str, Any] = {}
@@ -93,6 +97,16 @@ class Summary(Record):
     cell_types: tuple[str, ...] = ()
     classifier: str | None = None
     """The digest of the user's classifier, if the types are not the built-in ones."""
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """All but the settings that the result was made from, as the stages name it."""
+        assert self.origin is not None
+        return self.origin.model_dump() | {
+            "classifier": self.classifier,
+            # Within regions, a map changes what is searched.
+            "tma_in_regions": self.origin.regions_digest and self.origin.tma_digest,
+        }
 
 
 def read_summary(folder: Folder) -> Summary | None:
@@ -107,6 +121,12 @@ def read_summary(folder: Folder) -> Summary | None:
         return Summary.model_validate(migrate_summary(fields), extra="ignore")
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         return None
+
+
+def read_finished(folder: Folder) -> Summary | None:
+    """The summary in a slide's folder, unless there is none or the slide failed."""
+    summary = read_summary(folder)
+    return summary if summary and summary.origin and summary.run_status != "failed" else None
 
 
 def write_summary(folder: Folder, summary: Summary) -> None:

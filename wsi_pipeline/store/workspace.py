@@ -14,8 +14,8 @@ from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.locks import locked
 from wsi_pipeline.core.new_file import PARTIAL_PREFIX
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.damage import MADE_BY, part_sizes
-from wsi_pipeline.store.stages import Stage
+from wsi_pipeline.store.damage import part_sizes
+from wsi_pipeline.store.stages import MEASURE, RESULT_FILES, STAGES, Stage, stages_from
 from wsi_pipeline.store.summary import Summary, read_summary, write_summary
 
 LOCK = "lock"
@@ -26,7 +26,7 @@ OWN_LABELS = ("zarr.json", "nuclei", "tissue", "artefacts")
 def check_not_foreign(folder: Folder) -> None:
     """Refuse a place where a result would replace files that this program did not write."""
     names, summary = folder.names(), read_summary(folder)
-    suspects: Sequence[str] = layout.RESULT_FILES
+    suspects: Sequence[str] = RESULT_FILES
     if layout.PRIVATE in names or summary is not None:
         has_no_regions = summary is not None and summary.region_areas_mm2 is None
         suspects = [layout.REGIONS] * (has_no_regions and not is_publishing(folder))
@@ -41,13 +41,15 @@ def check_not_foreign(folder: Folder) -> None:
 
 
 @contextmanager
-def claim(folder: Folder, keep_waiting: Callable[[], None]) -> Iterator[None]:
+def claim(
+    folder: Folder, keep_waiting: Callable[[], None], *, is_quiet: bool = False
+) -> Iterator[None]:
     """Be the only run in a slide's folder, as far as `locked` can, and mark it as ours."""
     file = folder / layout.PRIVATE / LOCK
     (folder / layout.PRIVATE).make()
     if not folder.is_local:
         file.write_bytes(b"")
-    with locked(file, keep_waiting):
+    with locked(file, keep_waiting, is_quiet=is_quiet):
         yield
 
 
@@ -74,10 +76,13 @@ class Workspace:
         return self.folder / layout.PRIVATE / self.key / "cleared"
 
     def begin(self) -> None:
-        """Open the workspace to tasks, and delete unfinished work on other inputs."""
+        """Open the workspace. Of unfinished work, keep only what was detected from these inputs."""
         for other in _workspaces(self.folder):
             if other != self:
                 other.discard()
+        for name in self.staged.names():
+            for entry in _outdated(self.staged, name, _parts_from(MEASURE)):
+                entry.remove()
         (self.parts / OPEN).write_bytes(b"")
 
     def carry_over(self, *names: str) -> None:
@@ -99,11 +104,10 @@ class Workspace:
         """Mark the staged result as whole, and publish it. Stages before ``first`` keep theirs."""
         if not self.is_open():
             raise SlideError(f"{self.folder}: another run took over this folder. Let it finish.")
-        self.first_stage.write_bytes(first.encode())
-        kept = {
-            part: size for part, size in summary.sizes.items() if MADE_BY[part].is_before(first)
-        }
-        sizes = kept | part_sizes(self.staged)
+        self.first_stage.write_bytes(first.name.encode())
+        outdated = self._outdated_parts()
+        kept = {part: size for part, size in summary.sizes.items() if part not in outdated}
+        sizes = dict(sorted((kept | part_sizes(self.staged)).items()))
         write_summary(self.staged, summary.model_copy(update={"sizes": sizes}))
         self.publish()
 
@@ -118,14 +122,25 @@ class Workspace:
             for file in self.staged.files():
                 if file.name.startswith(PARTIAL_PREFIX):
                     file.remove()
-            named = self.first_stage.read_bytes().decode() if self.first_stage.exists() else "fit"
-            for name in reversed(layout.RESULT_FILES):
-                for entry in _outdated(self.folder, name, Stage(named)):
+            parts = self._outdated_parts()
+            for name in reversed(RESULT_FILES):
+                for entry in _outdated(self.folder, name, parts):
                     entry.remove()
             self.cleared.write_bytes(b"")
-        for name in layout.RESULT_FILES:
+        for name in RESULT_FILES:
             _merge(self.staged / name, self.folder / name)
         self.discard()
+
+    def _outdated_parts(self) -> set[str]:
+        """The parts that the stages which were done make, and labels that were painted again."""
+        named = self.first_stage.read_bytes().decode() if self.first_stage.exists() else "fit"
+        parts = _parts_from(next(stage for stage in STAGES if stage.name == named))
+        has_labels = (self.staged / layout.IMAGES / "labels").exists()
+        return parts | {layout.TMA_DOUBT, layout.SUMMARY, *[layout.LABELS] * has_labels}
+
+
+def _parts_from(first: Stage) -> set[str]:
+    return {part for stage in stages_from(first) for part in stage.outputs}
 
 
 def _merge(source: Folder, target: Folder) -> None:
@@ -137,20 +152,18 @@ def _merge(source: Folder, target: Folder) -> None:
         source.move(target)
 
 
-def _outdated(folder: Folder, name: str, first: Stage) -> list[Folder]:
-    """What this program wrote under ``name``, in the stages from ``first`` on."""
-    place, detects = folder / name, first.is_before(Stage.MEASURE)
-    if name in (layout.DETECTIONS, layout.MODEL):
-        return [place] * detects
+def _outdated(folder: Folder, name: str, parts: set[str]) -> list[Folder]:
+    """What this program wrote under ``name``, of some parts of a result."""
+    place, detects = folder / name, layout.DEPTHS in parts
     if name != layout.IMAGES:
-        return [place]
+        return [place] * (name in parts)
     # Viewers save users' own labels inside the store.
     depths = [place / n for n in place.names() if n.isdigit() or n == "zarr.json"]
     labels = [place / "labels" / n for n in (place / "labels").names() if n in OWN_LABELS]
     has_foreign = len(labels) < len((place / "labels").names())
     if detects and not has_foreign and len(depths) + bool(labels) == len(place.names()):
         return [place]
-    return depths * detects + labels * first.is_before(Stage.SCORE)
+    return depths * detects + labels * (layout.LABELS in parts)
 
 
 def _workspaces(folder: Folder) -> list[Workspace]:

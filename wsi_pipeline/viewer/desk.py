@@ -13,13 +13,13 @@ from pydantic import Field
 
 from wsi_pipeline.classification.cell_types import CAVEAT, type_colours
 from wsi_pipeline.cohort.listing import list_slides
+from wsi_pipeline.cohort.review import change_marks, read_marks, save_verdict
 from wsi_pipeline.cohort.tables import build_tables
-from wsi_pipeline.cohort.verdicts import Verdict, read_verdicts, set_verdict, subject
+from wsi_pipeline.cohort.verdicts import Verdict, read_verdicts, subject
 from wsi_pipeline.core.errors import PipelineError, SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.core.remote import Place
-from wsi_pipeline.regions.review import edit_features, read_features
 from wsi_pipeline.report.cohort_report import list_lines
 from wsi_pipeline.report.page import hex_colour
 from wsi_pipeline.report.slide_pictures import DENSITY_RAMP, SQUARE_KINDS
@@ -39,7 +39,7 @@ _EXCLUDED_CLASS = {"name": "Ignore*", "color": [180, 180, 180]}
 class Updates(Protocol):
     """The slow work that a review calls for. Each gives a text for the reviewer."""
 
-    def apply_review(self) -> str: ...
+    def refresh(self) -> str: ...
     def learn(self) -> str: ...
 
 
@@ -140,7 +140,7 @@ class Desk:
     def review(self, slide_id: str) -> Json:
         corner, marks = self._corner(slide_id), []
         for kind in _FOLDERS:
-            for feature in read_features(self._file(slide_id, kind)):
+            for feature in read_marks(StoredSlide(self._results / slide_id), kind):
                 parts = shapely.get_parts(shapely.geometry.shape(feature["geometry"]))
                 name = ((feature.get("properties") or {}).get("classification") or {}).get("name")
                 for part in parts:
@@ -159,15 +159,23 @@ class Desk:
         """Save a step at once. The tables follow in the background."""
         corner, mark = self._corner(slide_id), edit.add or edit.remove
         if edit.qc_status is not None:
-            set_verdict(self._results, slide_id, Verdict(edit.qc_status, edit.qc_reason), edit.core)
+            save_verdict(
+                StoredSlide(self._results / slide_id),
+                Verdict(edit.qc_status, edit.qc_reason),
+                edit.core,
+            )
         if mark is not None:
             added = [_as_feature(mark, corner)] if edit.add else []
-            edit_features(self._file(slide_id, mark.kind), add=added, remove=[mark.id])
+            change_marks(
+                StoredSlide(self._results / slide_id),
+                mark.kind,
+                lambda marks: [one for one in marks if one["id"] != mark.id] + added,
+            )
         if mark is None or mark.kind == "exclusion":
-            self.start("apply_review")
+            self.start("refresh")
         return self.review(slide_id)
 
-    def start(self, update: Literal["apply_review", "learn"]) -> Json:
+    def start(self, update: Literal["refresh", "learn"]) -> Json:
         self._work = [work for work in self._work if not work.done()]
         is_waiting = any(not work.running() for work in self._work)
         if update == "learn" or not is_waiting:  # Either kind takes in the review as it then is.
@@ -181,9 +189,6 @@ class Desk:
             logger.debug("%s failed", update, exc_info=error)
             self._said = str(error) if isinstance(error, PipelineError) else repr(error)
         self._version += 1
-
-    def _file(self, slide_id: str, kind: str) -> Folder:
-        return self._results / _FOLDERS[kind] / f"{slide_id}.geojson"
 
     def _corner(self, slide_id: str) -> tuple[int, int]:
         """A failed slide has no picture, and so no marks, but it can have a verdict."""

@@ -44,15 +44,30 @@ def read_map(path: Place, slide_id: str, reading: Reading) -> ArrayMap:
     try:
         positions = _read_positions(path, slide_id)
         _check(positions)
-        return ArrayMap(
-            positions=tuple(positions),
-            orientation=_orientation(reading),
-            anchors=_anchors(reading.anchor, positions),
-        )
+        orientation, anchors = _orientation(reading), _anchors(reading.anchor)
+        array = ArrayMap(positions=tuple(positions), orientation=orientation, anchors=anchors)
+        if problem := anchor_problem(array):
+            raise Ambiguous(problem)
+        return array
     except Ambiguous as error:
         raise UsageError(f"{path}: {error}") from None
     except SlideError as error:
         raise UsageError(str(error)) from error
+
+
+def parse_reading(reading: Reading) -> tuple[Orientation | None, tuple[Anchor, ...]]:
+    """How a map lies on the scan. The map itself may have been given in an earlier run."""
+    try:
+        return _orientation(reading), _anchors(reading.anchor)
+    except Ambiguous as error:
+        raise UsageError(f"the map: {error}") from None
+
+
+def anchor_problem(array: ArrayMap) -> str | None:
+    """What is wrong if an anchor names none of the map's cores."""
+    filled = {core_key(one.core) for one in array.positions if not one.is_empty}
+    strays = [one.core for one in array.anchors if core_key(one.core) not in filled]
+    return f"it has no core {strays[0]!r} to anchor. Name one with a patient." if strays else None
 
 
 def _read_positions(path: Place, slide_id: str) -> list[Position]:
@@ -88,12 +103,7 @@ def _orientation(reading: Reading) -> Orientation | None:
     return Orientation(flip=flip, turn_deg=int(turn) % 360) if reading.turn or flip else None
 
 
-def _anchors(typed: str, positions: list[Position]) -> tuple[Anchor, ...]:
+def _anchors(typed: str) -> tuple[Anchor, ...]:
     if _ANCHOR.sub("", typed):
         raise Ambiguous(f"its anchor is {typed!r}. Write a core and its x and y, as B3@1200,3400.")
-    filled = {core_key(one.core) for one in positions if not one.is_empty}
-    anchors = [Anchor(core=core, x_px=x, y_px=y) for core, x, y in _ANCHOR.findall(typed)]
-    for anchor in anchors:
-        if core_key(anchor.core) not in filled:
-            raise Ambiguous(f"it has no core {anchor.core!r} to anchor. Name one with a patient.")
-    return tuple(anchors)
+    return tuple(Anchor(core=core, x_px=x, y_px=y) for core, x, y in _ANCHOR.findall(typed))

@@ -5,7 +5,6 @@ writers. One larger piece of the file is read against the clock, for its codec a
 """
 
 import math
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,16 +15,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import SQUARE_PX, Box
-from wsi_pipeline.pipeline.in_memory import analyse_fitted, fit_here
+from wsi_pipeline.pipeline.in_memory import fit_here, worked_in_memory
 from wsi_pipeline.pipeline.slide_model import SlideModel
-from wsi_pipeline.pipeline.stages.detect import halo_px
+from wsi_pipeline.pipeline.stages.describe import write_rows
+from wsi_pipeline.pipeline.stages.fit import halo_px
 from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.regions.regions import Regions
 from wsi_pipeline.store import layout
-from wsi_pipeline.store.ome_zarr.images import ImageWriter
-from wsi_pipeline.store.table import write_table
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen
 from wsi_pipeline.tissue.sample import Patch, read_patches, sample_order
@@ -39,13 +36,8 @@ _SLIDE_SECONDS = 1.0
 _SLIDE_BYTES = 600_000
 """The report and other costs that every slide has, whatever its size."""
 
-_DETECTION_BYTES = 110
-"""What is stored of a nucleus for later stages, besides its row."""
-
 _BLANK_BYTES = 100_000
 _PARALLEL_EFFICIENCY = 0.92
-_FINISH_FACTOR = 2
-"""Masks, upper levels and statistics take as long again as what is rehearsed of storing."""
 
 _SIDE_PATCHES = 5
 _TIMED_READ_PX = 1024
@@ -70,7 +62,6 @@ class _Rehearsal(NamedTuple):
     halo_px: int
     fit_seconds: float
     tile_seconds: float
-    store_seconds: float
     disk_bytes: int
     nuclei: int
 
@@ -113,7 +104,6 @@ def forecast_run(
         sampling[0] * growth
         + _time_reading(task, patches[0].box) * load.read
         + cost.tile_seconds * analysed / pixels
-        + cost.store_seconds * _FINISH_FACTOR * stored / pixels
     )
     busy = 1 + (min(workers, load.shards) - 1) * _PARALLEL_EFFICIENCY
     return Forecast(
@@ -162,24 +152,18 @@ def _warm_up_image() -> NDArray[np.uint8]:
 
 
 def _rehearse(task: Task) -> _Rehearsal | None:
-    grid = task.view.grid
     with _stopwatch() as fitting:
         fit = fit_here(task)
     if not fit.model.has_tissue:
         return None
-    with _stopwatch() as analysing:
-        (labels, nuclei, _, _), depths = analyse_fitted(task, fit)
-    with tempfile.TemporaryDirectory(prefix="wsi-pipeline-") as scratch:
-        writer = ImageWriter(Folder(scratch), grid, 4096)
-        with _stopwatch() as storing:
-            if task.settings.output.images:
-                writer.write_shard("depths", grid.box, depths)
-                writer.write_shard("nuclei", grid.box, labels)
-            write_table(Folder(scratch) / layout.TABLE, [nuclei], nuclei.schema)
-        size = sum(file.size() for file in Folder(scratch).files()) + _DETECTION_BYTES * len(nuclei)
+    with _stopwatch() as analysing, worked_in_memory(task, fit) as work:
+        write_rows(task, work.rows, work.staged / layout.TABLE)
+        for finish in work.meanwhile:
+            finish()
+        size, nuclei = sum(work.staged.sizes().values()), work.summary.nuclei or 0
     tissue_mm2 = survey_slide(task.view, task.settings.tissue).tissue_mm2
-    seconds = fitting[0], analysing[0], storing[0]
-    return _Rehearsal(fit.model, tissue_mm2, halo_px(task, fit), *seconds, size, len(nuclei))
+    halo = halo_px(task, fit)
+    return _Rehearsal(fit.model, tissue_mm2, halo, fitting[0], analysing[0], size, nuclei)
 
 
 def _time_reading(task: Task, near: Box) -> float:

@@ -1,1 +1,1 @@
-"""The stages of a slide's analysis, in order: fit, detect, measure, score and tabulate."""
+"""The stages that `store.stages` declares, a module of the same name each, and what they share."""

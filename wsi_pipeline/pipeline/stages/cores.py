@@ -1,4 +1,4 @@
-"""A microarray's part of the scoring stage: placing its cores, and describing each."""
+"""A microarray's part of the stages: placing its cores, and describing each."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -38,7 +38,7 @@ def place_cores(task: Task, result: StoredSlide) -> list[Core]:
         corner = slide.geojson_corner(task.settings.slide.geojson_origin)
         return drawn_cores(task.tma, result.mask(), result.grid, corner)
     except MapMismatch as error:
-        raise MapMismatch(f"{task.source}: {error}", error.picture) from None
+        raise MapMismatch(f"{task.source or task.slide_id}: {error}", error.picture) from None
 
 
 def name_cores(cores: list[Core], positions_px: NDArray[np.float64]) -> pa.Array:

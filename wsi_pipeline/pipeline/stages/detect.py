@@ -1,9 +1,10 @@
-"""Detect: the mask, the stain depths and the nuclei of one shard. It is the last to read the slide.
+"""Detect: the mask, the stain depths and the nuclei of each shard. Later stages need no slide.
 
 A shard is read once, with its halo, and then worked through in overlapping tiles. Every step has
 bounded reach and every nucleus one owner, so no result depends on where the cuts fall.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +15,18 @@ from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.core.windows import grow
 from wsi_pipeline.nuclei.detector import Findings, FittedDetector, Scanner, Tile
-from wsi_pipeline.pipeline.search import Search
-from wsi_pipeline.pipeline.stages.fit import Fit
-from wsi_pipeline.pipeline.stages.found import max_radius_px
-from wsi_pipeline.pipeline.stages.identity import ID_PX, identify
+from wsi_pipeline.pipeline.search import Search, write_search
+from wsi_pipeline.pipeline.stages import fit as fit_stage
+from wsi_pipeline.pipeline.stages.fit import Fit, halo_px
+from wsi_pipeline.pipeline.stages.found import max_radius_px, rim_px
+from wsi_pipeline.pipeline.stages.identity import ID_PX, check_ids_fit, identify
+from wsi_pipeline.pipeline.stages.images import finish_pyramid
 from wsi_pipeline.pipeline.task import Task
+from wsi_pipeline.pipeline.work import Work
 from wsi_pipeline.stain.unmix import DEPTH_SCALE, STORED_SCALE, unmix_fixed
-from wsi_pipeline.store.detections import Detections, join
+from wsi_pipeline.store.detections import Detections, DetectionStore, join
+from wsi_pipeline.store.ome_zarr.images import ImageWriter
+from wsi_pipeline.store.stages import FIT
 from wsi_pipeline.tissue.classes import UNSCANNED, Square
 from wsi_pipeline.tissue.mask import classify_squares
 
@@ -37,12 +43,28 @@ class Detected(NamedTuple):
     """Those centred in the shard, by id."""
 
 
-def halo_px(task: Task, fit: Fit) -> int:
-    """How far beyond a tile its pixels matter: to the whole of a nucleus centred on its edge."""
-    radius = (
-        0 if isinstance(fit.detector, Scanner) else max_radius_px(task.settings, fit.model.grid)
-    )
-    return radius + ID_PX + (0 if fit.detector is None else fit.detector.reach_px)
+def run(work: Work) -> None:
+    """Detect every shard that has something to search, and store its depths and its nuclei."""
+    if not work.does(FIT):
+        fit_stage.run(work)
+    task, model = work.task, work.model
+    check_ids_fit(model.grid, task.source)
+    search = Search.of(model, task.regions, task.settings, task.tma)
+    write_search(work.staged, search)
+    images, shards = work.depths, work.found.shards
+    images.create_depths(list(zip(model.stains.names, model.stains.vectors, strict=True)))
+    work.map(_store_shard, shards, work.fit, work.hold(search), images, work.detections)
+    work.meanwhile.append(partial(finish_pyramid, work, images, ["depths"], shards))
+
+
+def _store_shard(
+    shard: Box, task: Task, fit: Fit, search: Search, images: ImageWriter, store: DetectionStore
+) -> None:
+    """Detect a shard, unless that was done before an interruption."""
+    if not store.has(shard):
+        mask, depths, nuclei = detect_shard(shard, task, fit, search)
+        images.write_shard("depths", shard, depths)
+        store.write(shard, nuclei, mask, rim_px(task.settings, fit.model.grid))
 
 
 def detect_shard(shard: Box, task: Task, fit: Fit, search: Search) -> Detected:

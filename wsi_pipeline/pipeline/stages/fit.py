@@ -5,19 +5,25 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
+import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.cluster.tasks import Held, Tasks
 from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.nuclei.built_in import Network, Sgms
-from wsi_pipeline.nuclei.detector import FittedDetector, Tile, abilities_of
+from wsi_pipeline.nuclei.detector import FittedDetector, Scanner, Tile, abilities_of
 from wsi_pipeline.nuclei.sgms.detector import SgmsModel
-from wsi_pipeline.pipeline.slide_model import SlideModel
+from wsi_pipeline.pipeline.slide_model import SlideModel, read_model, write_model
+from wsi_pipeline.pipeline.stages.found import max_radius_px
+from wsi_pipeline.pipeline.stages.identity import ID_PX
 from wsi_pipeline.pipeline.task import Task
+from wsi_pipeline.pipeline.work import Work
 from wsi_pipeline.stain.fit import fit_stains
 from wsi_pipeline.stain.unmix import unmix_fixed
+from wsi_pipeline.store import layout
 from wsi_pipeline.tissue.sample import Patch, clean_patches, fit_tissue, read_patches, sample_order
 from wsi_pipeline.tissue.survey import Survey, survey_slide
 
@@ -29,6 +35,19 @@ class Fit(NamedTuple):
     detector: FittedDetector | None
     """None if the slide has no tissue, or the task no need of nuclei."""
     thumbnail: NDArray[np.uint8] | None = None
+
+
+def run(work: Work) -> None:
+    """Fit the slide, unless an earlier run, finished or not, has saved its model."""
+    model, detector = read_model(work.staged), work.task.detector
+    if model is not None and isinstance(detector, Network | Sgms):  # Others need the sample again.
+        is_sgms = isinstance(detector, Sgms)
+        fitted = model.sgms if is_sgms else detector.fit([], model.stains, mpp=model.grid.mpp)
+        work.model, work.fit = model, work.hold(Fit(model, fitted))
+    else:
+        patches = work.task.settings.tissue.sample_patches
+        work.fit = start_fit(work.held_task, work.workers, patches=patches)
+        work.model = work.compute(_store_fit, work.held_task, work.fit, work.staged)
 
 
 def start_fit(task: Held[Task], workers: Tasks, *, patches: int) -> Held[Fit]:
@@ -56,11 +75,22 @@ def start_fit(task: Held[Task], workers: Tasks, *, patches: int) -> Held[Fit]:
     return workers.start(_fit, task, survey, *batches)
 
 
-def restore_fit(task: Task, model: SlideModel) -> Fit | None:
-    """The fit that a stored model stands for; None if the detector needs the sample again."""
-    if isinstance(task.detector, Network):
-        return Fit(model, task.detector.fit([], model.stains, mpp=model.grid.mpp))
-    return Fit(model, model.sgms) if isinstance(task.detector, Sgms) else None
+def halo_px(task: Task, fit: Fit) -> int:
+    """How far beyond a tile its pixels matter: to the whole of a nucleus centred on its edge."""
+    radius = (
+        0 if isinstance(fit.detector, Scanner) else max_radius_px(task.settings, fit.model.grid)
+    )
+    return radius + ID_PX + (0 if fit.detector is None else fit.detector.reach_px)
+
+
+def _store_fit(task: Task, fit: Fit, staged: Folder) -> SlideModel:
+    """The model is written last, so that it vouches for the thumbnail."""
+    assert fit.thumbnail is not None
+    (staged / layout.THUMBNAIL).write_bytes(imagecodecs.jpeg8_encode(fit.thumbnail, level=85))
+    facts = {"halo_px": halo_px(task, fit), **fit.model.detector}
+    model = fit.model.model_copy(update={"detector": facts})
+    write_model(staged, model)
+    return model
 
 
 def _survey(task: Task) -> Survey:

@@ -1,13 +1,20 @@
 """What the detect stage found, as the later stages see it: a shard, and what lies around it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
 
 from wsi_pipeline.core.grid import Box, Grid
 from wsi_pipeline.measure.settings import MAX_RING_UM, NEIGHBOUR_REACH_UM
 from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.store.detections import Detections, DetectionStore, join
+
+if TYPE_CHECKING:
+    from wsi_pipeline.regions.regions import Regions
 
 
 def max_radius_px(settings: Settings, grid: Grid) -> int:
@@ -21,30 +28,32 @@ def rim_px(settings: Settings, grid: Grid) -> int:
     return math.ceil(reach_um / min(grid.pixel_um)) + 2
 
 
+def are_within(nuclei: Detections, regions: "Regions | None") -> NDArray[np.bool_]:
+    """Which nuclei lie in any of the regions. Without regions, all do."""
+    if regions is None:
+        return np.ones(len(nuclei), bool)
+    return regions.assign(*nuclei.positions_px) >= 0
+
+
 @dataclass(frozen=True)
 class Found:
-    """One slide's detections, stored or in memory."""
+    """The stored detections of one slide."""
 
-    source: DetectionStore | Mapping[Box, Detections]
+    store: DetectionStore
     shards: Sequence[Box]
     settings: Settings
     grid: Grid
 
     def own(self, shard: Box) -> Detections:
         """The nuclei centred in a shard, by id."""
-        return (
-            self.source.nuclei(shard)
-            if isinstance(self.source, DetectionStore)
-            else self.source[shard]
-        )
+        return self.store.nuclei(shard)
 
     def around(self, shard: Box) -> Detections:
         """The nuclei of other shards that reach into this one, or may matter to its own."""
         near = shard.grown(rim_px(self.settings, self.grid))
         reaching = near.grown(max_radius_px(self.settings, self.grid))
         others = [one for one in self.shards if one != shard and one.clipped(reaching).area]
-        read = self.source.rim if isinstance(self.source, DetectionStore) else self.own
-        return join([read(other).touching(near) for other in others])
+        return join([self.store.rim(other).touching(near) for other in others])
 
     def shard_at(self, x_px: float, y_px: float) -> Box:
         row, column = int(y_px / self.grid.step[0]), int(x_px / self.grid.step[1])

@@ -1,46 +1,77 @@
-"""Measure: the rows and the labels of one shard, from what was stored of it, within the regions."""
+"""Measure: a row for each nucleus within the drawn regions, from what was stored of its shard."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
+from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Box, Grid
 from wsi_pipeline.measure.bodies import measure_bodies
 from wsi_pipeline.measure.neighbours import Neighbours
 from wsi_pipeline.measure.rows import Columns, measure_nuclei, window_around
 from wsi_pipeline.measure.settings import NEIGHBOURHOOD_UM
 from wsi_pipeline.nuclei.network.layers import CELL_TYPES
-from wsi_pipeline.pipeline.stages.found import Found
+from wsi_pipeline.pipeline.stages.found import Found, are_within
+from wsi_pipeline.pipeline.stages.tissue_map import area_warnings, store_mask
 from wsi_pipeline.pipeline.task import Task
+from wsi_pipeline.pipeline.work import Work
+from wsi_pipeline.store.batches import Batches, as_table, write_batch
 from wsi_pipeline.store.detections import Detections, join
+from wsi_pipeline.store.ome_zarr.images import ImageWriter
+from wsi_pipeline.store.summary import Stain
 
 
-class Measured(NamedTuple):
-    labels: NDArray[np.uint32]
-    """Each of the shard's pixels has its ``nucleus_id``, or 0."""
-    rows: Columns
-    """Of the nuclei centred in the shard, by id. It has no columns if there are none."""
+def run(work: Work) -> None:
+    """Measure the nuclei within the drawn regions, and the tissue. A review plays no part yet."""
+    task, model, found = work.task, work.model, work.hold(work.found)
+    areas = work.workers.start(store_mask, work.held_task, model, work.search, found, work.staged)
+    files = work.map(_store_rows, work.found.shards, found, work.depths, work.workspace.parts)
+    work.rows = Batches([file for _, file in sorted(files.items()) if file])
+
+    drawn = task.regions and task.regions.drawn
+    work.note(
+        warnings=(*model.slide.warnings, *(drawn.warnings if drawn else ()), *model.warnings),
+        analysed_within="slide" if drawn is None or drawn.only_exclusions else "regions",
+        slide=model.slide.model_dump(mode="json"),
+        grid=model.grid,
+        detector={"name": task.detector and task.detector.name, **model.detector},
+    )
+    if model.has_tissue:
+        work.note(
+            stains=tuple(map(Stain.model_validate, model.stains.named_vectors())),
+            stain_model=model.stains,
+            tissue_model=model.tissue.model_dump(mode="json", exclude={"settings"}),
+        )
+    by_class = work.workers.get(areas)
+    work.note(areas_mm2=by_class, warnings=work.summary.warnings + area_warnings(by_class, task))
+
+
+def _store_rows(
+    shard: Box, task: Task, found: Found, depths: ImageWriter, parts: Folder
+) -> Folder | None:
+    """The file of a shard's rows, unless it has none."""
+    read_depths = partial(depths.read_depths, stains=len(task.stain_names))
+    if not (rows := measure_shard(shard, found, read_depths, task)):
+        return None
+    write_batch(file := parts / f"{shard.top}-{shard.left}.arrow", as_table(rows, task.columns))
+    return file
 
 
 def measure_shard(
     shard: Box, found: Found, read_depths: Callable[[Box], NDArray[np.uint8]], task: Task
-) -> Measured:
-    own, around, grid = found.own(shard), found.around(shard), found.grid
-    region = _regions_of(own, task)
-    chosen, overhanging = own.where(region >= 0), around.touching(shard)
-    masks, labels = chosen.masks(), np.zeros(shard.shape, np.uint32)
-    masks.within(shard).paint(chosen.ids, labels)
-    overhanging = overhanging.where(_regions_of(overhanging, task) >= 0)
-    overhanging.masks().within(shard).paint(overhanging.ids, labels)
-    if not len(chosen):
-        return Measured(labels, {})
+) -> Columns:
+    """The rows of the nuclei centred in a shard, by id. They have no columns if there are none."""
+    own, grid = found.own(shard), found.grid
+    is_chosen = are_within(own, task.regions and task.regions.drawn)
+    if not is_chosen.any():
+        return {}
+    chosen, outside, around = own.where(is_chosen), own.where(~is_chosen), found.around(shard)
+    masks = chosen.masks()
 
     ring_um, body_um = task.settings.measure.ring_um, task.settings.measure.body_um
     window = window_around(masks, max(ring_um, 2 * body_um * task.has_bodies), grid)
-    outside = own.where(region < 0)
     others, depths = join([around.touching(window), outside.touching(window)]), read_depths(window)
     rows = dict(zip(chosen.table.column_names, chosen.table.columns, strict=True))
     rows |= measure_nuclei(
@@ -51,6 +82,7 @@ def measure_shard(
         grid=grid,
         stain_names=task.stain_names,
         ring_um=ring_um,
+        drawn=chosen.outlines(),
     )
     rows |= _measure_neighbours(join([chosen, outside, around]), len(chosen), task, grid)
     if task.scored_stain is not None and task.has_bodies:
@@ -61,15 +93,11 @@ def measure_shard(
         rows |= measure_bodies(
             masks.within(window), chosen.ids, every, depth, pixel_um=grid.pixel_um, body_um=body_um
         )
-    if task.regions is not None:
-        names, classes, _ = zip(*task.regions.regions, strict=True)
-        rows["region"] = pa.array(names).take(region[region >= 0])
-        rows["region_class"] = pa.array(classes).take(region[region >= 0])
-    return Measured(labels, rows)
+    return rows
 
 
 def _measure_neighbours(crowd: Detections, count: int, task: Task, grid: Grid) -> Columns:
-    """Of the first ``count`` nuclei of the crowd."""
+    """The neighbours of the first ``count`` nuclei of the crowd."""
     neighbours = Neighbours.of(crowd.positions_px * grid.level_0_um[::-1, None])
     rows: Columns = {"nearest_neighbour_um": neighbours.nearest_um()[:count]}
     if task.has_built_in_types:
@@ -79,10 +107,3 @@ def _measure_neighbours(crowd: Detections, count: int, task: Task, grid: Grid) -
         ):
             rows[f"{name}_neighbours"] = counts[:count].copy()
     return rows
-
-
-def _regions_of(nuclei: Detections, task: Task) -> NDArray[np.intp]:
-    """The number of each nucleus's region, or -1 if it is in none of those that were drawn."""
-    if task.regions is None:
-        return np.zeros(len(nuclei), np.intp)
-    return task.regions.assign(*nuclei.positions_px)

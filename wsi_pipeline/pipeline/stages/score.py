@@ -6,17 +6,28 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.classification.cell_types import built_in_probabilities
 from wsi_pipeline.classification.grades import grade
-from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.nuclei.detector import abilities_of
+from wsi_pipeline.pipeline.classifiers import LostClassifier
 from wsi_pipeline.pipeline.stages.found import Found
 from wsi_pipeline.pipeline.task import Task
+from wsi_pipeline.pipeline.work import Work
 from wsi_pipeline.store.batches import Batches
 from wsi_pipeline.store.detections import Detections, join
 
 
+def run(work: Work) -> None:
+    """Give every measured nucleus its type and its grades."""
+    stains, threshold = work.summary.stain_model, work.task.settings.stain.positive_threshold_od
+    work.note(
+        cell_types=work.task.cell_types, stain_model=stains and stains.with_threshold(threshold)
+    )
+    work.add_columns(score_nuclei, work.hold(work.found))
+
+
 def score_nuclei(
-    batches: Batches, index: int, found: Found, task: Task
+    batches: Batches, index: int, task: Task, found: Found
 ) -> dict[str, NDArray | pa.Array]:
     """The new columns of one batch."""
     scores: dict[str, NDArray | pa.Array] = {}
@@ -60,6 +71,11 @@ def _type_probabilities(
     if task.classifier is None:
         _, nuclei, own = _among_detections(batches, index, found)
         return built_in_probabilities(nuclei.levels("types")[own])
+    if isinstance(task.classifier, LostClassifier):
+        raise SlideError(
+            f"{task.slide_id}: the classifier of its cell types is not in the results folder. "
+            "Give it, or none, with --classifier."
+        )
     features = cell_features(batches, index, found, task)
     if tuple(features) != task.classifier.features:
         raise UsageError(

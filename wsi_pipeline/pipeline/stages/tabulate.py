@@ -5,23 +5,22 @@ import json
 import imagecodecs
 
 from wsi_pipeline.classification.grades import DAB_OUTSIDE, lies_outside_nuclei
-from wsi_pipeline.cluster.tasks import Held, Tasks
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.measure.tally import STATISTICS
 from wsi_pipeline.nuclei.built_in import SGMS
-from wsi_pipeline.pipeline.stages.describe import columns_of, describe
+from wsi_pipeline.pipeline.stages.describe import columns_of, describe, write_rows
 from wsi_pipeline.pipeline.task import Task
-from wsi_pipeline.regions.tma.array_map import Core
+from wsi_pipeline.pipeline.work import Work
 from wsi_pipeline.report.slide_pictures import choose_fields, overview_map
 from wsi_pipeline.report.slide_report import render_slide_report
+from wsi_pipeline.slide.view import View
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.batches import Batches
-from wsi_pipeline.store.fields import write_fields
+from wsi_pipeline.store.fields import read_fields, write_fields
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.statistics import Statistics
 from wsi_pipeline.store.summary import Summary
-from wsi_pipeline.store.table import table_schema, write_table
 
 _FIELD_QUALITY = 92
 _USUAL_MEDIAN_UM2 = 14, 120
@@ -39,32 +38,27 @@ ODD_SIZE = (
 )
 
 
-def start_tabulating(
-    task: Held[Task],
-    rows: Held[Batches],
-    cores: Held[list[Core]] | None,
-    summary: Summary,
-    known_fields: dict[Box, bytes],
-    staged: Folder,
-    workers: Tasks,
-) -> Held[Summary]:
-    """Start on the table, its statistics and the report. ``staged`` must hold the slide's maps."""
-    result = StoredSlide(staged, summary)
+def run(work: Work) -> None:
+    """Write the table, its statistics and the report, beside the images that are still due."""
+    start, task, rows, staged = (
+        work.workers.start,
+        work.held_task,
+        work.hold(work.rows),
+        work.staged,
+    )
     parts = [
-        workers.start(_write_table, task, rows, staged),
-        workers.start(_write_statistics, task, rows, result),
+        start(write_rows, task, rows, staged / layout.TABLE),
+        start(_write_statistics, task, rows, work.result),
     ]
-    if cores is not None:
+    if work.task.tma is not None:
         from wsi_pipeline.pipeline.stages.cores import describe_cores
 
-        parts.append(workers.start(describe_cores, task, rows, cores, result))
-    return workers.start(_write_report, task, summary, known_fields, staged, *parts)
-
-
-def _write_table(task: Task, rows: Batches, staged: Folder) -> None:
-    schema = table_schema(columns_of(task, rows))
-    batches = (rows.read(index, schema.names) for index in range(len(rows)))
-    write_table(staged / layout.TABLE, batches, schema)
+        parts.append(start(describe_cores, task, rows, work.hold(work.cores), work.result))
+    fields = read_fields(work.workspace.folder) if work.plan.stored else {}
+    report = start(_write_report, task, work.summary, fields, staged, *parts)
+    for finish in work.meanwhile:
+        finish()
+    work.summary = work.workers.get(report)
 
 
 def _write_statistics(task: Task, rows: Batches, result: StoredSlide) -> None:
@@ -90,11 +84,15 @@ def _write_report(
     result = StoredSlide(staged, summary.model_copy(update={"warnings": tuple(warnings)}))
     density = overview_map(result) if summary.nuclei else None
     boxes = [] if density is None else choose_fields(result, density)
-    if task.keeps_fields and boxes:
+    if task.source is None and boxes:
         boxes = list(known)
     fields = {
         box: known.get(box)
-        or bytes(imagecodecs.jpeg8_encode(task.view.read(box).rgb, _FIELD_QUALITY))
+        or bytes(
+            imagecodecs.jpeg8_encode(
+                View(task.view.slide, result.grid).read(box).rgb, _FIELD_QUALITY
+            )
+        )
         for box in boxes
     }
     write_fields(staged, fields)
@@ -118,7 +116,7 @@ def _has_odd_size(result: StoredSlide) -> bool:
 
 
 def _scores_the_wrong_place(task: Task, result: StoredSlide) -> bool:
-    if task.scored_stain is None or "compartment" in task.settings.score.model_fields_set:
+    if task.scored_stain is None or task.has_bodies or task.is_compartment_named:
         return False
     statistics, stains = result.statistics, result.summary.stain_model
     if stains is None or not result.summary.nuclei:

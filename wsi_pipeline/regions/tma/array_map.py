@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.config import digest_of
-from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.core.errors import WrongChoice
 from wsi_pipeline.core.records import Record
 
 MAX_POSITIONS = 5000
@@ -18,8 +18,8 @@ UNCERTAIN = ("doubled", "displaced")
 """Such a core may hold another patient's tissue."""
 
 
-class MapMismatch(SlideError):
-    """The cores cannot be told apart with certainty. Nothing is wrong with what was detected."""
+class MapMismatch(WrongChoice):
+    """The cores cannot be told apart with certainty."""
 
     def __init__(self, message: str, picture: bytes | None = None) -> None:
         super().__init__(message)

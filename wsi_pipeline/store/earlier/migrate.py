@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from wsi_pipeline.store.stages import Stage
-
 Json = dict[str, Any]
 
 
@@ -16,7 +14,7 @@ def migrate_summary(fields: Json) -> Json:
     stamp = {"version": 1, "digest": fields.get("settings_digest") or ""}
     return fields | {
         "analysed_within": "slide" if is_whole else "regions",
-        "stages": dict.fromkeys(Stage, stamp),
+        "stages": dict.fromkeys(("fit", "detect", "measure", "score"), stamp),
     }
 
 

@@ -1,0 +1,1 @@
+"""The one record of a study: its slides, and all that the user has decided about each."""

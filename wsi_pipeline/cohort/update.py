@@ -1,0 +1,62 @@
+"""The one way to bring results up to date, which every command takes after editing the record."""
+
+import logging
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from wsi_pipeline.cluster.connect import Where
+from wsi_pipeline.cohort.listing import require_slides
+from wsi_pipeline.cohort.publish import check_results_folder, write_cohort_files
+from wsi_pipeline.cohort.results import Results
+from wsi_pipeline.cohort.study.record import editing
+from wsi_pipeline.cohort.study.tasks import RecordedTasks
+from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.pipeline.progress import Progress
+from wsi_pipeline.pipeline.runner import Runner
+from wsi_pipeline.store import layout
+
+logger = logging.getLogger(__name__)
+
+
+class Update(NamedTuple):
+    results: Results
+    errors: dict[str, str]
+    """For each slide that is still behind the record, why."""
+
+
+def bring_up_to_date(
+    results: Folder,
+    slide_ids: Iterable[str] | None = None,
+    *,
+    done: Collection[str] = (),
+    where: Where | None = None,
+    progress: Progress | None = None,
+) -> Update:
+    """Give finished slides all that has been decided, without their files, and rebuild the tables.
+
+    Args:
+        results: The results folder.
+        slide_ids: The slides that may be behind; by default, all.
+        done: Slides that the caller has just seen to.
+        where: Where any work is done.
+        progress: Is told how that work goes.
+    """
+    check_results_folder(results)
+    require_slides(results)
+    try:
+        with editing(results) as study:  # Completes an edit that was killed.
+            passed_over = {*done, *study.dropped, *(results / layout.FAILURES).names()}
+        names = results.names() if slide_ids is None else slide_ids
+        runner = Runner(results, RecordedTasks(results), where or Where(), progress or Progress())
+        errors = runner.update(
+            [name for name in names if name[0] != "." and name not in passed_over]
+        )
+        for slide_id, error in errors.items():
+            logger.warning("%s is not up to date. %s", slide_id, error)
+        return Update(write_cohort_files(results), errors)
+    except OSError as error:
+        raise UsageError(
+            f"{results}: cannot write the cohort's tables ({error.strerror or error}). "
+            "Check the folder's rights and free space."
+        ) from error
