@@ -68,6 +68,11 @@ class Norms(Record):
         """The sharpness under which blur tells. Pixels under 0.5 µm look softer in proportion."""
         return _SOFT * min(1, self.square_um / 8)
 
+    @property
+    def out_of_focus(self) -> bool:
+        """Nearly all of the tissue is soft, so the mask has nothing sharper to keep instead."""
+        return self.soft_share >= 0.7
+
 
 def measure_sharpness(squares: SquareFeatures, norms: Norms) -> NDArray[np.float64]:
     """Fine over coarse detail in windows of 40 µm; infinite where there is nothing to focus on.
