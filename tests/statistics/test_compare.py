@@ -141,7 +141,7 @@ def test_patients_who_are_left_out_are_named_with_the_reason(study, tmp_path):
     assert found.comparison["patients"].max() == 8
     reasons = found.left_out.set_index("patient")["reason"]
     expected = {
-        "p8": "No grade.",
+        "p8": "No entry in grade.",
         "p9": "disagree on grade (low, high)",
         "p10": "30 nuclei",
         "p11": "Folded",
@@ -160,7 +160,7 @@ def test_a_file_as_a_spreadsheet_saves_it_gives_the_same_tables(study, tmp_path)
     table["died"] = table["died"].map({0: "Alive", 1: "dead"})
     text = table.rename(columns=str.title).to_csv(sep=";", decimal=",", index=False)
     (tmp_path / "typed.csv").write_text(f"My cohort\n\n{text};;\n")
-    typed = study(tmp_path / "typed.csv", group="group", **SURVIVAL, adjust="age", feature="Type*")
+    typed = study(tmp_path / "typed.csv", group="group", **SURVIVAL, adjust="age")
     for ours, theirs in zip(typed[:2], clean[:2], strict=True):
         pd.testing.assert_frame_equal(ours.iloc[:, 1:7], theirs.iloc[:, 1:7])
 

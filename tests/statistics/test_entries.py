@@ -71,6 +71,7 @@ def test_an_entry_that_would_need_a_guess_is_named(read, typed, name, named):
         ("drug A|Vehicle|drug B", ["Vehicle", "drug A", "drug B"]),
         ("100 mg|10 mg|none|2.5 mg", ["none", "2.5 mg", "10 mg", "100 mg"]),
         ("+|-|++", ["-", "+", "++"]),
+        ("Gené|Gene\u0301|Gené|north|North.|north", ["Gené", "north"]),
         ("b|-|a", ["a", "b"]),
         ("3|1.0|1|2", ["1", "2", "3"]),
         ("III|I|IV|II", ["I", "II", "III", "IV"]),

@@ -53,8 +53,6 @@ _FEATURE = re.compile(rf"(.+?)_({'|'.join(_ENDINGS)})")
 
 SCAN = ("slide_format", "slide_mpp", "tumour_source")
 """What is known of how a patient's slides were scanned and mapped."""
-OVER_ALL_NUCLEI = (*NUCLEAR, "nuclei_per_mm2")
-"""These mix the cell types, so `compare` tests them only if they are named."""
 _OUTCOME = ("run_status", "reason")
 UNLIKE = "analysed differently"
 _UNLIKE = f"The {{}} slides were {UNLIKE} from most: see their {{}} in patients.csv."
@@ -62,9 +60,15 @@ _WAY = ("stain_names", "settings_digest", "analysed_within", "compartment")
 _H_AND_E = "hematoxylin eosin"
 
 
+def is_over_all_nuclei(name: str) -> bool:
+    """Whether a feature mixes the cell types. `compare` tests such a one only if it is named."""
+    return _snake(name) in (*NUCLEAR, "nuclei_per_mm2")
+
+
 def feature_title(name: str) -> str | None:
     """A feature in words; None if features.csv has no feature of such a name."""
-    if name in OVER_ALL_NUCLEI:
+    name = _snake(name)
+    if is_over_all_nuclei(name):
         return f"All nuclei: {_ENDINGS[name]}"
     if name not in _OF_TISSUE and (parts := _FEATURE.fullmatch(name)):
         return f"{parts[1].replace('_', ' ').capitalize()}: {_ENDINGS[parts[2]]}"

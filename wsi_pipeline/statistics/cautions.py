@@ -7,10 +7,10 @@ import pandas as pd
 from scipy import stats
 from statsmodels.duration.survfunc import survdiff
 
-from wsi_pipeline.cohort.features import OVER_ALL_NUCLEI, UNLIKE
+from wsi_pipeline.cohort.features import UNLIKE, is_over_all_nuclei
 from wsi_pipeline.statistics.entries import abridged, read_levels
 from wsi_pipeline.statistics.screen import DRIFTING, FRAGILE, Screen
-from wsi_pipeline.statistics.study import MAX_GROUPS, TECHNICAL, Study
+from wsi_pipeline.statistics.study import MAX_GROUPS, NO_ENTRY, TECHNICAL, Study
 
 SMALL_GROUP = 5
 EVENTS_PER_TERM = 10
@@ -117,7 +117,7 @@ def _events(study: Study) -> Iterator[str]:
             f"term{'s' * (terms > 1)} needs about {EVENTS_PER_TERM * terms}. Hazard ratios will be "
             "unsteady and often too far from 1."
         )
-    if events == len(patients) > 0 and (study.left_out["reason"] == f"No {column}.").any():
+    if events == len(patients) > 0 and (study.left_out["reason"] == NO_ENTRY.format(column)).any():
         yield (
             f"Every patient with an entry in {column} had the event. If an empty entry means no "
             "event, write 0 there: as it is, those patients are left out."
@@ -143,7 +143,7 @@ def _doubtful_tests(screen: Screen, kind: str) -> Iterator[str]:
 
 
 def _mixtures(study: Study) -> Iterator[str]:
-    if mixed := [name for name in study.question.features if name in OVER_ALL_NUCLEI]:
+    if mixed := list(filter(is_over_all_nuclei, study.question.features)):
         yield (
             f"{abridged(mixed)}: a figure over all nuclei changes with the mix of cell types. More "
             "lymphocytes alone make nuclei seem smaller."

@@ -50,9 +50,11 @@ def column_key(name: str) -> str:
 
 
 def folded(entries: pd.Series) -> pd.Series:
-    """The entries in lower case, with single spaces, and whole numbers without ".0"."""
-    plain = entries.fillna("").astype(str).str.casefold().str.split().str.join(" ")
-    return plain.astype(str).str.replace(r"^(\d+)[.,]0{1,2}$", r"\1", regex=True)
+    """The entries in lower case, with single spaces, and without a last full stop or ".0"."""
+    plain = entries.astype(object).fillna("").astype(str).str.normalize("NFKC").str.casefold()
+    plain = plain.str.split().str.join(" ").astype(str)
+    plain = plain.str.replace(r"^(.*[a-z]{2})\.$", r"\1", regex=True)
+    return plain.str.replace(r"^(\d+)[.,]0{1,2}$", r"\1", regex=True)
 
 
 def read_numbers(entries: pd.Series) -> pd.Series:

@@ -94,6 +94,11 @@ def _wrapped(text: object, width: int) -> str:
     return textwrap.fill(str(text), width, max_lines=3, placeholder="…")
 
 
+def _shortened(text: str, most: int) -> str:
+    """The text without its middle, since labels often differ only in their ends."""
+    return text if len(text) <= most else f"{text[: most * 2 // 3]}…{text[-(most // 3) :]}"
+
+
 def _leading(table: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
     """The features with the smallest p-values, each with its organ and its tests."""
     for at, (key, rows) in enumerate(table.groupby(["feature", "organ"], sort=False)):
@@ -110,8 +115,7 @@ def _group_figures(study: Study, table: pd.DataFrame) -> Iterator[tuple[str, Fig
         title(row.feature, row.organ) + f" [{row.group}]" * (len(others) > 1)
         for row in table.itertuples()
     ]
-    versus = f"{others[0]} minus {reference}" if len(others) == 1 else f"from {reference}"
-    axis = f"Difference, {versus}, in standard deviations"
+    axis = f"Difference{f' of {others[0]}' * (len(others) == 1)} from {reference}, in SDs"
     yield "", *_forest(scaled, labels, table["q"], axis, "Differences in means")
     for feature, organ, tests in _leading(table):
         values = study.features[feature][study.organs == organ].dropna()
@@ -176,8 +180,7 @@ def _forest(
         )
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_locator(ticker.NullLocator())
-    short = [label if len(label) <= 70 else f"{label[:45]}…{label[-24:]}" for label in labels]
-    axes.set_yticks(rows, short[:FOREST_ROWS])
+    axes.set_yticks(rows, [_shortened(label, 70) for label in labels[:FOREST_ROWS]])
     axes.set(ylim=(len(rows) - 0.4, -0.6), xlabel=_wrapped(axis, 60))
     beside = axes.secondary_yaxis("right")
     beside.set_ticks(rows, [p_text(one, "q") for one in q[:FOREST_ROWS]])
@@ -225,7 +228,7 @@ def _curves(outcomes: pd.DataFrame, groups: pd.Series, time: str, heading: str) 
     axes.set(xlabel=_wrapped(time, 50), ylabel="Fraction without the event")
     below.set(xlim=limits, xticks=[], ylim=(len(arms) - 0.5, -0.5), frame_on=False)
     below.set_title("Number at risk", loc="left", pad=3)
-    below.set_yticks(range(len(arms)), [str(name)[:24] for name in arms], weight="bold")
+    below.set_yticks(range(len(arms)), [_shortened(str(name), 22) for name in arms], weight="bold")
     below.tick_params(length=0)
     for label, colour in zip(below.get_yticklabels(), colours, strict=False):
         label.set_color(colour)

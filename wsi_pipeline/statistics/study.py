@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from wsi_pipeline.cohort.features import MIN_NUCLEI, OVER_ALL_NUCLEI, feature_title
+from wsi_pipeline.cohort.features import MIN_NUCLEI, feature_title, is_over_all_nuclei
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.statistics import entries
 from wsi_pipeline.statistics.entries import abridged, column_key
@@ -21,6 +21,7 @@ TECHNICAL = re.compile(
     re.IGNORECASE,
 )
 """The names of columns that say where or how slides were made. Numbers in them are labels."""
+NO_ENTRY = "No entry in {}."
 LEFT_OUT = ("patient", "left_out_of", "reason")
 
 
@@ -86,8 +87,8 @@ def read_study(table: pd.DataFrame, question: Question, slides: pd.DataFrame | N
             conflicts = _conflicts(slides, name) if len(lacking) else {}
             for label in lacking:
                 values = conflicts.get(table.at[label, "patient_id"])
-                why = f"Their slides disagree on {name} ({values})." if values else f"No {name}."
-                left_out.append((label, analysis, why))
+                why = values and f"Their slides disagree on {name} ({values})."
+                left_out.append((label, analysis, why or NO_ENTRY.format(name)))
             within = within & columns[name].notna()
         return within
 
@@ -148,7 +149,7 @@ def _resolved(question: Question, table: pd.DataFrame, slides: pd.DataFrame | No
     if not features:
         # In a cohort's own table, the manifest's columns are those of text.
         ours = free if slides is None else table[free].select_dtypes("number")
-        features = [name for name in ours if feature_title(name) and name not in OVER_ALL_NUCLEI]
+        features = [name for name in ours if feature_title(name) and not is_over_all_nuclei(name)]
     if not features:
         raise UsageError(
             "There are no features by cell type or marker, and a mean over all nuclei would mix "
