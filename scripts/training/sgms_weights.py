@@ -103,7 +103,7 @@ def find(finder: Finder, tile: Tile) -> Candidates:
 
 def load_cases() -> list[Case]:
     """Rendered nuclei are included, because annotated fields have few giants and no DAB."""
-    groups = {name: annotated_fields(DATA / name) for name in SETS}
+    groups = {name: annotated_fields(DATA / "nuclei" / name) for name in SETS}
     rendered = [*map(rendered_field, RENDERED), giant_field()]
     groups["rendered"] = [field for field in rendered if len(field.truth.centres)]
     cases, recorder = [], Trial(DetectionSettings())
