@@ -77,6 +77,10 @@ def collect_slides(
     The options apply wherever a manifest gives no value. No slide is opened: one that a manifest
     lists and that is missing or broken fails later, alone.
 
+    Args:
+        inputs: Slides, folders of slides or manifests, as paths or URLs.
+        mpp, stains, regions, tumour, tma, tma_turn, tma_flip, tma_anchor: As for ``run``.
+
     Raises:
         UsageError: with every problem found, one to a line.
     """

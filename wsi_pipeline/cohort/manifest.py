@@ -64,7 +64,7 @@ class ManifestRow(NamedTuple):
     manifest: Place | None = None
     tma: Place | None = None
     tma_reading: tuple[str, ...] = ("", "", "")
-    """Its turn, flip and anchor, as typed."""
+    """The map's turn, flip and anchor, as typed."""
     tumour: Place | None = None
     cells: dict[str, str] = {}
     """The cell of each of the `CHOICES` that the manifest has; empty if it chooses nothing."""

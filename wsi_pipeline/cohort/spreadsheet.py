@@ -65,6 +65,10 @@ def format_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> 
     """A UTF-8 CSV file in which no text can run as a formula. None and absent entries are empty.
 
     Text that starts like a formula gets a leading apostrophe, which `read_sheet` takes off.
+
+    Args:
+        columns: The header.
+        rows: The entries of each row, by column.
     """
     file = io.StringIO()
     writer = csv.writer(file)

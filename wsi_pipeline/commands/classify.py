@@ -70,6 +70,7 @@ def classify(
     A classifier fits one detector and one set of stains. Other slides keep the types they have.
 
     Args:
+        results: The results folder.
         output: Where to save the classifier that is learnt, as JSON.
         examples: A file of points or painted areas with classes, or a folder of them by slide id.
         classifier: In place of those two, a saved classifier, or "none" for the built-in types.

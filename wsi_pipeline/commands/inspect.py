@@ -39,10 +39,10 @@ def inspect(
 ) -> list[Inspection]:
     """Say for each slide what it is, whether ``run`` would take it, and at what cost.
 
-    The inputs and the options up to ``detector`` are those of ``run``. A bad slide raises nothing:
-    its ``status`` is "failed", and its ``problems`` say why.
+    A bad slide raises nothing: its ``status`` is "failed", and its ``problems`` say why.
 
     Args:
+        inputs, config, settings, mpp, stains, regions, detector: As for ``run``.
         workers: Forecast for this many cores like this machine's, instead of for all of its own.
         forecast: Rehearse each slide's analysis on a little of its tissue.
         manifest: Write a CSV file that lists the slides, to fill in and give to ``run``.

@@ -60,6 +60,8 @@ def run(
     regions redo only the later stages. The caller's Dask client is used if there is one.
 
     Args:
+        inputs: Slides, folders of slides or manifests, as paths or URLs.
+        output: The results folder.
         config: A TOML file like conf/defaults.toml.
         settings: Single settings by dotted key, such as ``{"slide.analysis_mpp": 0.25}``.
         mpp: Pixel size, in µm, of slides whose own is missing or implausible.

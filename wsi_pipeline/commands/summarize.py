@@ -12,5 +12,8 @@ def summarize(results: str | os.PathLike[str] | Folder) -> Results:
 
     Slides first take in any decision that they lack, such as a new exclusion. No slide's file is
     read. It is safe to call while slides are being run, and from many processes at once.
+
+    Args:
+        results: The results folder.
     """
     return bring_up_to_date(Folder(results)).results

@@ -240,7 +240,7 @@ class _Levels:
             yield self._spool.read(length)
 
     def _store(self, planes: Sequence[Encoded]) -> list[tuple[int, int]]:
-        """Offset and length in the spool, for each plane."""
+        """Write planes to the spool, and give each one's offset and length."""
         return [(self._spool.tell(), self._spool.write(plane)) for plane in planes]
 
     def _add(self, level: int, row: int, column: int, tile: NDArray[Any]) -> None:

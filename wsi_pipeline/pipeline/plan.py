@@ -34,7 +34,7 @@ class Plan(NamedTuple):
     """The work on one slide."""
 
     first: Stage | None
-    """It and the stages after it are to be done. None if the stored result is the answer."""
+    """The first stage that is to be done, or None if the stored result is the answer."""
     stored: Summary | None = None
     """The result that is built on."""
     reason: str | None = None

@@ -22,10 +22,23 @@ class Progress:
     """Hears how a run goes. It is called from several threads; this one ignores it all."""
 
     def begin(self, slide_ids: Sequence[str]) -> None:
-        """These slides are about to be analysed."""
+        """These slides are about to be analysed.
+
+        Args:
+            slide_ids: The slides of the run.
+        """
 
     def advance(self, slide_id: str, share: float) -> None:
-        """This share of the slide's work is done."""
+        """This share of the slide's work is done.
+
+        Args:
+            slide_id: The slide's id.
+            share: How much of its work is done, from 0 to 1.
+        """
 
     def finish(self, outcome: Outcome) -> None:
-        """A slide is done, was skipped, or failed."""
+        """A slide is done, was skipped, or failed.
+
+        Args:
+            outcome: What became of the slide.
+        """

@@ -44,7 +44,7 @@ class Study(NamedTuple):
     """All that is compared. Each Series and DataFrame has the same index of patients."""
 
     question: Question
-    """With the columns' names as the table spells them, and the features spelled out."""
+    """The question, with its columns as the table spells them and its features listed."""
     table: pd.DataFrame
     features: pd.DataFrame
     organs: pd.Series
@@ -55,7 +55,7 @@ class Study(NamedTuple):
     """``time`` and ``event``. NaN for a patient who is left out of survival."""
     covariates: pd.DataFrame
     left_out: pd.DataFrame
-    """Has the columns `LEFT_OUT`."""
+    """The patients who were left out, in the columns `LEFT_OUT`."""
 
     def by_organ(self, rows: pd.Series) -> Iterator[tuple[str, pd.Index]]:
         """Each organ, with its patients among those for whom ``rows`` is true."""

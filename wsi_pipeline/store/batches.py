@@ -26,7 +26,7 @@ def write_batch(file: Folder, table: pa.Table) -> None:
 
 
 def as_table(values: Mapping[str, object], columns: Sequence[Column]) -> pa.Table:
-    """Those of the columns that have values, in their own order and types. NaN becomes null."""
+    """A table of the columns that have values, in their own order and types. NaN is null."""
     present = [column for column in columns if column.name in values]
     arrays = [values[column.name] for column in present]
     arrays = [
@@ -94,7 +94,7 @@ class Batches:
         return pa.table({name: found[name] for name in names})
 
     def positions_px(self, index: int) -> NDArray[np.float64]:
-        """Shape (2, nuclei): x and y."""
+        """The centroids' x and y, of shape (2, nuclei)."""
         return np.stack([one.to_numpy() for one in self.read(index, ["x_px", "y_px"]).columns])
 
     def type_numbers(self, index: int, types: Sequence[str]) -> NDArray[np.int32]:
@@ -110,7 +110,7 @@ class Batches:
 
     @cached_property
     def bounds_px(self) -> NDArray[np.float64]:
-        """Shape (batches, 4): xmin, ymin, xmax and ymax of the centroids."""
+        """The xmin, ymin, xmax and ymax of each batch's centroids, of shape (batches, 4)."""
         each = map(self.positions_px, range(len(self)))
         return np.array([(*one.min(axis=1), *one.max(axis=1)) for one in each]).reshape(-1, 4)
 

@@ -15,7 +15,7 @@ _PLACES = {
     LABELS: rf"{layout.IMAGES}/labels/(nuclei|tissue|artefacts)/\d+/c/[\d/]+",
     layout.DETECTIONS: rf"{layout.DETECTIONS}/\w[^/]*",
 }
-"""Only what this program wrote: viewers and file managers add files of their own."""
+"""The paths of the files that this program writes. Other programs add files of their own."""
 
 
 def part_sizes(folder: Folder) -> dict[str, int]:

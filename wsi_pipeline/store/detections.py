@@ -47,11 +47,11 @@ class Detections:
 
     @property
     def positions_px(self) -> NDArray[np.float64]:
-        """Shape (2, nuclei): x and y."""
+        """The centroids' x and y, of shape (2, nuclei)."""
         return np.stack([self.table[name].to_numpy() for name in ("x_px", "y_px")])
 
     def levels(self, trait: str) -> NDArray[np.uint8]:
-        """Shape (nuclei, k): the network's ``types`` or ``features``."""
+        """The network's ``types`` or ``features``, of shape (nuclei, k)."""
         lists = self.table[trait].combine_chunks()
         return lists.flatten().to_numpy().reshape(-1, lists.type.list_size)
 
@@ -115,7 +115,7 @@ class DetectionStore:
                 writer.write_batch(pa.record_batch(columns, schema=schema))
 
     def shards(self) -> list[Box]:
-        """Those that have a file."""
+        """The shards that have a file."""
         stems = [name.removesuffix(".arrow") for name in self.folder.names() if name[0].isdigit()]
         return [Box(*map(int, stem.split("-"))) for stem in stems]
 

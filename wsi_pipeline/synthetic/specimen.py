@@ -45,10 +45,12 @@ class Specimen(Record):
 
     @property
     def pixel_um(self) -> tuple[float, float]:
+        """The height and width of a pixel, in µm."""
         return self.mpp if isinstance(self.mpp, tuple) else (self.mpp, self.mpp)
 
     @property
     def size_um(self) -> tuple[float, float]:
+        """The height and width of the image, in µm."""
         return self.shape[0] * self.pixel_um[0], self.shape[1] * self.pixel_um[1]
 
     @property
@@ -63,11 +65,11 @@ class Nuclei(NamedTuple):
     x_px: NDArray[np.float64]
     y_px: NDArray[np.float64]
     radius_um: NDArray[np.float64]
-    """Of a circle with the same area."""
+    """The radius of a circle with the same area."""
     elongation: NDArray[np.float64]
     """Major over minor axis."""
     angle: NDArray[np.float64]
-    """Of the major axis, in radians from x towards y."""
+    """The angle of the major axis, in radians from x towards y."""
     depth: NDArray[np.float64]
     """Typical optical density at strength 1."""
     positive: NDArray[np.bool_]
@@ -90,7 +92,7 @@ def depth_in_tissue_um(specimen: Specimen, y_um: NDArray, x_um: NDArray) -> NDAr
 
 
 def crowding(y_um: NDArray, x_um: NDArray) -> NDArray:
-    """From -1 in fibrous stroma to 1 in nests of cells."""
+    """How crowded some places are, from -1 in fibrous stroma to 1 in nests of cells."""
     return 0.6 * np.sin(y_um / 83 + 1) * np.sin(x_um / 101) + 0.4 * np.sin(y_um / 47) * np.cos(
         x_um / 37
     )

@@ -29,7 +29,7 @@ class SquareFeatures(NamedTuple):
     lightest: NDArray[np.uint8]
     darkest: NDArray[np.uint8]
     detail: NDArray[np.uint16]
-    """Shape (2, ...): how much green changes along rows, at a fine and at a coarse scale."""
+    """How much green changes along rows, at a fine and at a coarse scale: (2, ...)."""
 
     @property
     def contrast(self) -> NDArray[np.uint8]:

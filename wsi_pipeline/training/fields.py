@@ -45,7 +45,7 @@ class Field:
     inner: Image.Image
     stains: StainModel
     types: Singles
-    """Shape (labels + 1, types): the types that each label may have. The greatest entry of a row is
+    """The types that each label may have, as (labels + 1, types). The greatest entry of a row is
     its weight as an example, which is 0 if nothing is known."""
     style: int
     """The number of the annotators' style of outlining, which only the teacher is told."""

@@ -21,7 +21,7 @@ class Change(NamedTuple):
     """What one command says of one slide. Keys are fields of `Choices`, or dotted settings."""
 
     values: Mapping[str, Any]
-    """None takes a choice back."""
+    """The named choices, in which None takes one back."""
     from_manifest: Collection[str] = ()
     """The keys whose values the slide's row gives."""
     blank: Collection[str] = ()

@@ -35,7 +35,7 @@ class Files:
         self._has_journal = bool(self._draft)
 
     def read(self, name: str) -> bytes | None:
-        """None if there is no such file."""
+        """Read a file of the record. None if there is no such file."""
         if name in self._draft:
             return self._draft[name]
         try:
@@ -44,7 +44,7 @@ class Files:
             return None
 
     def write(self, name: str, content: bytes | None) -> None:
-        """None deletes the file."""
+        """Write a file of the record, or delete it if ``content`` is None."""
         if content != self.read(name):
             self._draft[name] = content
 

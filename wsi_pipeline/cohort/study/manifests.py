@@ -19,9 +19,9 @@ class Listed(Record):
     """One manifest, as it was last run."""
 
     places: frozenset[str]
-    """Its absolute path, and that from the results: either finds it after the other has moved."""
+    """The manifest's absolute path, and its path from the results. One survives a move."""
     patients: dict[str, str] = {}
-    """By the id of each slide that it lists."""
+    """The patient of each slide that it lists, by the slide's id."""
     dropped: frozenset[str] = frozenset()
 
 

@@ -8,7 +8,7 @@ _NO_PATIENT = re.compile(
     r"0{0,2}|x+|n[ad]|nan|none|null|nil|empty|blank|gap|spacer?|void|unused|missing|lost|absent"
     r"|(no|not|empty|blank|missing)(core|tissue|sample|patient|case|spot|used|available|applicable)"
 )
-"""Without case, spaces and punctuation."""
+"""Entries that name no patient, without case, spaces and punctuation."""
 _HEADING = re.compile(r"(?:(?:row|col|column)[\s._-]*|[rc](?=\d))?([a-z]{1,2}|\d{1,3})(?:\.0)?")
 _NOTE_WORD = re.compile(
     r"(?i)\b(tma|map|block|array|layout|sector|total|date|note|comment|remark)s?\b|:$"

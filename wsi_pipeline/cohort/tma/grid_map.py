@@ -61,7 +61,7 @@ def read_grid(rows: Sequence[Row]) -> list[Position]:
 
 
 def _cells(rows: Sequence[Row]) -> Cells:
-    """Without the margin, and with one blank row for each run of them."""
+    """A sheet's cells without the margin, and with one blank row for each run of them."""
     lines = _closed_up(np.array([row.number for row in rows], int))
     used = sorted({at for row in rows for at, entry in enumerate(row.entries) if entry})
     if not used or len(rows) * len(used) > 2 * MAX_POSITIONS:

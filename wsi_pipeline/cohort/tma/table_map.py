@@ -27,7 +27,7 @@ def is_header(entries: list[str]) -> bool:
 
 
 def read_table(path: Place, sheet: Sheet, slide_id: str) -> list[Position]:
-    """With a slide_id column, one table can hold the maps of many slides."""
+    """Read a map in the form of a table, which with a slide_id column holds many slides'."""
     names = _column_names(sheet.header.entries)
     if "patient_id" not in names:
         raise Ambiguous(
@@ -53,7 +53,7 @@ def read_table(path: Place, sheet: Sheet, slide_id: str) -> list[Position]:
 
 
 def _column_names(entries: list[str]) -> list[str]:
-    """Of two columns that could be the same one of ours, that with our very name is."""
+    """Our names for a table's columns. Where two could be the same, the exact name wins."""
     names = [" ".join(entry.split()) for entry in entries]
     folded = [re.sub(r"[\s_.#-]+", "", name).casefold() for name in names]
     for ours, pattern in _NAMES.items():

@@ -58,7 +58,7 @@ class Features(NamedTuple):
     cleft: Floats
     """How much paler the palest diameter is than the inside, over that contrast."""
     clutter: Floats
-    """As texture, for rings outside."""
+    """The texture of the rings outside."""
 
 
 def soft_log(values: Floats) -> Floats:

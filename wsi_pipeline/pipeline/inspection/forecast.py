@@ -45,11 +45,11 @@ _TIMED_READ_PX = 1024
 
 class Forecast(NamedTuple):
     seconds: float
-    """Of a run on this slide alone, start-up included."""
+    """The time of a run on this slide alone, start-up included."""
     cpu_seconds: float
     disk_bytes: int
     nuclei: int | None
-    """None if there is no tissue."""
+    """The number of nuclei, or None if there is no tissue."""
     warnings: tuple[str, ...] = ()
     """What the rehearsal's fits had to say."""
 
@@ -73,7 +73,7 @@ class _Load(NamedTuple):
     detected: float
     shards: int
     share: float
-    """Of the tissue, what lies in the drawn regions."""
+    """The share of the tissue that lies in the drawn regions."""
 
 
 def forecast_run(

@@ -39,7 +39,7 @@ class Position(Record):
     """The user has marked its core as unusable."""
     metadata: dict[str, str] = {}
     outline: tuple[tuple[float, float], ...] = ()
-    """Of a core from QuPath, in that file's coordinates."""
+    """The outline of a core from QuPath, in that file's coordinates."""
 
 
 class Anchor(Record):
@@ -54,9 +54,9 @@ class Orientation(Record):
     """What to do to the map so that it looks like the scan: first flip it, then turn it."""
 
     flip: bool = False
-    """Left for right."""
+    """Whether left and right are swapped."""
     turn_deg: int = 0
-    """Clockwise."""
+    """The turn, clockwise."""
 
     def apply(self, table: NDArray[np.intp]) -> NDArray[np.intp]:
         return np.rot90(table[:, ::-1] if self.flip else table, -self.turn_deg // 90)
@@ -66,16 +66,16 @@ class Orientation(Record):
 
 
 class ArrayMap(Record):
-    """One slide's."""
+    """The map of one slide's microarray."""
 
     positions: tuple[Position, ...]
     orientation: Orientation | None = None
-    """None unless the user has stated one."""
+    """The map's orientation, if the user has stated one."""
     anchors: tuple[Anchor, ...] = ()
 
     @property
     def has_outlines(self) -> bool:
-        """If so, the cores need not be found."""
+        """Whether the map holds the cores' outlines, so that they need not be found."""
         return bool(self.positions[0].outline)
 
     @property
@@ -99,9 +99,9 @@ class Core(Record):
     status: Status
     x_px: float
     y_px: float
-    """Its middle, or where it would be."""
+    """The core's middle, or where it would be."""
     outline: tuple[tuple[float, float], ...] = ()
-    """Around its tissue, if it has any. No two overlap, unless the user drew them so."""
+    """The outline of its tissue, if it has any. No two overlap, unless the user drew them so."""
 
 
 def core_key(name: str) -> tuple[str, ...]:

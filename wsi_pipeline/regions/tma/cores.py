@@ -105,7 +105,7 @@ class _Scan:
         self._corner_px = np.multiply(grid.step, SQUARE_PX) * box[:2]
 
     def to_level_0(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
-        """From rows and columns to x and y."""
+        """Turn rows and columns of the map into x and y in level-0 pixels."""
         return ((points + 0.5) * self._side_px + self._corner_px)[..., ::-1]
 
 

@@ -23,7 +23,7 @@ class Discs(NamedTuple):
     """Round patches of tissue. Places are in the map's pixels, whose centres are whole numbers."""
 
     centres: NDArray[np.float64]
-    """Shape (discs, 2): row and column."""
+    """Each disc's row and column, of shape (discs, 2)."""
     roundness: NDArray[np.float64]
     """How much each is like a core: 1 if its tissue spans the disc and there is glass around."""
     diameter: float

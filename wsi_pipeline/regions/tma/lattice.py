@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from wsi_pipeline.regions.tma.discs import Discs
 
 Points = NDArray[np.float64]
-"""Shape (n, 2): down and across."""
+"""Points as distances down and across, of shape (n, 2)."""
 
 ON_A_LINE = 0.33
 """A core this near a row or column, in steps between neighbours, belongs to it."""
@@ -25,9 +25,9 @@ class Lattice(NamedTuple):
     lines: tuple[NDArray[np.float64], NDArray[np.float64]]
     """Where the rows lie and where the columns do, ascending, in steps between neighbours."""
     straighten: Callable[[Points], Points]
-    """From pixels to those coordinates."""
+    """The function that turns pixels into the coordinates of ``lines``."""
     steps: NDArray[np.float64]
-    """Shape (2, 2): the pixels from a core to the next below, and to the next on its right."""
+    """The pixels from a core to the next below, and to the next on its right, as (2, 2)."""
 
     @property
     def skew_deg(self) -> float:

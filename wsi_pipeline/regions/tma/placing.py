@@ -21,10 +21,10 @@ class Found(NamedTuple):
     cores: NDArray[np.float64]
     """1 where there is a whole core, and a quarter for a scrap."""
     places: NDArray[np.float64]
-    """Shape (rows, columns, 2): where each whole core lies, in steps down and across, or NaN."""
+    """Where each whole core lies (rows, columns, 2), in steps down and across, or NaN."""
     lines: tuple[NDArray[np.float64], NDArray[np.float64]]
     centres_px: NDArray[np.float64]
-    """Shape (rows, columns, 2): x and y."""
+    """The centres' x and y, of shape (rows, columns, 2)."""
     reach_px: float
     """About half the way from a core to the next."""
 

@@ -13,7 +13,7 @@ from wsi_pipeline.regions.tma.discs import Discs
 from wsi_pipeline.regions.tma.lattice import ON_A_LINE, Lattice
 
 _DEBRIS_SHARE, _SMALL_SHARE, _DOUBLED_SHARE = 0.03, 0.4, 1.15
-"""Of a core's area."""
+"""The shares of a core's area that make a piece debris, small or doubled."""
 _MARGIN_PX = 2
 
 
