@@ -20,7 +20,7 @@ MAX_ENTRIES = 2_000_000
 _GRID_ROWS = 100
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-"""Those in which Excel saves text."""
+"""The encodings in which Excel saves text."""
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 

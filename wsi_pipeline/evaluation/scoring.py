@@ -74,7 +74,7 @@ class Score(Record):
 
     @property
     def correct_rate(self) -> float | None:
-        """p_I, eq. 6."""
+        """The rate of correct detections: p_I, eq. 6."""
         return _ratio(self.correct, max(self.true, self.found))
 
     @property
@@ -89,7 +89,7 @@ class Score(Record):
 
     @property
     def spurious_rate(self) -> float | None:
-        """p_IV, eq. 9: over-segmentation."""
+        """The rate of spurious detections, or over-segmentation: p_IV, eq. 9."""
         return _ratio(self.spurious, max(self.true, self.found))
 
     @property

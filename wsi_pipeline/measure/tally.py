@@ -46,7 +46,7 @@ class Binned(NamedTuple):
     amounts: np.ndarray
     """(measure, nucleus): the value in millionths; 0 where not measured."""
     flags: np.ndarray
-    """(counted column, nucleus)."""
+    """Whether each counted column is true of each nucleus, as (columns, nuclei)."""
 
     @classmethod
     def of(cls, measures: Sequence[np.ndarray], flags: Sequence[np.ndarray]) -> Self:

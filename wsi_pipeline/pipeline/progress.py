@@ -11,7 +11,7 @@ class Outcome(NamedTuple):
 
     summary: Summary
     skipped: bool = False
-    """Its result was already there."""
+    """Whether the slide's result was already there."""
     error: str | None = None
     """Why it failed. Unlike the summary's reason, this names the slide's file."""
     redone: str | None = None

@@ -24,7 +24,7 @@ MAX_SHAPES = 100_000
 MAX_COORDINATE_PX = 10_000_000
 
 Ring = NDArray[np.float64]
-"""(n, 2) x and y."""
+"""The x and y of a ring's vertices, of shape (n, 2)."""
 
 _QUPATH_DETECTIONS = ("detection", "cell", "tile")
 _QUPATH_0_2_DETECTIONS = ("PathDetectionObject", "PathCellObject", "PathTileObject")

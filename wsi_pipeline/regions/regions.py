@@ -21,7 +21,7 @@ _PIECES_AT_ONCE = 250_000
 
 class Region(NamedTuple):
     name: str
-    """Unique on its slide."""
+    """The region's name, which is unique on its slide."""
     class_name: str
     geometry: shapely.Polygon | shapely.MultiPolygon
     """Valid, in level-0 pixels, inside the slide, and without what was excluded."""

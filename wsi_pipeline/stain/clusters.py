@@ -15,7 +15,7 @@ _PRIOR_KAPPA = 20.0
 
 class HueClusters(NamedTuple):
     histogram: Floats
-    """Eq. 4."""
+    """The histogram of hues, weighted by saturation (eq. 4)."""
     mixture: VonMises
     starts: tuple[Floats, Floats]
     """The stain matrices of eqs. 25 and 26."""

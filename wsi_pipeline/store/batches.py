@@ -67,7 +67,7 @@ class _Stored(NamedTuple):
 
 @dataclass(frozen=True)
 class Batches:
-    """No batch is empty."""
+    """A slide's rows of nuclei, read one batch at a time. No batch is empty."""
 
     parts: Sequence[Folder | pa.Table] = ()
     """An Arrow file, or a table in memory, for each batch."""

@@ -28,9 +28,9 @@ class Hints(NamedTuple):
     """Maps with an entry for each pixel of an overview."""
 
     anything: NDArray[np.bool_]
-    """May be tissue, ink or an edge."""
+    """The places that may be tissue, ink or an edge."""
     tissue: NDArray[np.bool_]
-    """Probably tissue."""
+    """The places that are probably tissue."""
     amount: NDArray[np.uint8]
     """Roughly the most colour that a square here can hold, in thousandths of density."""
 
@@ -98,7 +98,7 @@ class Shortlist(Record):
         return cls(bits=np.packbits(marked, axis=1), squares=squares, squares_per_px=squares_per_px)
 
     def wanted(self, square_box: Box) -> NDArray[np.bool_]:
-        """A map of ``square_box``."""
+        """A map of the squares in ``square_box`` that are on the shortlist."""
         wanted = np.zeros(square_box.shape, bool)
         inside = square_box.clipped(self.squares)
         if inside.area:

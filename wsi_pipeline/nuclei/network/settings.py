@@ -6,7 +6,7 @@ from wsi_pipeline.core.records import Record
 
 
 class NetworkSettings(Record):
-    """The default detector."""
+    """The settings of the default detector."""
 
     min_probability: float = Field(
         default=0.48,

@@ -31,7 +31,7 @@ class Features(NamedTuple):
     """The evidence on each hypothesis, in an array a feature. The first five are the paper's."""
 
     area: Floats
-    """Logarithm of µm²."""
+    """The logarithm of the area in µm²."""
     aspect: Floats
     """Logarithm of major over minor axis."""
     density: Floats

@@ -225,7 +225,7 @@ class TiffTiles:
             return kept[origin]
 
     def _to_8_bit(self, samples: NDArray[Any] | None) -> NDArray[np.uint8] | None:
-        """RGB, or RGBA with straight alpha."""
+        """Pixels as 8-bit RGB, or as RGBA with straight alpha."""
         if samples is None:
             return None
         if samples.dtype != np.uint8:
