@@ -68,6 +68,14 @@ def test_the_adjusted_difference_is_that_of_least_squares_whatever_is_repeated()
     assert fit.pvalues[0] * 0.999 <= found.p < 1e-6
 
 
+def test_groups_that_share_one_patients_lab_still_have_an_interval():
+    in_group, lab = np.array([0.0, 0, 0, 1, 1, 1, 1]), np.array([[0.0, 0, 1, 1, 2, 2, 2]]).T
+    labs = 1.0 * (lab == [0, 1, 2])
+    found = difference(np.array([1.0, 2, 3, 9, 5, 7, 6]), in_group, labs)
+    fit = OLS([1, 2, 3, 9, 5, 7, 6], np.column_stack([in_group, labs])).fit()
+    assert found == pytest.approx([6, *fit.conf_int()[0], fit.pvalues[0]])
+
+
 def test_intervals_hold_when_the_small_group_varies_more():
     rng, in_group = np.random.default_rng(0), np.repeat([0.0, 1.0], [40, 5])
     found = [difference(rng.normal(0, 1 + 3 * in_group), in_group, nothing(45)) for _ in range(400)]

@@ -81,18 +81,18 @@ def difference(values: Values, in_group: Values, others: Values) -> Estimate:
     if fit.rsquared > 1 - _NEGLIGIBLE:
         raise Untestable("the groups and covariates leave no variation to test against")
 
+    classical = _estimate(fit.params[0], fit.bse[0], fit.df_resid)
     span = np.linalg.qr(design)[0]
     leverage = (span**2).sum(axis=1)
-    # A patient alone in a level of a covariate has leverage 1, and no weight in the effect.
-    weights = (contrast / (contrast @ contrast)) ** 2 / np.maximum(1 - leverage, _NEGLIGIBLE)
+    # A patient who is fitted exactly, as one alone in a lab is, says nothing of the spread.
+    slack = np.where(leverage < 1 - _NEGLIGIBLE, 1 - leverage, np.inf)
+    weights = (contrast / (contrast @ contrast)) ** 2 / slack
+    if (error := np.sqrt(weights @ fit.resid**2)) < _NEGLIGIBLE * fit.bse[0]:
+        return classical
     spread = weights**2 @ (1 - 2 * leverage) + ((span.T * weights @ span) ** 2).sum()
-    freedom = (weights @ (1 - leverage)) ** 2 / spread
-    robust_error = max(np.sqrt(weights @ fit.resid**2), _NEGLIGIBLE * fit.bse[0])
-    both = (
-        _estimate(fit.params[0], fit.bse[0], fit.df_resid),
-        _estimate(fit.params[0], robust_error, freedom),
-    )
-    return max(both, key=lambda one: one.ci_high)._replace(p=max(one.p for one in both))
+    robust = _estimate(fit.params[0], error, (weights @ (1 - leverage)) ** 2 / spread)
+    wider = max(classical, robust, key=lambda one: one.ci_high)
+    return wider._replace(p=max(classical.p, robust.p))
 
 
 class Cox(PHReg):
