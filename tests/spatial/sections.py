@@ -39,7 +39,7 @@ class Mapped:
         if regions is not None:
             total, classes, each = regions.areas_mm2(mask > 0, grid)
             by_region = {"classes": classes, "regions": each}
-        self.numbers = self.account.numbers(total, by_region)
+        self.numbers = self.account.statistics(total, by_region)
         self.figures = figures(self.numbers["slide"])
 
 

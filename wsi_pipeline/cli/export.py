@@ -1,4 +1,4 @@
-"""Write a slide's or a cohort's nuclei for QuPath, the scverse or a spreadsheet."""
+"""Write a slide's or a cohort's nuclei or tiles for QuPath, the scverse or a spreadsheet."""
 
 import argparse
 
@@ -19,6 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         help="only this rectangle, in level-0 pixels",
     )
+    parser.add_argument(
+        "--tiles",
+        metavar="UM",
+        type=float,
+        help="a row for each square of tissue of this side in µm, in place of each nucleus",
+    )
     parser.add_argument("--slide", metavar="FILE", help="the slide itself, for SpatialData's image")
     parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
 
@@ -32,6 +38,7 @@ def execute(arguments: argparse.Namespace) -> int:
         format=arguments.format,
         region=arguments.region,
         box=arguments.box,
+        tiles=arguments.tiles,
         slide=arguments.slide,
         overwrite=arguments.overwrite,
     )

@@ -20,8 +20,9 @@ from wsi_pipeline.exports.geojson import write_geojson
 from wsi_pipeline.exports.h5ad import write_h5ad
 from wsi_pipeline.exports.ome_tiff import is_another_tiff, write_ome_tiff
 from wsi_pipeline.exports.parquet import write_parquet
-from wsi_pipeline.exports.rows import Rows, cohort_rows, slide_rows
+from wsi_pipeline.exports.rows import Labelled, Rows, cohort_rows, slide_rows
 from wsi_pipeline.exports.selection import Selection, select
+from wsi_pipeline.exports.tiles import tile_rows
 from wsi_pipeline.pipeline.settings import load_settings
 from wsi_pipeline.slide.discover import fingerprint, is_slide_name
 from wsi_pipeline.store import layout
@@ -48,10 +49,11 @@ def export(
     format: str | None = None,
     region: str | None = None,
     box: Sequence[float] | None = None,
+    tiles: float | None = None,
     slide: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Stream nuclei or stain maps to the local file ``output``, and return its path.
+    """Stream nuclei, tiles or stain maps to the local file ``output``, and return its path.
 
     Args:
         result: A slide's folder (RESULTS/ID), a whole results folder, or either one opened.
@@ -60,6 +62,7 @@ def export(
             if the name ends in ``.gz``.
         region: Only the drawn regions of this name or class, or one slide's core of this name.
         box: Only (xmin, ymin, xmax, ymax) of one slide, in level-0 pixels.
+        tiles: Write a row for each square of tissue of this side in µm, and not for each nucleus.
         slide: For SpatialData, the slide's file. Without it, the stored stains are drawn.
         overwrite: Replace ``output`` once the new file is whole.
     """
@@ -70,8 +73,10 @@ def export(
     result = result if isinstance(result, StoredSlide | Results) else open_results(result)
     if slide is not None and format != "spatialdata":
         raise UsageError("--slide gives a SpatialData store its image. Leave it out here.")
+    if tiles is not None and format not in _TABLES:
+        raise UsageError(f"{path}: tiles are a table. Write them as {', '.join(_TABLES)}.")
     if isinstance(result, Results):
-        _export_cohort(result, path, format, region, box, overwrite=overwrite)
+        _export_cohort(result, path, format, region, box, tiles, overwrite=overwrite)
         return path
 
     _check_replaceable(path, [result])
@@ -80,7 +85,10 @@ def export(
         _export_spatialdata(selection, path, slide, overwrite=overwrite)
         return path
     with new_file(path, overwrite=overwrite) as partial:
-        if format in _TABLES:
+        if tiles is not None:
+            alone = Labelled(selection, {"slide_id": result.summary.slide_id}, {})
+            _write_table(tile_rows([alone], tiles), partial, format, None)
+        elif format in _TABLES:
             _write_table(slide_rows(selection), partial, format, result)
         elif format == "ome-tiff":
             write_ome_tiff(selection, partial)
@@ -96,6 +104,7 @@ def _export_cohort(
     format: str,
     region: str | None,
     box: Sequence[float] | None,
+    tiles: float | None,
     *,
     overwrite: bool,
 ) -> None:
@@ -107,7 +116,8 @@ def _export_cohort(
     _check_replaceable(path, list(results.values()))
     for slide_id in (*results.failed, *results.unfinished):
         logger.warning("%s has no result, and is left out.", slide_id)
-    rows = cohort_rows(select_cohort(results, region))
+    slides = select_cohort(results, region)
+    rows = cohort_rows(slides) if tiles is None else tile_rows(slides, tiles)
     with new_file(path, overwrite=overwrite) as partial:
         _write_table(rows, partial, format, None)
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wsi_pipeline.exports.selection import Selection
-from wsi_pipeline.spatial.names import TISSUES, ZONES
+from wsi_pipeline.spatial.names import TISSUES, ZONES, aggregate_name
 
 CELL_ID = "cell_id"
 """Unique in a cohort: the slide's id, a colon, and the ``nucleus_id``."""
@@ -86,7 +86,12 @@ def _categories(selection: Selection) -> dict[str, list[str]]:
     }
     stored = result.dataset().schema.names
     categories |= {name: list(own) for name, own in _FIXED_WORDS.items() if name in stored}
-    return {name: words for name, words in categories.items() if words}
+    if "aggregate" in stored:
+        found = result.tumour_map()
+        categories["aggregate"] = list(
+            map(aggregate_name, range(len(found.aggregates) if found else 0))
+        )
+    return {name: words for name, words in categories.items() if name in stored}
 
 
 def _column(slide: Labelled, batch: pa.RecordBatch, field: pa.Field) -> pa.Array:

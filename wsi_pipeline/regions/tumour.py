@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import shapely
 
-from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.core.errors import SlideError, WrongChoice
 from wsi_pipeline.core.remote import Place
 from wsi_pipeline.regions.annotations import read_annotations
 from wsi_pipeline.regions.class_names import is_tumour
@@ -29,6 +29,10 @@ class DrawnTumour(NamedTuple):
     """Lines along the invasive front. If there are any, they are the only border."""
     excluded: shapely.Geometry = shapely.MultiPolygon()
     """What was cut out of the area, whose edge is no border."""
+
+    @property
+    def is_empty(self) -> bool:
+        return bool(self.area.is_empty and self.front.is_empty)
 
     def moved(self, by: np.ndarray) -> Self:
         """The same shapes, with an x and a y added."""
@@ -66,7 +70,16 @@ def read_tumour(path: Place, slide: SlideInfo, settings: SlideSettings = DEFAULT
     if front.length > MAX_LENGTH_PX:
         raise SlideError(f"{path}: its lines are over {MAX_LENGTH_PX:,} px long. Redraw them.")
     corner = slide.geojson_corner(settings.geojson_origin) if annotations.is_geojson else (0, 0)
-    return DrawnTumour(area, front, excluded).moved(np.array(corner))
+    tumour = DrawnTumour(area, front, excluded).moved(np.array(corner))
+    shape = tumour.area or tumour.front
+    if shape and not shape.intersects(shapely.box(0, 0, slide.width_px, slide.height_px)):
+        left, top, right, bottom = shape.bounds
+        raise WrongChoice(
+            f"{path}: the tumour misses the tissue. It lies at x {left:.0f} to {right:.0f}, y "
+            f"{top:.0f} to {bottom:.0f}, and the slide is {slide.width_px} × {slide.height_px} px. "
+            "Check that it was drawn on this slide, in pixels."
+        )
+    return tumour
 
 
 def _has_length(vertices: np.ndarray) -> bool:

@@ -11,8 +11,16 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.regions.regions import Regions
 from wsi_pipeline.spatial.lattice import Points
-from wsi_pipeline.spatial.names import TISSUES
-from wsi_pipeline.spatial.numbers import EDGE_UM, Aggregate, MapNumbers, Sums
+from wsi_pipeline.spatial.names import (
+    ALL_CELLS,
+    NO_BORDER,
+    NO_IMMUNE_TYPE,
+    NO_TYPES,
+    NONE_DRAWN,
+    NONE_FOUND,
+    TISSUES,
+)
+from wsi_pipeline.spatial.numbers import EDGE_UM, Aggregate, MapStatistics, Sums
 from wsi_pipeline.spatial.settings import MapSettings
 from wsi_pipeline.spatial.survey import Places, Survey
 from wsi_pipeline.spatial.tissues import STROMA, Cells
@@ -34,7 +42,7 @@ class Account:
     def __init__(
         self, survey: Survey, regions: Regions | None, markers: Sequence[str], settings: MapSettings
     ) -> None:
-        self._survey, self._regions, self._settings = survey, regions, settings
+        self.survey, self._regions, self._settings = survey, regions, settings
         self._bands, kinds = Bands(settings.margin_um), len(survey.roles.tumour)
         self._sums: dict[tuple[str, str], dict[str, float]] = defaultdict(lambda: defaultdict(int))
         self._band_mm2 = np.zeros(BANDS)
@@ -56,7 +64,7 @@ class Account:
 
     def add_nuclei(self, cells: Cells) -> tuple[Places, NDArray[np.uint8]]:
         """Count a batch. Returns where its nuclei lie, and where their zones stand in `ZONES`."""
-        places, roles = self._survey.locate(cells.positions_px), self._survey.roles
+        places, roles = self.survey.locate(cells.positions_px), self.survey.roles
         bands, inside = self._bands.of(places.distance_um), places.distance_um < 0
         is_immune, in_aggregate = roles.mononuclear[cells.kinds], places.aggregate >= 0
         is_tumour = inside & ~in_aggregate & roles.scored[cells.kinds]
@@ -88,7 +96,7 @@ class Account:
 
     def aggregates(self) -> list[Aggregate]:
         """The section's aggregates, with the nuclei that were counted in them."""
-        survey, distances = self._survey, self._survey.locate(self._centres).distance_um
+        survey, distances = self.survey, self.survey.locate(self._centres).distance_um
         mm2_per_px2 = survey.lattice.um_per_px.prod() / 1e6
         return [
             Aggregate(
@@ -105,7 +113,7 @@ class Account:
             )
         ]
 
-    def numbers(self, total_mm2: float, by_region: Mapping[str, Any] | None) -> MapNumbers:
+    def statistics(self, total_mm2: float, by_region: Mapping[str, Any] | None) -> MapStatistics:
         """All that was added up.
 
         Args:
@@ -125,15 +133,28 @@ class Account:
             )
         )
         return {
+            "source": self.survey.source,
+            "reason": self._reason(),
             "slide": self._scaled(_WHOLE, total_mm2),
             "regions": parts["regions"],
             "classes": parts["classes"],
             "bands": {"mm2": band_mm2.round(9).tolist(), **counted} if self.has_tumour else {},
         }
 
+    def _reason(self) -> str | None:
+        survey, roles = self.survey, self.survey.roles
+        if not self.has_tumour:
+            return {None: NO_TYPES, "drawn": NONE_DRAWN}.get(survey.source, NONE_FOUND)
+        notes = {
+            NO_BORDER: survey.border.is_empty,
+            NO_IMMUNE_TYPE: not (roles.epithelial.any() and roles.mononuclear.any()),
+            ALL_CELLS: self._markers and not roles.epithelial.any(),
+        }
+        return " ".join(note for note, applies in notes.items() if applies) or None
+
     def _add_squares(self, squares: NDArray[np.intp], mm2: NDArray[np.float64]) -> None:
-        lattice = self._survey.lattice
-        distances, tissues, _ = self._survey.locate(centres := lattice.centres(squares))
+        lattice = self.survey.lattice
+        distances, tissues, _ = self.survey.locate(centres := lattice.centres(squares))
         inside, near = (
             mm2 * share_within(reach - np.rint(distances, dtype=float), lattice.side_um)
             for reach in (0, self._edge_um)
@@ -161,7 +182,7 @@ class Account:
 
     def _scaled(self, key: tuple[str, str], exact_mm2: float) -> Sums:
         """The sums of one place, without those that its types or its lack of tumour leave open."""
-        sums, roles = self._sums[key], self._survey.roles
+        sums, roles = self._sums[key], self.survey.roles
         if not sums["analysed_mm2"]:
             return {}
         has_tissues, has_immune = roles.epithelial.any(), roles.mononuclear.any()

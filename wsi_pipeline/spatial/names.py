@@ -37,3 +37,8 @@ ALL_CELLS = (
     "The nuclei have no tumour type, so all inside the drawn outline count as tumour cells, "
     "stromal and immune ones too."
 )
+NOT_MAPPED = "The result is of an earlier version. Run the slide again with --overwrite to map it."
+
+
+def aggregate_name(index: int) -> str:
+    return f"Aggregate {index + 1}"

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
-from wsi_pipeline.spatial.names import TISSUES, Source
+from wsi_pipeline.spatial.names import NO_STROMA, TISSUES, Source
 
 if TYPE_CHECKING:
     import shapely
@@ -29,9 +29,13 @@ class Aggregate(NamedTuple):
     """``area_mm2``, ``nuclei``, ``immune_nuclei`` and its centroid's ``distance_to_tumour_um``."""
 
 
-class MapNumbers(TypedDict):
-    """The part of a map that adds up, entry by entry."""
+class MapStatistics(TypedDict):
+    """The numbers of a slide's map, or of a core's. They add up, entry by entry."""
 
+    source: Source | None
+    """How the tumour was looked for, whether or not any was found."""
+    reason: str | None
+    """Why some of the figures are missing, or are not what their names say."""
     slide: Sums
     regions: dict[str, Sums]
     classes: dict[str, Sums]
@@ -40,17 +44,41 @@ class MapNumbers(TypedDict):
     ``positive`` ones. It is empty without a tumour."""
 
 
-class MapStatistics(MapNumbers):
-    """A map's numbers, and how they came about."""
+def unmapped(reason: str, sums: Sums | None = None) -> MapStatistics:
+    """The statistics of a slide on which no tumour was looked for."""
+    return MapStatistics(
+        source=None, reason=reason, slide=sums or {}, regions={}, classes={}, bands={}
+    )
 
-    source: Source | None
-    """How the tumour was looked for, whether or not any was found."""
-    reason: str | None
-    """Why some of the figures are missing, or are not what their names say."""
+
+def join_statistics(parts: Sequence[MapStatistics]) -> MapStatistics:
+    """The statistics of some cores or slides together, whose tumours have one source.
+
+    The tumour's figures are those of the parts that have any tumour.
+    """
+    telling = [one for one in parts if one["bands"]] or parts
+    reasons = {one["reason"] for one in telling}
+    return MapStatistics(
+        source=parts[0]["source"],
+        reason=None
+        if None in reasons
+        else min(filter(None, reasons), key=lambda one: (len(one), one)),
+        slide=add_up(one["slide"] for one in parts),
+        regions=add_up(one["regions"] for one in parts),
+        classes=add_up(one["classes"] for one in parts),
+        bands=add_up(one["bands"] for one in parts),
+    )
+
+
+def explain(statistics: MapStatistics) -> str | None:
+    """Why figures are missing, or are not what their names say."""
+    sums = statistics["slide"]
+    is_solid = "til_um2" in sums and "stromal_til_percent" not in figures(sums)
+    return " ".join(filter(None, (statistics["reason"], NO_STROMA * is_solid))) or None
 
 
 def add_up(parts: Iterable[Any]) -> Any:
-    """The sum of some `Sums` or `MapNumbers`. An entry that only some have is the sum of those."""
+    """The sum of some nested numbers. An entry that only some have is the sum of those."""
     return reduce(_plus, parts, {})
 
 

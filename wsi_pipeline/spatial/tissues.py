@@ -36,6 +36,12 @@ class Cells(NamedTuple):
     grades: Mapping[str, NDArray[np.uint8]] = {}
     """The grade of each chromogen, by the prefix of its columns."""
 
+    def take(self, rows: NDArray[np.intp], corner_px: NDArray[np.float64]) -> "Cells":
+        """Some of these nuclei, with their positions counted from a corner."""
+        grades = {prefix: own[rows] for prefix, own in self.grades.items()}
+        positions = self.positions_px[:, rows] - corner_px[:, None]
+        return Cells(positions, self.kinds[rows], self.area_um2[rows], grades)
+
 
 class Roles(NamedTuple):
     """The parts that a slide's cell types play in the map: an entry for each type."""

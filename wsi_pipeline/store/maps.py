@@ -16,8 +16,8 @@ from scipy import ndimage
 
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import SQUARE_PX, Box
+from wsi_pipeline.spatial.lattice import Lattice
 from wsi_pipeline.store.result import StoredSlide
-from wsi_pipeline.store.spatial import analysed_mm2, mask_squares
 from wsi_pipeline.store.table import centroid_filter
 
 if TYPE_CHECKING:
@@ -59,11 +59,11 @@ class SlideMap:
             raise UsageError(f"{result.folder} has no cell type {cell_type!r}. It has {known}.")
         grid, self._cell_type = result.grid, cell_type
         self._result, self._column = result, column
-        self._factor = mask_squares(square_um, grid)
-        side_px = self._factor * SQUARE_PX
+        self._lattice = Lattice.of(grid, square_um)
+        side_px = self._lattice.factor * SQUARE_PX
         self._sigma = [smooth_um / (side_px * size) for size in grid.pixel_um]
-        self.shape = grid.box.coarser(side_px).shape
-        self.square_px = (side_px * grid.step[0], side_px * grid.step[1])
+        self.shape = self._lattice.shape
+        self.square_px = self._lattice.square_px
         """Height and width of a square in level-0 pixels."""
 
     @property
@@ -84,9 +84,7 @@ class SlideMap:
 
     @cached_property
     def analysed_mm2(self) -> NDArray[np.float64]:
-        return analysed_mm2(
-            self._result.mask(), self._result.regions, self._result.grid, self._factor
-        )
+        return self._lattice.analysed_mm2(self._result.mask(), self._result.regions)
 
     def to_dask(self) -> da.Array:
         """``values`` as a lazy array. A chunk reads only the nuclei in and around it."""

@@ -32,7 +32,8 @@ if TYPE_CHECKING:
     import zarr
 
     from wsi_pipeline.regions.regions import Regions
-    from wsi_pipeline.store.spatial import TissueTypes
+    from wsi_pipeline.spatial.slide_map import TumourMap
+    from wsi_pipeline.store.tumour_map import TissueTypes
 
 
 class StoredSlide:
@@ -164,18 +165,35 @@ class StoredSlide:
 
         return imagecodecs.png_decode(self._existing(layout.MASK).read_bytes())
 
+    def tumour_map(self) -> TumourMap | None:
+        """The tumour's outline, border and zones, and the lymphoid aggregates.
+
+        None if the slide has neither cell types nor a drawn tumour, or is of an earlier version.
+        """
+        from wsi_pipeline.store.tumour_map import read_map
+
+        return read_map(self.folder)
+
     def tissue_types(self) -> TissueTypes:
         """The map of epithelium and stroma that the cell types make."""
+        from wsi_pipeline.spatial.settings import MapSettings
+        from wsi_pipeline.spatial.survey import Ground, survey
+        from wsi_pipeline.spatial.tissues import Roles
         from wsi_pipeline.store.batches import Batches
-        from wsi_pipeline.store.spatial import find_tissue_types
+        from wsi_pipeline.store.tumour_map import TissueTypes, read_cells
 
         rows, types = Batches(table=self._existing(layout.TABLE)), self.summary.cell_types
-        if (found := find_tissue_types(rows, types, self.mask(), self.regions, self.grid)) is None:
+        if not (roles := Roles.of(types)).epithelial.any():
             raise UsageError(
-                f"{self.folder} lacks an epithelial or a stromal cell type. Run H&E with the "
-                "network, or teach `classify` classes named Tumour and Stroma."
+                f"{self.folder} lacks an epithelial cell type. Run H&E with the network, or teach "
+                "`classify` classes named Tumour and Stroma."
             )
-        return found
+        if (stored := self.tumour_map()) is not None:
+            return TissueTypes(stored.tissues, stored.square_px)
+        cells = (read_cells(rows, index, types) for index in range(len(rows)))
+        ground = Ground(self.grid, self.mask(), self.regions)
+        found = survey(cells, roles, ground, None, MapSettings())
+        return TissueTypes(found.tissues, found.lattice.square_px)
 
     def _lacks(self, what: str) -> UsageError:
         if self.summary.run_status == "failed":

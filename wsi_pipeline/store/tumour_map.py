@@ -1,7 +1,8 @@
-"""map.json, from which a slide's map is read back, and the outlines that are written for QuPath."""
+"""map.json: a slide's map, and the numbers of each of its sections."""
 
 import base64
 import json
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import imagecodecs
@@ -10,80 +11,71 @@ import shapely
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.folder import Folder
-from wsi_pipeline.spatial.names import SOURCES, Source
-from wsi_pipeline.spatial.numbers import Aggregate
+from wsi_pipeline.measure.markers import Marker
+from wsi_pipeline.spatial.numbers import Aggregate, MapStatistics
+from wsi_pipeline.spatial.slide_map import TumourMap
+from wsi_pipeline.spatial.tissues import Cells
 from wsi_pipeline.store import layout
+from wsi_pipeline.store.batches import Batches
 
-_TUMOUR = {"name": "Tumor", "color": [200, 0, 0]}
-_AGGREGATE = {"name": "Lymphoid aggregate", "color": [0, 110, 255]}
+WHOLE_SLIDE = ""
+"""Stands for the slide itself among the names of its cores."""
+_IMAGES, _SHAPES = ("zones", "tissues"), ("outline", "border")
 
 
-class TumourMap(NamedTuple):
-    """A slide's tumour and its surroundings. Shapes are in level-0 pixels, and may be empty."""
+class TissueTypes(NamedTuple):
+    """A map on a grid of squares, from the slide's top-left corner."""
 
-    source: Source | None
-    """How the tumour was looked for. It is None if the types gave no way to."""
-    reason: str | None
-    """Why there is no tumour, or what else its figures lack."""
-    margin_um: float
-    outline: shapely.MultiPolygon
-    border: shapely.MultiLineString
-    """The parts of the outline where the tumour meets other tissue."""
-    aggregates: list[Aggregate]
-    zones: NDArray[np.uint8]
-    """A map from the slide's corner: 1 to 4 for `ZONES`, and 0 off the tissue or without tumour."""
-    tissues: NDArray[np.uint8]
-    """The same for `TISSUES`."""
+    values: NDArray[np.uint8]
+    """0 off the analysed tissue, 1 on epithelium and 2 on stroma."""
     square_px: tuple[float, float]
-    """Height and width of the maps' squares in level-0 pixels."""
+    """Height and width of a square in level-0 pixels."""
 
 
-def write_map(result: Folder, found: TumourMap, corner: tuple[int, int]) -> None:
-    """Write a map into a slide's folder. ``corner`` is where QuPath's coordinates start."""
-    fields = found._asdict() | {
-        name: _text(imagecodecs.png_encode(getattr(found, name), level=1))
-        for name in ("zones", "tissues")
-    }
-    fields |= {name: _text(getattr(found, name).wkb) for name in ("outline", "border")}
-    fields["aggregates"] = [
-        [_text(outline.wkb), measured] for outline, measured in found.aggregates
-    ]
-    (result / layout.MAP).write_bytes(json.dumps(fields).encode())
+def read_cells(
+    rows: Batches, index: int, types: Sequence[str], markers: Sequence[Marker] = ()
+) -> Cells:
+    """What the map needs to know of one batch of nuclei."""
+    table = rows.read(index, ["area_um2", *(one.grade for one in markers)])
+    return Cells(
+        rows.positions_px(index),
+        rows.type_numbers(index, types) if types else np.zeros(len(table), np.int32),
+        table["area_um2"].to_numpy(),
+        {one.prefix: table[one.grade].to_numpy() for one in markers},
+    )
 
-    said = {"name": f"Tumour ({found.source})", "classification": _TUMOUR}
-    if found.source is not None:
-        said["metadata"] = {"tumour_source": found.source, "meaning": SOURCES[found.source]}
-    _write_features(result / layout.TUMOUR, [(one, said) for one in found.outline.geoms], corner)
-    aggregates = [
-        (outline, {"name": f"Aggregate {at}", "classification": _AGGREGATE, "measurements": own})
-        for at, (outline, own) in enumerate(found.aggregates, 1)
-    ]
-    _write_features(result / layout.AGGREGATES, aggregates, corner)
+
+def write_map(
+    result: Folder,
+    found: TumourMap | None,
+    statistics: Mapping[str, MapStatistics],
+    tumour_hash: str,
+) -> None:
+    """Write a map, if there is one, with its sections' numbers and the hash of tumour.geojson."""
+    fields = None
+    if found is not None:
+        fields = found._asdict()
+        fields |= {one: _text(imagecodecs.png_encode(fields[one], level=1)) for one in _IMAGES}
+        fields |= {one: _text(fields[one].wkb) for one in _SHAPES}
+        fields["aggregates"] = [[_text(outline.wkb), own] for outline, own in found.aggregates]
+    content = {"tumour_hash": tumour_hash, "statistics": statistics, "map": fields}
+    (result / layout.MAP).write_bytes(json.dumps(content, separators=(",", ":")).encode())
 
 
 def read_map(result: Folder) -> TumourMap | None:
     """The map in a slide's folder, or None if it has none."""
-    try:
-        fields = json.loads((result / layout.MAP).read_bytes())
-    except FileNotFoundError:
+    file = result / layout.MAP
+    if not file.exists() or (fields := json.loads(file.read_bytes())["map"]) is None:
         return None
-    for name in ("zones", "tissues"):
-        fields[name] = imagecodecs.png_decode(base64.b64decode(fields[name]))
-    fields |= {name: _shape(fields[name]) for name in ("outline", "border")}
+    fields |= {one: imagecodecs.png_decode(base64.b64decode(fields[one])) for one in _IMAGES}
+    fields |= {one: _shape(fields[one]) for one in _SHAPES}
     fields["aggregates"] = [Aggregate(_shape(text), own) for text, own in fields["aggregates"]]
     return TumourMap(**fields | {"square_px": tuple(fields["square_px"])})
 
 
-def _write_features(
-    file: Folder, shapes: list[tuple[shapely.Polygon, dict[str, Any]]], corner: tuple[int, int]
-) -> None:
-    features = ",".join(
-        '\n{"type":"Feature","geometry":'
-        + shapely.to_geojson(shapely.transform(shape, lambda xy: (xy - corner).round(3)))
-        + f',"properties":{json.dumps({"objectType": "annotation"} | properties)}}}'
-        for shape, properties in shapes
-    )
-    file.write_bytes(f'{{"type":"FeatureCollection","features":[{features}\n]}}\n'.encode())
+def read_map_statistics(result: Folder) -> dict[str, MapStatistics]:
+    """The numbers of the `WHOLE_SLIDE`, and of each core that was mapped."""
+    return dict(json.loads((result / layout.MAP).read_bytes())["statistics"])
 
 
 def _text(data: bytes | bytearray) -> str:

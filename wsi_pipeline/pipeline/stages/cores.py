@@ -1,6 +1,5 @@
 """A microarray's part of the stages: placing its cores, and describing each."""
 
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -9,12 +8,10 @@ import pyarrow.compute as pc
 import shapely
 from numpy.typing import NDArray
 
-from wsi_pipeline.core.grid import SQUARE_PX
 from wsi_pipeline.measure.columns import Column
+from wsi_pipeline.pipeline.stages.cuts import cut_core
 from wsi_pipeline.pipeline.stages.describe import columns_of, describe
-from wsi_pipeline.pipeline.stages.tissue_map import measure_areas
 from wsi_pipeline.pipeline.task import Task
-from wsi_pipeline.regions.files import UNCLASSIFIED, polygonal
 from wsi_pipeline.regions.regions import Region, Regions
 from wsi_pipeline.regions.tma.array_map import Core, MapMismatch
 from wsi_pipeline.regions.tma.cores import drawn_cores, find_cores, squares_in
@@ -78,16 +75,11 @@ def _describe_core(
 ) -> CoreResult:
     """As a small slide of its own, whose coordinates start at its own corner."""
     assert slide.grid is not None
-    outline = shapely.Polygon(core.outline)
-    squares, inside = squares_in(outline, mask, slide.grid)
-    pixels = squares.finer(SQUARE_PX).clipped(slide.grid.box)
-    grid = slide.grid.model_copy(update={"shape": pixels.shape})
-    corner = np.multiply(pixels[:2], grid.step)[::-1]
-    own = replace(task, regions=_within(task.regions, outline, corner))
-
+    cut = cut_core(task, core, slide.grid, mask)
+    _, inside = squares_in(shapely.Polygon(core.outline), mask, slide.grid)
+    corner, grid, areas = cut.corner_px, cut.grid, cut.areas()
     rows = Batches([_moved(table, -corner) for table in parts if len(table)])
-    areas = measure_areas(own, grid, mask[squares.slices])
-    statistics = describe(own, rows, columns, mask[squares.slices], grid)
+    statistics = describe(cut.task, rows, columns, cut.mask, grid)
     if (spot := statistics["hotspot"]) is not None:
         spot["x_px"], spot["y_px"] = (
             (corner + np.array([spot["x_px"], spot["y_px"]])).round(3).tolist()
@@ -101,21 +93,6 @@ def _describe_core(
         "region_areas_mm2": areas.by_region,
     }
     return CoreResult(core, slide.model_copy(update=update), statistics)
-
-
-def _within(regions: Regions | None, outline: shapely.Polygon, corner: NDArray) -> Regions:
-    """What was analysed of a core, counted from ``corner``."""
-    whole = [Region("Core", UNCLASSIFIED, outline)]
-    drawn = regions.regions if regions else whole
-    parts = polygonal(shapely.intersection(np.array([one.geometry for one in drawn]), outline))
-    moved = shapely.transform(parts, lambda xy: xy - corner)
-    kept = [
-        one._replace(geometry=part) for one, part in zip(drawn, moved, strict=True) if part.area
-    ]
-    before = None
-    if regions is not None and (regions.only_exclusions or regions.before_review):
-        before = _within(None if regions.only_exclusions else regions.drawn, outline, corner)
-    return Regions(kept or [whole[0]._replace(geometry=shapely.Polygon())], before_review=before)
 
 
 def _moved(table: pa.Table, by: NDArray[np.float64]) -> pa.Table:
