@@ -65,7 +65,8 @@ def mosaic(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("tile_size", "shard_px", "workers"), [(512, 4096, 1), (1024, 1024, 2), (1000, 512, 2)]
+    ("tile_size", "shard_px", "workers"),
+    [(512, 4096, 1), (2048, 4096, 3), (1024, 1024, 2), (1000, 512, 2)],
 )
 def test_tissue_is_the_same_however_it_is_cut(mosaic, tmp_path, tile_size, shard_px, workers):
     slide, whole, detector = mosaic

@@ -18,12 +18,15 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
+import dask
 import psutil
+from distributed import Worker
 
 from wsi_pipeline.cluster.allocator import keep_freed_memory
 
 Rehearsal = Callable[[], object]
-"""Does a little of the work to come, to load its code. It must leave no thread running."""
+"""Does a little of the work to come, to load its code. Any thread that it leaves must be idle,
+and belong to a library that starts it again after a fork, as Zarr and Arrow do."""
 
 _CANNOT_START = 78
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -97,9 +100,6 @@ def _keep_workers() -> None:
 
 
 def _work(config: Mapping[str, Any], options: dict[str, Any]) -> None:
-    import dask
-    from distributed import Worker
-
     async def serve() -> None:
         try:
             worker = await Worker(**options)

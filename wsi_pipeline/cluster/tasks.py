@@ -25,7 +25,17 @@ class Held(Protocol[Result]):
     def result(self) -> Result: ...
 
 
+def _nothing(item: object) -> tuple[()]:
+    return ()
+
+
 class Tasks(Protocol):
+    """Where one slide's work is done."""
+
+    @property
+    def threads(self) -> float:
+        """How many tasks the slide can expect to have at work at once."""
+
     def start(self, function: Callable[..., Value], *arguments: object) -> Held[Value]:
         """Start a task, whose value stays where it is computed."""
 
@@ -33,9 +43,13 @@ class Tasks(Protocol):
         """Wait for a task, and fetch its value. That should be small."""
 
     def map(
-        self, function: Callable[..., Value], items: Iterable[Item], *shared: object
+        self,
+        function: Callable[..., Value],
+        items: Iterable[Item],
+        *shared: object,
+        own: Callable[[Item], Iterable[object]] = _nothing,
     ) -> Iterator[tuple[Item, Value]]:
-        """Yield ``(item, function(item, *shared))`` for each item, in any order."""
+        """Yield ``(item, function(item, *shared, *own(item)))`` for each item, in any order."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +63,8 @@ class _Done(Generic[Value]):
 class InlineTasks:
     """Runs each task at once, in the calling thread."""
 
+    threads = 1
+
     def start(self, function: Callable[..., Value], *arguments: object) -> Held[Value]:
         return _Done(function(*(one.value if isinstance(one, _Done) else one for one in arguments)))
 
@@ -56,9 +72,13 @@ class InlineTasks:
         return held.result()
 
     def map(
-        self, function: Callable[..., Value], items: Iterable[Item], *shared: object
+        self,
+        function: Callable[..., Value],
+        items: Iterable[Item],
+        *shared: object,
+        own: Callable[[Item], Iterable[object]] = _nothing,
     ) -> Iterator[tuple[Item, Value]]:
-        return ((item, self.start(function, item, *shared).result()) for item in items)
+        return ((item, self.start(function, item, *shared, *own(item)).result()) for item in items)
 
 
 def hold(value: Value) -> Value:
@@ -73,14 +93,22 @@ def count_threads(client: Client) -> int:
 class ClusterTasks:
     """One slide's tasks on a cluster. Those of a higher ``priority`` run first.
 
-    Setting ``stop`` makes every wait raise ``CancelledError``.
+    ``slides_left`` share the cluster, this one among them. Setting ``stop`` makes every wait raise
+    ``CancelledError``.
     """
 
-    def __init__(self, client: Client, *, priority: int, stop: threading.Event) -> None:
+    def __init__(
+        self, client: Client, *, priority: int, stop: threading.Event, slides_left: int = 1
+    ) -> None:
         self._client = client
         self._priority = priority
         self._stop = stop
+        self._slides_left = slides_left
         self._threads = (0, 0.0)
+
+    @property
+    def threads(self) -> float:
+        return count_threads(self._client) / self._slides_left
 
     def start(self, function: Callable[..., Value], *arguments: object) -> Future[Value]:
         # Keys show in logs and dashboards, so they say nothing about the slide.
@@ -93,7 +121,11 @@ class ClusterTasks:
         return self._next(finished).result()
 
     def map(
-        self, function: Callable[..., Value], items: Iterable[Item], *shared: object
+        self,
+        function: Callable[..., Value],
+        items: Iterable[Item],
+        *shared: object,
+        own: Callable[[Item], Iterable[object]] = _nothing,
     ) -> Iterator[tuple[Item, Value]]:
         """Keeps few tasks in flight, so that the scheduler does not grow with the slide."""
         finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
@@ -109,7 +141,7 @@ class ClusterTasks:
             for item in items:
                 while len(running) >= self._window():
                     yield collect()
-                future = self.start(function, item, *shared)
+                future = self.start(function, item, *shared, *own(item))
                 running[future] = item
                 future.add_done_callback(finished.put)
             while running:

@@ -22,6 +22,7 @@ from wsi_pipeline.core.remote import Place, Remote
 from wsi_pipeline.pipeline.failure import record_failure
 from wsi_pipeline.pipeline.plan import Plan, plan_slide
 from wsi_pipeline.pipeline.progress import Outcome, Progress
+from wsi_pipeline.pipeline.rehearsal import rehearsal_of
 from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.slide.remote.mirror import forget_mirrors
 from wsi_pipeline.store import layout
@@ -124,7 +125,6 @@ class Runner:
     def _work_on(
         self, due: Mapping[str, _Due], note: Callable[[str, Outcome | None], None]
     ) -> None:
-        from wsi_pipeline.pipeline import execute  # noqa: F401  Imported once, not by each thread.
         from wsi_pipeline.pipeline.worker_check import check_workers
 
         paths, mode = [one.path for one in due.values() if one.path], self.mode
@@ -132,7 +132,8 @@ class Runner:
             mode = "processes"
         elif mode == "auto" and sum(one.size for one in due.values()) < SMALL_JOB_BYTES:
             mode = "threads"
-        with connect(self.where, mode=mode) as client:
+        first = self._read(next(iter(due)))[0] if paths else None
+        with connect(self.where, mode=mode, rehearsal=rehearsal_of(first)) as client:
             check_workers(client, paths, self.results)
             self.progress.begin(list(due))
             self._overlap(client, due, note)
@@ -143,6 +144,8 @@ class Runner:
         self, client: Client, due: Mapping[str, _Due], note: Callable[[str, Outcome | None], None]
     ) -> None:
         """Each slide in progress has a thread that submits its work and waits for it."""
+        from wsi_pipeline.pipeline import execute  # noqa: F401  Imported once, not by each thread.
+
         waiting, watchdog = list(enumerate(due))[::-1], Watchdog(self.where.patience_seconds)
         running: dict[Future[Outcome | None], tuple[str, int]] = {}
         self._stop.clear()
@@ -156,7 +159,12 @@ class Runner:
                         and sum(size for _, size in running.values()) < MOST_REMOTE_BYTES
                     ):
                         position, slide_id = waiting.pop()
-                        workers = ClusterTasks(client, priority=-position, stop=self._stop)
+                        workers = ClusterTasks(
+                            client,
+                            priority=-position,
+                            stop=self._stop,
+                            slides_left=len(waiting) + 1,
+                        )
                         future = pool.submit(self._take_turns, slide_id, workers)
                         running[future] = slide_id, _remote_bytes(due[slide_id].path)
                     for future in wait(running, timeout=5, return_when=FIRST_COMPLETED).done:

@@ -61,11 +61,16 @@ class Search(Record):
             searched &= self.near_regions.wanted(squares)
         return searched
 
-    def shards(self, model: SlideModel) -> list[Box]:
-        """Those with something to search, the fullest first so that workers end together."""
+    def sizes(self, model: SlideModel) -> dict[Box, int]:
+        """For each shard that has something to search, its number of such squares."""
         shards = model.grid.box.tiles(self.shard_px)
-        work = {shard: np.count_nonzero(self.squares(shard, model)) for shard in shards}
-        return sorted((shard for shard in work if work[shard]), key=lambda shard: -work[shard])
+        sizes = {shard: int(np.count_nonzero(self.squares(shard, model))) for shard in shards}
+        return {shard: size for shard, size in sizes.items() if size}
+
+    def shards(self, model: SlideModel) -> list[Box]:
+        """The shards with something to search, the fullest first so that workers end together."""
+        sizes = self.sizes(model)
+        return sorted(sizes, key=lambda shard: -sizes[shard])
 
     def covers(self, other: "Search", model: SlideModel) -> bool:
         return self.near_regions is None or not any(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property, partial, update_wrapper
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wsi_pipeline.cluster.tasks import Held, Tasks, hold
@@ -69,12 +69,15 @@ class Work:
         return self.workers.get(self.workers.start(function, *arguments))
 
     def map(
-        self, function: Callable[..., Value], items: Iterable[Item], *shared: object
+        self, function: Callable[..., Value], items: Iterable[Item], *shared: object, **options: Any
     ) -> dict[Item, Value]:
-        """For each item, the small value of ``function(item, task, *shared)`` on a worker."""
+        """For each item, the small value of ``function(item, task, *shared)`` on a worker.
+
+        The ``options`` are those of `Tasks.map`.
+        """
         items, values = list(items), {}
-        arguments = self.workspace, function, self.held_task, *shared
-        for item, value in self.workers.map(_in_workspace, items, *arguments):
+        checked = update_wrapper(partial(_in_workspace, self.workspace, function), function)
+        for item, value in self.workers.map(checked, items, self.held_task, *shared, **options):
             values[item] = value
             self.advance(len(values) / len(items))
         return values
@@ -82,6 +85,7 @@ class Work:
     def add_columns(self, function: Callable[..., Mapping[str, object]], *shared: object) -> None:
         """Give each batch of the rows the columns ``function(rows, index, task, *shared)``."""
         store = partial(_store_columns, function, self.workspace.parts / function.__name__)
+        update_wrapper(store, function)  # Tasks are named after their functions.
         files = self.map(store, range(len(self.rows)), self.hold(self.rows), *shared)
         self.rows = self.rows.with_additions([files[index] for index in sorted(files)])
 
@@ -152,14 +156,14 @@ class Work:
 
 
 def _in_workspace(
-    item: object, workspace: Workspace, function: Callable[..., Value], *shared: object
+    workspace: Workspace, function: Callable[..., Value], *arguments: object
 ) -> Value:
     if not workspace.is_open():
         raise SlideError(
             f"{workspace.folder}: a worker cannot see this folder. "
             "Put the results where every node can reach them."
         )
-    return function(item, *shared)
+    return function(*arguments)
 
 
 def _store_columns(

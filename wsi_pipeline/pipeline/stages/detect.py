@@ -4,12 +4,15 @@ A shard is read once, with its halo, and then worked through in overlapping tile
 bounded reach and every nucleus one owner, so no result depends on where the cuts fall.
 """
 
+import math
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.cluster.tasks import Held
 from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import SQUARE_PX, Box
@@ -31,16 +34,21 @@ from wsi_pipeline.tissue.classes import UNSCANNED, Square
 from wsi_pipeline.tissue.mask import classify_squares
 
 _DEPTHS_PER_STEP = DEPTH_SCALE // STORED_SCALE
+_ROUNDS = 1.5
+"""No task should be more than a thread's share of the slide, divided by this."""
+_FEW_SQUARES = (1024 // SQUARE_PX) ** 2
+"""A shard with no more to search than this is never cut, since its margins would cost too much."""
 
 
 class Detected(NamedTuple):
-    """One shard."""
+    """What was found in one shard, or in a quarter of one."""
 
+    box: Box
     mask: NDArray[np.uint8]
     depths: NDArray[np.uint8]
     """(stains, rows, columns), as they are stored; 0 on glass far from tissue."""
     nuclei: Detections
-    """Those centred in the shard, by id."""
+    """The nuclei that are centred in the box, by id."""
 
 
 def run(work: Work) -> None:
@@ -53,18 +61,48 @@ def run(work: Work) -> None:
     write_search(work.staged, search)
     images, shards = work.depths, work.found.shards
     images.create_depths(list(zip(model.stains.names, model.stains.vectors, strict=True)))
-    work.map(_store_shard, shards, work.fit, work.hold(search), images, work.detections)
+    shared, sizes = (work.fit, work.hold(search)), search.sizes(model)
+    threads = work.workers.threads
+    most = sum(sizes.values()) / (_ROUNDS * threads) if threads > 1 else math.inf
+
+    def start_quarters(shard: Box) -> list[Held[Detected]]:
+        """A shard that would keep the other workers waiting is detected by four of them."""
+        if sizes[shard] <= max(most, _FEW_SQUARES) or work.detections.has(shard):
+            return []
+        quarters = shard.tiles(search.shard_px // 2)
+        return [
+            work.workers.start(detect_shard, quarter, work.held_task, *shared)
+            for quarter in quarters
+            if search.squares(quarter, model).any()
+        ]
+
+    work.map(_store_shard, shards, *shared, images, work.detections, own=start_quarters)
     work.meanwhile.append(partial(finish_pyramid, work, images, ["depths"], shards))
 
 
 def _store_shard(
-    shard: Box, task: Task, fit: Fit, search: Search, images: ImageWriter, store: DetectionStore
+    shard: Box,
+    task: Task,
+    fit: Fit,
+    search: Search,
+    images: ImageWriter,
+    store: DetectionStore,
+    *quarters: Detected,
 ) -> None:
-    """Detect a shard, unless that was done before an interruption."""
+    """Store a shard, from its quarters or else detected here, unless that was done before."""
     if not store.has(shard):
-        mask, depths, nuclei = detect_shard(shard, task, fit, search)
-        images.write_shard("depths", shard, depths)
-        store.write(shard, nuclei, mask, rim_px(task.settings, fit.model.grid))
+        whole = _joined(shard, quarters) if quarters else detect_shard(shard, task, fit, search)
+        images.write_shard("depths", shard, whole.depths)
+        store.write(shard, whole.nuclei, whole.mask, rim_px(task.settings, fit.model.grid))
+
+
+def _joined(shard: Box, quarters: Sequence[Detected]) -> Detected:
+    mask = np.zeros(shard.coarser(SQUARE_PX).shape, np.uint8)
+    depths = np.zeros((len(quarters[0].depths), *shard.shape), np.uint8)
+    for quarter in quarters:
+        own = quarter.box.relative_to(shard)
+        mask[own.coarser(SQUARE_PX).slices], depths[:, *own.slices] = quarter.mask, quarter.depths
+    return Detected(shard, mask, depths, join([quarter.nuclei for quarter in quarters]).by_id())
 
 
 def detect_shard(shard: Box, task: Task, fit: Fit, search: Search) -> Detected:
@@ -116,7 +154,7 @@ def detect_shard(shard: Box, task: Task, fit: Fit, search: Search) -> Detected:
     mask[pixels.missing & ~pixels.damaged] = UNSCANNED
     own_mask = np.zeros(shard.coarser(SQUARE_PX).shape, np.uint8)
     own_mask[squares_of(searched, shard)] = mask[squares_of(searched)]
-    return Detected(own_mask, depths, join(parts).by_id())
+    return Detected(shard, own_mask, depths, join(parts).by_id())
 
 
 def _bounds(marked: NDArray[np.bool_], box: Box) -> Box:
