@@ -22,11 +22,11 @@ from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.pipeline.in_memory import Analysis, analyse_image, fit_here
 from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.stain.colour import angle_deg
-from wsi_pipeline.synthetic import marks
 from wsi_pipeline.tissue.classes import Square
 from wsi_pipeline.tissue.mask import TissueModel, classify_squares
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
+from tests.cases import marks
 from tests.cases.marks import PENS, Coverage, Picture, stroke
 from tests.cases.nucleus_cases import CHANGES, SETS, Field, annotated_fields
 
@@ -64,7 +64,9 @@ def classes(field: Field) -> NDArray[np.uint8]:
     """The Square of every pixel."""
     task = Task(field.rgb, load_settings(stains=field.stains), field.mpp)
     squares = classify_squares(task.view.read(task.view.grid.box), fit(task))
-    return squares.repeat(SQUARE_PX, 0).repeat(SQUARE_PX, 1)[task.view.grid.box.slices]
+    sides = zip(field.rgb.shape, task.view.grid.step, strict=False)
+    rows, columns = ((np.arange(size) / (step * SQUARE_PX)).astype(int) for size, step in sides)
+    return squares.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
 
 
 def clean() -> Iterator[bool]:

@@ -1,12 +1,11 @@
-"""Each detector on real Ki-67, and on hard tissue, against the targets in docs/methods/accuracy.md.
+"""Each detector on hard tissue, against the targets in docs/methods/accuracy.md.
 
-    python scripts/benchmarks/hard_cases.py [ki67] [tissue] [keratin] [empty] [--detector NAME]
+    python scripts/benchmarks/hard_cases.py [tissue] [keratin] [empty] [--detector NAME]
 
 The hard slides are built once, by ../shared/cases/hard_slides.py. A missed target gives status 1.
 """
 
 import argparse
-import csv
 import subprocess
 import sys
 import tempfile
@@ -14,7 +13,6 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from shared_data import DATA
 
@@ -22,7 +20,6 @@ import wsi_pipeline
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 from tests.cases.nucleus_cases import annotated_fields, find_nuclei
-from tests.cases.positivity import score_positivity
 
 SLIDES = Path(tempfile.gettempdir(), "wsi-benchmark", "hard")
 EVERYWHERE, LEFT, RIGHT_SECTION = (0, 10_000), (0, 610), (1256, 10_000)
@@ -45,28 +42,6 @@ NECROSIS_FROM_PX = 628
 
 Result = tuple[str, bool]
 """A line to print, and whether it meets its target."""
-
-
-def ki67(detector: str) -> Iterator[Result]:
-    for name in ("bcdata", "shidc_ki67"):
-        folder, scores = DATA / "nuclei" / name, []
-        for field in annotated_fields(folder):
-            with (folder / f"{field.name}.points.csv").open() as file:
-                marked = np.array([row["class"] == "positive" for row in csv.DictReader(file)])
-            found = find_nuclei(field._replace(stains="h-dab"), detector=detector).to_pandas()
-            found_um = (found[["x_px", "y_px"]].to_numpy() - 0.5) * field.mpp
-            marked_um = field.truth.centres * field.mpp
-            scores.append(score_positivity(found_um, found.positive.to_numpy(), marked_um, marked))
-        marks, finds, matches = np.sum(scores, axis=0)
-        negatives, f1 = matches[0] / marks[0], 2 * matches[1] / (marks[1] + finds[1])
-        errors = 100 * np.array([score.index_error for score in scores])
-        error = abs(errors).mean()
-        yield (
-            f"{name}: {negatives:.0%} of negatives found; positives' F1 {f1:.3f} "
-            f"({matches[1]} of {marks[1]}, {finds[1]} found); "
-            f"index off by {error:.1f} points: {' '.join(f'{one:+.0f}' for one in errors)}",
-            error <= 15 if detector == "sgms" else negatives >= 0.85 and f1 >= 0.82 and error <= 7,
-        )
 
 
 @cache
@@ -127,7 +102,7 @@ def empty(detector: str) -> Iterator[Result]:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (ki67, tissue, keratin, empty)}
+    parts = {part.__name__: part for part in (tissue, keratin, empty)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(parts))
     parser.add_argument("--detector", default="network")

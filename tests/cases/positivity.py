@@ -1,9 +1,6 @@
 """Positive and negative nuclei, scored against marked centres."""
 
-from typing import NamedTuple
-
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
@@ -11,32 +8,19 @@ MATCH_UM = 4.0
 """A detection and a marked centre can be a pair if they are this near."""
 
 
-class Positivity(NamedTuple):
-    """Counts of one image. Each pair is of negative and positive nuclei."""
+def count_calls(found_um, found_positive, marked_um, marked_positive):
+    """A table (2, 3) of the marked negatives and positives: called negative, positive, or missed.
 
-    marked: tuple[int, int]
-    found: tuple[int, int]
-    matched: tuple[int, int]
-    """Marked nuclei that were found, and called what they were marked as."""
+    Positions have the shape (nuclei, 2). Pairs are made without regard to positivity.
+    """
+    distances = cdist(found_um, marked_um)
+    found, marked = linear_sum_assignment(np.where(distances > MATCH_UM, 1e6, distances))
+    is_pair = distances[found, marked] <= MATCH_UM
+    calls = np.full(len(marked_um), 2)
+    calls[marked[is_pair]] = found_positive[found[is_pair]]
+    return np.bincount(3 * marked_positive + calls, minlength=6).reshape(2, 3)
 
-    @property
-    def index_error(self) -> float:
-        """The positive share of the detections less that of the marks."""
-        return self.found[1] / max(sum(self.found), 1) - self.marked[1] / max(sum(self.marked), 1)
 
-
-def score_positivity(
-    found_um: NDArray[np.float64],
-    found_positive: NDArray[np.bool_],
-    marked_um: NDArray[np.float64],
-    marked_positive: NDArray[np.bool_],
-) -> Positivity:
-    """Positions have the shape (nuclei, 2)."""
-    counts = []
-    for kind in (False, True):
-        found, marked = found_um[found_positive == kind], marked_um[marked_positive == kind]
-        is_far = cdist(found, marked) > MATCH_UM
-        counts.append(
-            (len(marked), len(found), int((~is_far[linear_sum_assignment(is_far)]).sum()))
-        )
-    return Positivity(*zip(*counts, strict=True))
+def index_error(table):
+    """Among the marked nuclei that were found, the share called positive less the true share."""
+    return (table[0, 1] - table[1, 0]) / max(table[:, :2].sum(), 1)

@@ -6,12 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial import KDTree
 from skimage import draw
+from skimage.segmentation import expand_labels, find_boundaries
 
 import wsi_pipeline
 from tests.cases.scenes import MPP, marker_scene
 from tests.classification.scenes import true_classes, write_scene
 from tests.runs import assert_same_result
-from wsi_pipeline.classification.grades import DAB_OUTSIDE, allred_score
+from wsi_pipeline.classification.grades import allred_score
 from wsi_pipeline.measure.bodies import measure_bodies
 from wsi_pipeline.measure.masks import Masks
 
@@ -30,7 +31,8 @@ def test_the_h_score_is_the_true_one_and_follows_from_the_table(ki67):
     scene, _, results = ki67
     row, nuclei = results.slides.iloc[0], results["ki67"].nuclei()
     assert row.h_score == pytest.approx(100 * scene.classes.mean(), abs=10)
-    grades = np.digitize(nuclei.dab_mean, np.float32([0.2, 0.4, 0.6]))
+    grades = np.digitize(nuclei.dab_mean, np.float32([row.positive_threshold_od, 0.4, 0.6]))
+    grades *= nuclei.dab_mean >= np.minimum(1.25 * nuclei.dab_background + 0.02, 0.6)
     np.testing.assert_array_equal(nuclei.dab_grade, grades)
     assert row.h_score == pytest.approx(100 * grades.mean(), rel=1e-5)
     assert row.dab_grade_2_nuclei == (grades == 2).sum()
@@ -80,8 +82,9 @@ def test_dab_outside_nuclei_warns_and_is_scored_where_it_is_named(tmp_path, comp
     scene = marker_scene(compartment)
     slide = write_scene(tmp_path / "her2.tif", scene)
     first = wsi_pipeline.run(slide, tmp_path / "redone", stains="h-dab")["her2"]
-    assert first.summary.warnings == (DAB_OUTSIDE,)
-    assert first.summary.nuclei == pytest.approx(len(scene.centres), rel=0.07)
+    (warning,) = first.summary.warnings
+    assert "DAB lies mostly outside the nuclei" in warning
+    assert first.summary.nuclei == pytest.approx(len(scene.centres), rel=0.05)
 
     options = {"stains": "h-dab", "compartment": compartment}
     results = wsi_pipeline.run(slide, tmp_path / "redone", **options)
@@ -101,7 +104,7 @@ def bodies_of(labels, depth, pixel_um=(0.5, 0.5)):
     pixels = (np.argwhere(labels == one) for one in ids)
     boxes = np.array([[*own.min(axis=0), *own.max(axis=0) + 1] for own in pixels])
     masks = Masks.cut(labels, ids.astype(np.intp), boxes)
-    return measure_bodies(masks, ids, labels, depth, pixel_um=pixel_um, body_um=5)
+    return measure_bodies(masks, depth, pixel_um=pixel_um, body_um=5)
 
 
 @given(st.integers(0, 1000), st.sampled_from([(0.5, 0.5), (0.25, 0.75)]))
@@ -126,3 +129,26 @@ def test_half_a_membrane_is_half_complete():
     found = bodies_of(labels, depth)
     assert found["membrane_completeness"][0] == 0.5
     assert found["membrane_od"][0] == pytest.approx(0.4)
+
+
+def ringed(centres, stained, reach_px):
+    """Nuclei, and a membrane of 0.8 OD round each stained cell that also spills over its border."""
+    labels = np.zeros((120, 140), np.uint32)
+    for label, centre in enumerate(centres, 1):
+        labels[draw.disk(centre, 6)] = label
+    cells = expand_labels(labels, reach_px)
+    rims = find_boundaries(cells * np.isin(cells, stained), mode="thick")
+    return labels, np.uint8(80) * rims
+
+
+def test_a_membrane_counts_for_the_cell_that_it_surrounds():
+    found = bodies_of(*ringed([(60, 50), (60, 70), (60, 90), (43, 70)], [1, 3, 4], 8))
+    assert found["membrane_od"][[0, 2, 3]].min() > 0.55
+    assert found["membrane_od"][1] < 0.05
+
+
+def test_a_closed_membrane_is_followed_beyond_the_body_and_an_open_one_is_not():
+    labels, depth = ringed([(60, 70)], [1], 20)
+    assert bodies_of(labels, depth)["membrane_od"][0] > 0.7
+    depth[60:] = 0
+    assert bodies_of(labels, depth)["membrane_od"][0] == 0

@@ -66,7 +66,7 @@ def describe(batches, stains, pixel_um, regions=None, types=()):
         pa.table({"nearest_neighbour_um": find_neighbours(batches, index, grid)})
         for index in range(len(batches))
     ]
-    columns = list_columns(stains, [Needs.SECOND_NUCLEAR_STAIN] * ("dab" in stains))
+    columns = list_columns(stains, [Needs.CHROMOGEN] * ("dab" in stains))
     return describe_nuclei(batches.with_additions(distances), columns, regions, types)
 
 

@@ -76,7 +76,7 @@ def test_dab_is_found_however_few_nuclei_have_it(share):
     rgb, specimen = rendered(3, preset="h-dab", positive_share=share)
     model = fit_stains(rgb, H_DAB)
     assert (model.present, model.nuclear) == ((True, share > 0), (0, 1))
-    assert model.positive_threshold_od == H_DAB.positive_threshold_od
+    assert model.positive_threshold_od == model.automatic_threshold_od("dab")
     assert angle_deg(model.vectors, specimen.unit_vectors)[list(model.present)].max() < 4
 
 

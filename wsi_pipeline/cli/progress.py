@@ -100,7 +100,9 @@ class ConsoleProgress(Progress):
         elif summarized:
             place += "/report.html"
         elapsed = duration(time.monotonic() - self._started)
-        return f"{nuclei:,} nuclei in {area:,.2f} mm² of {slides}, in {elapsed}. See {place}"
+        detectors = sorted({one.summary.detector.get("name") or "" for one in outcomes} - {""})
+        found = f" Detector: {', '.join(detectors)}." * bool(detectors)
+        return f"{nuclei:,} nuclei in {area:,.2f} mm² of {slides}, in {elapsed}.{found} See {place}"
 
 
 def duration(seconds: float) -> str:

@@ -7,10 +7,12 @@ file and its DataFrame follow.
 
 import re
 from collections.abc import Collection
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from wsi_pipeline.classification.cell_types import TISSUES
-from wsi_pipeline.measure.columns import counted, distributions, list_columns
+from wsi_pipeline.measure.columns import distributions, list_columns
+from wsi_pipeline.measure.markers import GRADES
 from wsi_pipeline.measure.tally import STATISTICS
 
 Row = dict[str, Any]
@@ -32,6 +34,8 @@ class Group(NamedTuple):
     """The group is left out unless some row of the cohort has this column."""
     pattern: str | None = None
     """Matches further columns, whose names depend on the stains."""
+    is_of_marker: bool = False
+    """A second chromogen has the same columns, with its name in front."""
 
     def has(self, name: str) -> bool:
         return name in self.names or bool(self.pattern and re.fullmatch(self.pattern, name))
@@ -40,7 +44,16 @@ class Group(NamedTuple):
         """The group's columns in a cohort whose rows have the columns ``found``."""
         if self.needs and self.needs not in found:
             return []
-        return [*self.names, *(filter(self.has, found) if self.pattern else ())]
+        names = [*self.names, *(filter(self.has, found) if self.pattern else ())]
+        prefixes = second_prefixes(found) if self.is_of_marker else ()
+        return names + [prefix + name for prefix in prefixes for name in self.names]
+
+
+def second_prefixes(found: Collection[str]) -> list[str]:
+    """What the columns of second chromogens begin with, in rows that have these columns."""
+    ending = f"grade_{GRADES[0]}_nuclei"
+    prefixes = (name.removesuffix(ending) for name in found if name.endswith(ending))
+    return [prefix for prefix in prefixes if f"{prefix}positive_nuclei" in found]
 
 
 def flag_columns(flag: str) -> list[str]:
@@ -50,20 +63,19 @@ def flag_columns(flag: str) -> list[str]:
 
 AREA_KINDS = ("tissue", "ink", "fold", "blur", "edge", "damaged")
 _MEASURES = "|".join(column.name for column in distributions(list_columns([".+"])))
+_OF_BODIES = "cytoplasm_od|membrane_od|membrane_completeness"
 
 OUTCOME = Group(("run_status", "reason", "warnings"))
 COUNTS = Group(("nuclei", "analysed_mm2", "nuclei_per_mm2"))
 """Every table has these, and no manifest: they tell our tables from a user's files."""
 REVIEW = Group(("qc_status", "qc_reason", "excluded_mm2"))
-FLAGGED = Group(
-    tuple(name for flag in counted(list_columns()) for name in flag_columns(flag.name)),
-    needs="positive_nuclei",
-)
-SCORES = Group(("h_score", "allred_score"), needs="h_score")
-SCORING = Group(("positive_threshold_od", "compartment"), needs="positive_nuclei")
-HOTSPOT = Group(("hotspot_positive_fraction",), needs="positive_nuclei")
-HOTSPOT_PLACE = Group(("hotspot_x_px", "hotspot_y_px", "hotspot_radius_um"), "positive_nuclei")
-MEASURES = Group(pattern=rf"({_MEASURES})_({'|'.join(STATISTICS)})")
+_OF_MARKER = partial(Group, needs="positive_nuclei", is_of_marker=True)
+FLAGGED = _OF_MARKER(tuple(flag_columns("positive")), pattern=r".+_grade_[123]_(nuclei|fraction)")
+SCORES = _OF_MARKER(("h_score", "allred_score"), needs="h_score")
+SCORING = _OF_MARKER(("positive_threshold_od", "compartment"))
+HOTSPOT = _OF_MARKER(("hotspot_positive_fraction",))
+HOTSPOT_PLACE = _OF_MARKER(("hotspot_x_px", "hotspot_y_px", "hotspot_radius_um"))
+MEASURES = Group(pattern=rf"({_MEASURES}|.+_({_OF_BODIES}))_({'|'.join(STATISTICS)})")
 AREAS = Group((*(f"{kind}_mm2" for kind in AREA_KINDS), "artefact_share"))
 TISSUE_TYPES = Group(
     tuple(name for one in TISSUES for name in (f"{one}_mm2", f"inflammatory_per_mm2_{one}")),
@@ -72,6 +84,7 @@ TISSUE_TYPES = Group(
 VECTORS = Group(pattern=r".+_vector_[rgb]")
 FIT = Group(("stain_spread_deg", "stain_residual", "stain_separation_deg"))
 ANALYSIS = Group(("stain_names", "settings_digest", "analysed_within"))
+DETECTOR = Group(("detector",))
 FILE = Group(("slide_mpp", "analysis_mpp", "slide_format", "format_version", "pipeline_version"))
 CORE = Group(("core_status", "core_x_px", "core_y_px"))
 POOL = Group(("slides_listed", "slides_pooled"))
@@ -79,16 +92,21 @@ CORE_POOL = Group(("cores_listed", "cores_pooled"), needs="core")
 
 TEXT = (
     *("slide_id", "patient_id", "core", "core_status", "region", "region_class", "cell_type"),
-    *("qc_status", "qc_reason", "compartment", "slide_format", "pipeline_version"),
+    *("qc_status", "qc_reason", "compartment", "detector", "slide_format", "pipeline_version"),
     *OUTCOME.names,
     *ANALYSIS.names,
 )
 WHOLE_NUMBERS = (
     *("nuclei", "allred_score", "format_version"),
-    *FLAGGED.names[::2],
     *POOL.names,
     *CORE_POOL.names,
 )
+
+
+def is_whole_number(name: str) -> bool:
+    """Whether a column of our own holds whole numbers."""
+    is_count = name.endswith(("_nuclei", "_allred_score")) and name != "share_of_nuclei"
+    return is_count or name in WHOLE_NUMBERS
 
 
 class Declaration(NamedTuple):
@@ -121,7 +139,7 @@ TABLES = (
         "slides",
         (
             *(OUTCOME, *_SCORED, HOTSPOT, HOTSPOT_PLACE, MEASURES),
-            *(*_TISSUE, VECTORS, FIT, ANALYSIS, FILE),
+            *(*_TISSUE, VECTORS, FIT, DETECTOR, ANALYSIS, FILE),
         ),
     ),
     Declaration(

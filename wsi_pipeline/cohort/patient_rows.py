@@ -24,7 +24,7 @@ SPLIT = "This patient's slides were analysed in different ways, and each way has
 TWICE = "{} has the same pixels as another of this patient's slides, and is not pooled again."
 IN_DOUBT = "The core is {}, and is not pooled unless it is accepted in review."
 NO_ANTIBODY = (
-    "Several DAB slides are pooled as if of one marker. If they are of different ones, "
+    "Several immunostained slides are pooled as if of one marker. If they are of different ones, "
     "add an 'antibody' column to the manifest."
 )
 
@@ -58,7 +58,9 @@ def pool_patients(slides: Sequence[Member]) -> Iterator[Subject]:
         known |= _spelling("organ", members) | _outcome(members, warnings) | _review(members)
         for pool in pools:
             shared = known | _spelling("antibody", pool) | analysis_entries(pool[0].summary)
-            shared |= {name: pool[0].row.get(name) for name in SCORING.names}
+            for name in SCORING.columns(pool[0].row):  # Automatic thresholds differ by slide.
+                entries = {member.row.get(name) for member in pool}
+                shared[name] = entries.pop() if len(entries) == 1 else None
             yield Subject(shared | _whole_slide_entries(pool) | whole(pool).entries(), shared, pool)
         if not pools:
             yield Subject(known | count_members([], "pooled"), known, [])

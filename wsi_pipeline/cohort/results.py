@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from wsi_pipeline.cohort.columns import FEATURES, REPORT, TYPE_TABLES, WHOLE_NUMBERS
+from wsi_pipeline.cohort.columns import FEATURES, REPORT, TYPE_TABLES, is_whole_number
 from wsi_pipeline.cohort.listing import Listing, list_slides
 from wsi_pipeline.cohort.slide_result import SlideResult
 from wsi_pipeline.cohort.tables import Cohort, build_tables
@@ -183,7 +183,7 @@ class Results(Mapping[str, SlideResult]):
             values = [row.get(column) for row in table.rows]
             if column in table.text_columns:
                 return pd.Series([value or None for value in values])
-            whole = column in WHOLE_NUMBERS and None not in values
+            whole = is_whole_number(column) and None not in values
             return pd.Series(values, dtype="int64" if whole else "float64")
 
         return pd.DataFrame({column: series(column) for column in table.columns})

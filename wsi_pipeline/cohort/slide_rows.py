@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from functools import cache
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from wsi_pipeline.classification.grades import allred_score, h_score
 from wsi_pipeline.cohort.columns import AREA_KINDS, Row, flag_columns
 from wsi_pipeline.cohort.verdicts import REJECTED
+from wsi_pipeline.measure.markers import markers_in
 from wsi_pipeline.measure.tally import STATISTICS, Described
+from wsi_pipeline.nuclei.built_in import SGMS
 from wsi_pipeline.regions.tma.array_map import UNCERTAIN
 from wsi_pipeline.store.statistics import Statistics
 from wsi_pipeline.store.summary import Summary
 
 UNFINISHED = "The run is in progress or was interrupted. Run the same command again to finish it."
 INCOMPLETE = "Its statistics.json is missing or damaged. Run the same command again to restore it."
-
-_GRADED = [flag_columns(f"dab_grade_{grade}")[0] for grade in (1, 2, 3)]
 
 
 class Member(NamedTuple):
@@ -82,11 +82,10 @@ def nuclear_entries(described: Described, area_mm2: float, statistics: Statistic
     for flag, flagged in zip(statistics["flags"], described["flagged"], strict=True):
         number, fraction = flag_columns(flag)
         row[number], row[fraction] = flagged, rounded(flagged / count) if count else None
-    if count and (graded := [row[name] for name in _GRADED if name in row]):
-        row |= {
-            "h_score": rounded(h_score(graded, count)),
-            "allred_score": allred_score(graded, count),
-        }
+    for marker in markers_in(statistics["flags"]) if count else ():
+        graded = [row[flag_columns(flag)[0]] for flag in marker.grade_flags]
+        row[marker.column("h_score")] = rounded(h_score(graded, count))
+        row[marker.column("allred_score")] = allred_score(graded, count)
     values = chain.from_iterable(described["values"])
     row.update(zip(_measure_columns(tuple(statistics["measures"])), values, strict=True))
     return row
@@ -95,10 +94,11 @@ def nuclear_entries(described: Described, area_mm2: float, statistics: Statistic
 def spatial_entries(slides: Sequence[Statistics]) -> Row:
     """The hottest spot of some slides, and their epithelium and stroma together."""
     row: Row = {}
-    if spots := [one["hotspot"] for one in slides if one["hotspot"] is not None]:
-        hottest = max(spots, key=lambda spot: spot["positive_fraction"])
-        row |= {f"hotspot_{name}": value for name, value in hottest.items()}
-        row["hotspot_positive_fraction"] = rounded(hottest["positive_fraction"])
+    for key in (key for key in slides[0] if key.endswith("hotspot")):
+        if spots := list(filter(None, (cast(Row, one).get(key) for one in slides))):
+            hottest = max(spots, key=lambda spot: spot["positive_fraction"])
+            row |= {f"{key}_{name}": value for name, value in hottest.items()}
+            row[f"{key}_positive_fraction"] = rounded(hottest["positive_fraction"])
     for name in slides[0]["tissues"]:
         parts = [one["tissues"][name] for one in slides]
         area, counts = sum(one["mm2"] for one in parts), [one["inflammatory"] for one in parts]
@@ -136,15 +136,16 @@ def _stain_entries(summary: Summary) -> Row:
     model = summary.stain_model
     if model is None:
         return {}
-    compartment = summary.settings.get("score", {}).get("compartment", "nucleus")
     fixed = summary.settings.get("stain", {}).get("vectors")
     row: Row = {
-        "positive_threshold_od": model.positive_threshold_od,
-        "compartment": compartment if model.positive_threshold_od else None,
+        "detector": summary.detector.get("name", SGMS),
         "stain_spread_deg": None if fixed else model.confidence.spread_deg,
         "stain_residual": model.confidence.residual,
         "stain_separation_deg": model.confidence.separation_deg if sum(model.present) > 1 else None,
     }
+    for scoring in summary.scorings:
+        row[scoring.marker.column("positive_threshold_od")] = scoring.limits_od[0]
+        row[scoring.marker.column("compartment")] = scoring.compartment
     for name, vector, present in zip(model.names, model.vectors, model.present, strict=True):
         if present:  # Otherwise the vector is the preset's, not a measurement.
             row.update(zip(vector_columns(name), vector, strict=True))

@@ -116,7 +116,8 @@ def _build(
     having = (name for name in typed if any(name in one.row for one in subjects))
     known = list(typed if table.subjects == "cores" else having)
     pool = (columns.POOL, columns.CORE_POOL) if table.subjects == "patients" else ()
-    text = frozenset([*columns.TEXT, *table.part_columns, *typed])
+    compartments = (f"{prefix}compartment" for prefix in columns.second_prefixes(found))
+    text = frozenset([*columns.TEXT, *compartments, *table.part_columns, *typed])
 
     def laid_out(first: list[str], groups: Sequence[Group], rows: list[Row]) -> Table:
         names = _in_order([first, known, *(group.columns(found) for group in (*pool, *groups))])

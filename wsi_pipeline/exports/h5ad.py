@@ -18,15 +18,15 @@ from PIL import Image
 from wsi_pipeline.core.errors import import_extra
 from wsi_pipeline.exports.rows import Rows
 from wsi_pipeline.exports.selection import measurement_columns
+from wsi_pipeline.measure.markers import GRADES, markers_in
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.result import StoredSlide
 
 _SPOT_UM = 7.0
 """Diameter of the dot that squidpy draws for a nucleus."""
 
-_SCORES: dict[str, list[Any]] = {"positive": [False, True], "dab_grade": [0, 1, 2, 3]}
 _PLAIN = ("nucleus_id", "touches_edge", "x_px", "y_px", "width_px", "height_px")
-_NOT_MEASURES = ("x_um", "y_um", *_SCORES)
+_NOT_MEASURES = ("x_um", "y_um")
 _VERSIONS = {"anndata": "0.1.0", "dict": "0.1.0"}
 
 
@@ -37,11 +37,17 @@ def write_h5ad(rows: Rows, path: Path, *, slide: StoredSlide | None = None) -> N
     """
     h5py = import_extra("h5py", extra="h5ad")
     text, names = h5py.string_dtype(), [name for name in rows.schema.names if name != "geometry"]
-    measures = [name for name in measurement_columns(rows.schema) if name not in _NOT_MEASURES]
+    scores: dict[str, list[Any]] = {
+        name: [False, True] for name in names if name.endswith("positive")
+    }
+    scores |= {marker.grade: [0, *GRADES] for marker in markers_in(names)}
+    measures = [
+        name for name in measurement_columns(rows.schema) if name not in (*_NOT_MEASURES, *scores)
+    ]
     position = ("x_px", "y_px") if slide else ("x_um", "y_um")
     plain = [name for name in _PLAIN if name in names and name not in position]
     categories: dict[str, list[Any]] = {"slide_id": [slide.summary.slide_id]} if slide else {}
-    categories |= rows.categories | {name: own for name, own in _SCORES.items() if name in names}
+    categories |= rows.categories | scores
     keys = {name: name.replace("/", "_") for name in categories}  # A slash would start a group.
     index = names[0]
     count = sum(map(len, rows.batches([index])))
@@ -88,7 +94,7 @@ def _categorical(obs: Any, name: str, values: list[Any], count: int, text: Any) 
         _mark(obs.create_group(name), "categorical"),
         all(isinstance(one, str) for one in values),
     )
-    group.attrs["ordered"] = name == "dab_grade"
+    group.attrs["ordered"] = name.endswith("_grade") and not is_text
     words = group.create_dataset("categories", data=values, dtype=text if is_text else None)
     _mark(words, "string-array" if is_text else "array")
     return _mark(group.create_dataset("codes", count, np.int32), "array")

@@ -4,10 +4,11 @@ The schema of nuclei.parquet, the pooled columns of the cohort's tables, the rep
 those of the manual all come from it. To add a measure, list it here and compute it in its stage.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from wsi_pipeline.measure.markers import Marker, list_markers
 from wsi_pipeline.nuclei.network.layers import CELL_TYPES
 
 STAIN = "STAIN"
@@ -36,7 +37,7 @@ class Needs(Enum):
     NETWORK = auto()
     REGIONS = auto()
     CORES = auto()
-    SECOND_NUCLEAR_STAIN = auto()
+    CHROMOGEN = auto()
     BODIES = auto()
     BUILT_IN_TYPES = auto()
     TYPES = auto()
@@ -60,6 +61,11 @@ class Column(NamedTuple):
     def of_stain(self, stain: str) -> "Column":
         title = self.title and self.title.replace(STAIN, stain_title(stain))
         return self._replace(name=self.name.replace(STAIN, stain), title=title)
+
+    def of_marker(self, marker: Marker) -> "Column":
+        """The column for one chromogen. A second's has its name in front, if nowhere else."""
+        own = self.of_stain(marker.stain)
+        return own if STAIN in self.name else own._replace(name=marker.column(self.name))
 
 
 POSITION = (
@@ -206,22 +212,30 @@ CONTEXT = (
         Needs.TYPES,
     ),
     Column("cell_type_probability", "", "How likely that type is.", needs=Needs.TYPES),
+)
+MARKERS = (
+    Column(
+        "STAIN_background",
+        "OD",
+        "For each chromogen: its median between the nuclei, within 8 µm of the nucleus's box.",
+        needs=Needs.CHROMOGEN,
+    ),
     Column(
         "cytoplasm_od",
         "OD",
-        "With `--compartment cytoplasm` or `membrane`: mean DAB in the cell's body, without its "
-        "nucleus.",
+        "With `--compartment cytoplasm` or `membrane`: the chromogen's mean in the cell's body, "
+        "without its nucleus.",
         Pooling.DISTRIBUTION,
         needs=Needs.BODIES,
-        title="DAB in cytoplasm",
+        title="STAIN in cytoplasm",
     ),
     Column(
         "membrane_od",
         "OD",
-        "With those too: DAB's peak in each of 16 directions from the nucleus, averaged.",
+        "With those too: its peak in each of 16 directions from the nucleus, averaged.",
         Pooling.DISTRIBUTION,
         needs=Needs.BODIES,
-        title="DAB on membrane",
+        title="STAIN on membrane",
     ),
     Column(
         "membrane_completeness",
@@ -229,24 +243,27 @@ CONTEXT = (
         "The share of those directions that are stained.",
         Pooling.DISTRIBUTION,
         needs=Needs.BODIES,
-        title="Membrane completeness",
+        title="Completeness of STAIN membrane",
     ),
     Column(
-        "dab_grade",
+        "STAIN_grade",
         "",
-        "With a second nuclear stain, as in H-DAB: 0 to 3, by its depth in the compartment.",
+        "For each chromogen, as in `dab_grade`: 0 to 3, by its depth in the compartment.",
         Pooling.GRADES,
         "uint8",
-        Needs.SECOND_NUCLEAR_STAIN,
+        Needs.CHROMOGEN,
     ),
     Column(
         "positive",
         "",
-        "With those too: true from grade 1, whose threshold is `stain.positive_threshold_od`.",
+        "True from grade 1. A second chromogen has this and the columns of bodies with its name "
+        "in front.",
         Pooling.COUNT,
         "bool",
-        Needs.SECOND_NUCLEAR_STAIN,
+        Needs.CHROMOGEN,
     ),
+)
+PLACES = (
     Column(
         "region",
         "",
@@ -266,11 +283,29 @@ CONTEXT = (
 
 
 def list_columns(
-    stains: Sequence[str] = (STAIN,), has: Collection[Needs] = tuple(Needs)
+    stains: Sequence[str] = (STAIN,),
+    has: Collection[Needs] = tuple(Needs),
+    markers: Mapping[Marker, bool] | None = None,
 ) -> list[Column]:
-    """The columns of a slide's table, in order. By default, all that there can be."""
+    """The columns of a slide's table, in order. By default, all that there can be.
+
+    Args:
+        stains: The names of the slide's stains.
+        has: What the slide was analysed with.
+        markers: Its chromogens, each with whether it is measured in the cells' bodies. By
+            default every stain after the first is taken for one that is.
+    """
+    if markers is None:
+        chromogens = sorted(stains[1:] or stains, key=lambda name: name != "dab")
+        markers = dict.fromkeys(list_markers(chromogens), True)
     of_stains = [column.of_stain(stain) for stain in stains for column in STAINS]
-    columns = [*POSITION, *SHAPE, *of_stains, *CONTEXT]
+    of_markers = [
+        column.of_marker(marker)
+        for marker, has_bodies in markers.items()
+        for column in MARKERS
+        if has_bodies or column.needs is not Needs.BODIES
+    ]
+    columns = [*POSITION, *SHAPE, *of_stains, *CONTEXT, *of_markers, *PLACES]
     return [column for column in columns if column.needs in (None, *has)]
 
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.grid import Box, Grid
+from wsi_pipeline.measure.background import measure_background
 from wsi_pipeline.measure.masks import Masks
 from wsi_pipeline.measure.outlines import Outlines
 from wsi_pipeline.measure.shape import measure_shapes
@@ -32,12 +33,14 @@ def measure_nuclei(
     grid: Grid,
     stain_names: Sequence[str],
     ring_um: float,
+    chromogens: Sequence[str] = (),
     drawn: Outlines | None = None,
 ) -> Columns:
     """Outlines, shapes and stains. A nucleus's row is the same, whatever is measured with it.
 
     Masks lie on the grid, and ``neighbours`` are the other nuclei that must stay out of rings.
-    ``depths`` (stains, rows, columns) are as stored, in a ``window`` that holds all the rings.
+    ``depths`` (stains, rows, columns) are as stored, in a ``window`` that holds all the rings,
+    and the backgrounds of the ``chromogens``.
     Outlines that the detector has ``drawn`` between pixels give the shapes, in place of the masks.
     """
     if depths.dtype != np.uint8 or depths.shape != (len(stain_names), *window.shape):
@@ -67,4 +70,11 @@ def measure_nuclei(
     }
     for index, stain in enumerate(stain_names):
         values |= {f"{stain}_{name}": by_stain[index] for name, by_stain in stains.items()}
+    for stain in chromogens:
+        values[f"{stain}_background"] = measure_background(
+            masks.within(window).box,
+            occupied,
+            depths[stain_names.index(stain)],
+            pixel_um=grid.pixel_um,
+        )
     return values | {"geometry": outlines.to_wkb(masks.box, grid.step)}

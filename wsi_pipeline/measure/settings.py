@@ -24,7 +24,8 @@ class MeasureSettings(Record):
         default=5.0,
         ge=1,
         le=MAX_RING_UM / 2,
-        description="How far a cell's body reaches from its nucleus, for cytoplasm and membranes.",
+        description="How far a cell's body reaches from its nucleus, for cytoplasm and membranes. "
+        "A membrane that closes round the cell is followed to 12 µm.",
     )
     max_radius_um: float = Field(
         default=20.0,

@@ -116,5 +116,6 @@ def _source(source: Source) -> Place | NDArray[np.uint8]:
 
 
 def _stains(task: Task, fit: Fit) -> StainModel | None:
-    threshold = task.settings.stain.positive_threshold_od
-    return fit.model.stains.with_threshold(threshold) if fit.model.has_tissue else None
+    from wsi_pipeline.pipeline.stages.score import with_scoring
+
+    return with_scoring(fit.model.stains, task) if fit.model.has_tissue else None

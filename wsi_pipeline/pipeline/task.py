@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from wsi_pipeline.classification.grades import Scoring, list_scorings
 from wsi_pipeline.core.config import digest_of
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.remote import Place
@@ -110,7 +111,7 @@ class Task:
             exclusions_digest=digest_of(self.exclusions) if self.exclusions else None,
             tma_digest=self.tma.digest if self.tma else None,
             tumour_digest=self.drawn_tumour.digest if self.drawn_tumour else None,
-            is_compartment_named=self.is_compartment_named and self.scored_stain is not None,
+            is_compartment_named=self.is_compartment_named and bool(self.scorings),
         )
         return Summary(
             slide_id=self.slide_id,
@@ -126,10 +127,9 @@ class Task:
         return tuple(stain.name for stain in self.settings.stain.priors)
 
     @cached_property
-    def scored_stain(self) -> str | None:
-        """The second nuclear stain, such as DAB, if there is one."""
-        nuclear = [stain.name for stain in self.settings.stain.priors if stain.nuclear]
-        return nuclear[1] if len(nuclear) > 1 else None
+    def scorings(self) -> list[Scoring]:
+        """How each chromogen is scored, but for the thresholds that the slide's fit will set."""
+        return list_scorings(self.settings.stain.chromogens, self.settings.model_dump())
 
     @property
     def has_built_in_types(self) -> bool:
@@ -140,10 +140,6 @@ class Task:
         """The detector's own cell types, which hold on H&E alone."""
         is_h_e = self.stain_names == ("hematoxylin", "eosin")
         return abilities_of(self.detector).types if is_h_e else ()
-
-    @property
-    def has_bodies(self) -> bool:
-        return self.scored_stain is not None and self.settings.score.compartment != "nucleus"
 
     @property
     def cell_types(self) -> tuple[str, ...]:
@@ -158,12 +154,13 @@ class Task:
             Needs.NETWORK: abilities_of(self.detector).probability,
             Needs.REGIONS: self.regions is not None,
             Needs.CORES: self.tma is not None,
-            Needs.SECOND_NUCLEAR_STAIN: self.scored_stain is not None,
-            Needs.BODIES: self.has_bodies,
+            Needs.CHROMOGEN: bool(self.scorings),
+            Needs.BODIES: any(scoring.has_bodies for scoring in self.scorings),
             Needs.BUILT_IN_TYPES: self.has_built_in_types,
             Needs.TYPES: bool(self.cell_types),
         }
-        return list_columns(self.stain_names, [need for need in has if has[need]])
+        markers = {scoring.marker: scoring.has_bodies for scoring in self.scorings}
+        return list_columns(self.stain_names, [need for need in has if has[need]], markers)
 
     @cached_property
     def view(self) -> View:

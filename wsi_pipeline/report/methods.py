@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from wsi_pipeline.classification.grades import BACKGROUND_FACTOR, BACKGROUND_MARGIN_OD, DEFINITE_OD
 from wsi_pipeline.measure.columns import stain_title
 from wsi_pipeline.measure.markers import markers_in
 from wsi_pipeline.nuclei.built_in import NETWORK, SGMS
 from wsi_pipeline.regions.tma.array_map import UNCERTAIN
 from wsi_pipeline.report.listing import Row
 from wsi_pipeline.report.page import listed
+from wsi_pipeline.stain.model import SHARE_OF_STRONG, THRESHOLD_RANGE_OD
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.summary import Summary
 
@@ -18,6 +20,14 @@ _COMPARTMENTS = {
     "cytoplasm": "its mean in the cell's body, up to {body_um:g} µm from the nucleus",
     "membrane": "its peaks in 16 directions, up to {body_um:g} µm from the nucleus, averaged",
 }
+_CLOSED_MEMBRANES = " (up to 12 µm for a closed membrane, which counted for the cell within it)"
+_AUTOMATIC = "{:.0%} of the slide's strong stain (kept between {:g} and {:g})".format(
+    SHARE_OF_STRONG, *THRESHOLD_RANGE_OD
+)
+_ABOVE_BACKGROUND = (
+    f"Below {DEFINITE_OD:g}, a positive nucleus also had to reach {BACKGROUND_FACTOR:g} times the "
+    f"median of the tissue within 8 µm, plus {BACKGROUND_MARGIN_OD:g}."
+)
 
 
 def describe_analysis(results: Sequence[StoredSlide]) -> str:
@@ -124,14 +134,21 @@ def _scores(result: StoredSlide) -> Iterator[str]:
     if not (markers := markers_in(result.statistics["flags"])):  # Format 1 has no grades.
         yield f"Nuclei were positive from a mean optical density of {model.positive_threshold_od}."
         return
-    score, first = settings["score"], model.positive_threshold_od
-    stains = listed(_in_sentence(marker.stain) for marker in markers)
-    where = _COMPARTMENTS[score["compartment"]].format(**settings["measure"])
-    second, third = (max(first, score[f"grade_{grade}_od"]) for grade in (2, 3))
-    yield (
-        f"Each cell was graded for {stains} by {where}: positive (1+) from an optical density of "
-        f"{first:g}, 2+ from {second:g} and 3+ from {third:g}."
-    )
+    score = settings["score"]
+    for scoring in (one for one in result.summary.scorings if one.marker in markers):
+        first, second, third = scoring.limits_od
+        where = _COMPARTMENTS[scoring.compartment].format(**settings["measure"])
+        if scoring.compartment == "membrane" and result.summary.stages["measure"].version > 3:
+            where += _CLOSED_MEMBRANES
+        if scoring.is_above_background:
+            second, third = score["grade_2_od"], score["grade_3_od"]
+        positive = _AUTOMATIC if scoring.is_above_background else f"{first:g}"
+        yield (
+            f"Each cell was graded for {_in_sentence(scoring.marker.stain)} by {where}: positive "
+            f"(1+) from an optical density of {positive}, 2+ from {second:g} and 3+ from {third:g}."
+        )
+        if scoring.is_above_background:
+            yield _ABOVE_BACKGROUND
     yield (
         "The positive fraction is the share of all cells that were positive. The H-score, from 0 "
         "to 300, is the sum of each grade times the percentage of cells that had it. The Allred "

@@ -122,14 +122,14 @@ def _nuclei(result: StoredSlide, model: StainModel) -> Context:
         for name, values in zip(names, slide["values"], strict=True)
     }
     listed = [one for one in list_columns(model.names) if one.title and one.name in described]
-    stain = model.nuclear[0 if threshold is None else 1]
-    compartment = result.summary.settings.get("score", {}).get("compartment", "nucleus")
-    has_bodies = f"{compartment}_od" in names
-    where = compartment if has_bodies else "nucleus"
+    scoring = next((one for one in result.summary.scorings if one.column in names), None)
+    stain = model.names.index(scoring.marker.stain) if scoring else 0
+    where = scoring.compartment if scoring else "nucleus"
     return {
         "measures": [(column.heading, described[column.name]) for column in listed],
         "median_area": described["area_um2"]["median"],
         "positive": flagged["positive"] / tally.nuclei if "positive" in flagged else None,
+        "is_above_background": scoring and scoring.is_above_background,
         "sizes": histogram_plot(
             tally,
             names.index("area_um2"),
@@ -139,7 +139,7 @@ def _nuclei(result: StoredSlide, model: StainModel) -> Context:
         ),
         "depths": histogram_plot(
             tally,
-            names.index(f"{compartment}_od" if has_bodies else f"{model.names[stain]}_mean"),
+            names.index(scoring.column if scoring else f"{model.names[stain]}_mean"),
             label=f"{stain_title(model.names[stain])} in the {where} (mean optical density)",
             colour=stain_colour(model.vectors[stain], 0.5),
             quantum=0.01,

@@ -6,9 +6,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from wsi_pipeline.classification.cell_types import CAVEAT, type_colours
-from wsi_pipeline.classification.grades import allred_score, h_score
+from wsi_pipeline.classification.grades import Scoring, allred_score, h_score
 from wsi_pipeline.core.grid import Box
-from wsi_pipeline.measure.markers import Marker, markers_in
+from wsi_pipeline.measure.markers import markers_in
 from wsi_pipeline.measure.tally import STATISTICS
 from wsi_pipeline.report import slide_pictures as pictures
 from wsi_pipeline.report.page import Context, image_url
@@ -44,15 +44,14 @@ def types_context(result: StoredSlide, density: SlideMap) -> Context | None:
 
 def scores_context(result: StoredSlide) -> list[Context]:
     """The scores of each marker, with the map of its positive share."""
-    return [_scores(result, marker) for marker in markers_in(result.statistics["flags"])]
+    graded = markers_in(result.statistics["flags"])
+    return [_scores(result, one) for one in result.summary.scorings if one.marker in graded]
 
 
-def _scores(result: StoredSlide, marker: Marker) -> Context:
-    statistics, settings = result.statistics, result.summary.settings
+def _scores(result: StoredSlide, scoring: Scoring) -> Context:
+    statistics, settings, marker = result.statistics, result.summary.settings, scoring.marker
     flagged = dict(zip(statistics["flags"], statistics["slide"]["flagged"], strict=True))
     graded, count = [flagged[flag] for flag in marker.grade_flags], statistics["slide"]["nuclei"]
-    first = settings["stain"]["positive_threshold_od"]
-    limits = [0, first, *(max(first, settings["score"][f"grade_{one}_od"]) for one in (2, 3))]
     shares = pictures.overview_map(result, marker.column("positive"))
     picture = pictures.paint_values(shares.values, 1)
     return {
@@ -60,8 +59,8 @@ def _scores(result: StoredSlide, marker: Marker) -> Context:
         "positive": sum(graded) / count,
         "h_score": h_score(graded, count),
         "allred_score": allred_score(graded, count),
-        "compartment": settings["score"]["compartment"],
-        "grades": list(zip(limits, [count - sum(graded), *graded], strict=True)),
+        "compartment": scoring.compartment,
+        "grades": list(zip((0, *scoring.limits_od), [count - sum(graded), *graded], strict=True)),
         "hotspot": statistics.get(marker.column("hotspot")),
         "hotspot_nuclei": settings["score"]["hotspot_nuclei"],
         "level_0_um": result.grid.level_0_um.tolist(),

@@ -38,6 +38,14 @@ def angle_deg(first: ArrayLike, second: ArrayLike) -> Floats:
     return np.degrees(np.arccos(np.clip((unit(first) * unit(second)).sum(-1), -1.0, 1.0)))
 
 
+def is_too_brown(density: Floats, vectors: ArrayLike) -> NDArray[np.bool_]:
+    """Which densities (3, colours) are brown, and far browner than any of some stains."""
+    red, green, blue = density
+    _, own_green, own_blue = np.transpose(vectors)
+    brownest = (own_blue / np.maximum(own_green, 0.01)).max()
+    return (blue > (brownest + 0.25) * green) & (blue > np.maximum(red, green))
+
+
 def density_to_hsv(density: ArrayLike) -> tuple[Floats, Floats, Floats]:
     """Hue (radians), saturation and value of the linear light that passes, white being glass."""
     red, green, blue = np.moveaxis(10.0 ** (-GAMMA * np.asarray(density, float)), -1, 0)

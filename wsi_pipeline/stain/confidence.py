@@ -27,7 +27,7 @@ _SAME_CORNER_DEG = 9.0
 _MAX_FROM_TYPICAL_DEG = 26.0
 _UNLIKE_EOSIN_DEG, _EOSIN_BENEFIT_DEG = 25.0, 7.0
 _MAX_RESIDUAL = 0.15
-_FOREIGN_DEG, _MAX_FOREIGN_SHARE = 14, 0.08
+_FOREIGN_DEG, _PINKER, _MAX_FOREIGN_SHARE = (8, 15), 0.08, 0.1
 _MAX_SPREAD_DEG = 4.0
 _MIN_DISTINCT_DEG = 3.0
 
@@ -129,10 +129,14 @@ def list_warnings(
 
 
 def _foreign_share(density: Floats, vectors: Floats) -> float:
-    """The share of the strong colours, short of black, that lie far outside the stains' cone."""
+    """The share of the strong colours, short of black, that no mixture of the stains gives.
+
+    Such a colour lies outside their cone, and is pinker than any of them or far outside.
+    """
     strong = density[:, (np.linalg.norm(density, axis=0) > 0.3) & (density.max(axis=0) < 1.2)]
     outside = angle_deg(strong.T, solve_depths(strong, vectors).T @ vectors)
-    return np.count_nonzero(outside > _FOREIGN_DEG) / max(len(outside), 500)
+    is_pink = unit(strong.T)[:, 1] > vectors[:, 1].max() + _PINKER
+    return np.count_nonzero(outside > np.where(is_pink, *_FOREIGN_DEG)) / max(len(outside), 500)
 
 
 def _taken_for_eosin(corner: Floats, typical: Vector) -> bool:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from wsi_pipeline.stain.anchors import find_anchors
 from wsi_pipeline.stain.clusters import HueClusters, cluster_hues
-from wsi_pipeline.stain.colour import Floats, angle_deg, as_vectors, unit
+from wsi_pipeline.stain.colour import Floats, angle_deg, as_vectors, is_too_brown, unit
 from wsi_pipeline.stain.cone import find_corners, widen
 from wsi_pipeline.stain.confidence import (
     COARSE_PX,
@@ -50,6 +50,8 @@ def fit_stains(
     density = stained_colours(blocks, glass, settings.min_density_od)
     priors = settings.priors
     names = tuple(prior.name for prior in priors)
+    if settings.chromogens and "dab" not in names:  # Melanin would pass for the chromogen.
+        density = density[:, ~is_too_brown(density, [prior.vector for prior in priors])]
     model = StainModel(
         names=names,
         vectors=tuple(prior.vector for prior in priors),
@@ -57,14 +59,14 @@ def fit_stains(
         nuclear=(0, *map(names.index, settings.chromogens)),
         present=(False,) * len(priors),
         warnings=("Too little is stained to fit the stains.",),
-    ).with_threshold(settings.positive_threshold_od)
+    )
     if density.shape[1] < _MIN_COLOURS:
-        return model
+        return model.with_threshold(settings.positive_threshold_od)
     coarse = stained_colours(block_densities(images, COARSE_PX), glass, settings.min_density_od)
     fields, corners = _fit(
         density, coarse if coarse.shape[1] >= _MIN_COLOURS else density, settings
     )
-    fitted = model.model_copy(update=fields)
+    fitted = model.model_copy(update=fields).with_threshold(settings.positive_threshold_od)
     warnings = list_warnings(fitted, corners, model.vectors, density)
     warnings += (SWAPPED,) * looks_swapped(images, fitted)
     return fitted.model_copy(update={"warnings": warnings})

@@ -1,12 +1,16 @@
 """The stains of one slide, as fitted."""
 
 import math
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.stain.presets import Vector
+
+SHARE_OF_STRONG, THRESHOLD_RANGE_OD = 0.14, (0.11, 0.25)
+"""The automatic threshold for nuclei follows the slide's strong stain, as the eye does: beside
+black nuclei a tan one is negative, and on a pale slide it is positive."""
 
 
 class Mixture(Record):
@@ -48,7 +52,7 @@ class StainModel(Record):
     confidence: Confidence = Confidence()
     warnings: tuple[str, ...] = ()
     positive_threshold_od: float | None = None
-    """A nucleus is positive if its mean depth of stain ``nuclear[1]`` is at least this."""
+    """The least mean depth of the first chromogen, ``nuclear[1]``, that a positive cell has."""
 
     @property
     def chromogens(self) -> tuple[str, ...]:
@@ -60,14 +64,27 @@ class StainModel(Record):
         """Depth, in optical density, of each stain where it is strong; 0 if unknown."""
         return tuple(math.hypot(*anchor) for anchor in self.anchors) or (0.0,) * len(self.names)
 
-    def with_threshold(self, threshold_od: float) -> Self:
-        """A copy with another threshold of positivity, if the model has a stain to score.
+    def automatic_threshold_od(self, chromogen: str) -> float:
+        """The least mean depth of a chromogen that is definite stain in a nucleus of this slide.
 
         Args:
-            threshold_od: The optical density from which a cell is positive.
+            chromogen: The name of one of the stains.
         """
-        threshold = threshold_od if len(self.nuclear) > 1 else None
-        return self.model_copy(update={"positive_threshold_od": threshold})
+        least, most = THRESHOLD_RANGE_OD
+        share = SHARE_OF_STRONG * self.strengths[self.names.index(chromogen)]
+        return round(min(max(share, least), most), 2)
+
+    def with_threshold(self, threshold_od: float | Literal["auto"]) -> Self:
+        """The model with that threshold, if it has a chromogen to apply it to.
+
+        Args:
+            threshold_od: A mean depth, or "auto" for `automatic_threshold_od`.
+        """
+        if not self.chromogens:
+            return self
+        if threshold_od == "auto":
+            threshold_od = self.automatic_threshold_od(self.chromogens[0])
+        return self.model_copy(update={"positive_threshold_od": threshold_od})
 
     def named_vectors(self) -> list[dict[str, Any]]:
         """The ``stains`` entry of summary.json and of ``stains --json``."""

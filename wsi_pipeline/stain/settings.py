@@ -2,10 +2,12 @@
 
 import os
 import re
-from typing import Annotated, Any, NamedTuple, Self
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationError, WrapValidator, field_validator, model_validator
 
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.stain.colour import as_vectors, density_to_hsv, hsv_to_density, unit
@@ -15,6 +17,18 @@ from wsi_pipeline.stain.presets import DYES, PRESETS, Role, Vector, is_chromogen
 _TYPICAL_DEPTH = 0.5
 _TYPICAL_SATURATION, _TYPICAL_VALUE = 0.7, 0.5
 _MIN_SINGULAR_VALUE = 1e-3
+
+
+def _check_threshold(value: object, validate: Callable[[object], Any]) -> Any:
+    """One message serves for a wrong number and a wrong word."""
+    with suppress(ValidationError):
+        threshold = validate(value.strip().lower() if isinstance(value, str) else value)
+        if isinstance(threshold, str) or 0 < threshold <= 3:
+            return threshold
+    raise ValueError('give an optical density over 0 and up to 3, or "auto"')
+
+
+CHECK_THRESHOLD = WrapValidator(_check_threshold)
 
 
 class StainPrior(NamedTuple):
@@ -47,11 +61,10 @@ class StainSettings(Record):
         description='For each stain after the first: "chromogen", which is scored, or "tissue". '
         "By default its name tells.",
     )
-    positive_threshold_od: float = Field(
-        default=0.2,
-        gt=0,
-        le=3,
-        description="Mean DAB depth from which a nucleus counts as positive.",
+    positive_threshold_od: Annotated[float | Literal["auto"], CHECK_THRESHOLD] = Field(
+        default="auto",
+        description="Mean depth of the chromogen from which a cell is positive. "
+        '"auto" asks for definite stain above the background round the nucleus.',
     )
     assume_present: bool = Field(
         default=False,

@@ -91,13 +91,13 @@ def find_tissue_types(
     )
 
 
-def find_hotspot(batches: Batches, grid: Grid, least: int) -> HotSpot | None:
-    """Find the hot spot. None if no window holds ``least`` nuclei."""
+def find_hotspot(batches: Batches, flag: str, grid: Grid, least: int) -> HotSpot | None:
+    """The hot spot of the column ``flag``; None if no window holds ``least`` nuclei."""
     factor, (height_um, width_um) = mask_squares(_HOTSPOT_UM, grid), grid.level_0_um.tolist()
     nuclei, positives = np.zeros((2, *grid.squares.coarser(factor).shape), np.int32)
 
     def is_positive(index: int) -> NDArray[np.bool_]:
-        return batches.read(index, ["positive"])[0].to_numpy()
+        return batches.read(index, [flag])[0].to_numpy()
 
     for index, squares in enumerate(_squares(batches, grid, factor)):
         np.add.at(nuclei.ravel(), squares, np.int32(1))

@@ -48,11 +48,12 @@ STAGES = (
     ),
     MEASURE := Stage(
         "measure",
-        version=3,
+        version=4,
         settings=(
             "measure.ring_um",
             "measure.body_um",
             "score.compartment",
+            "score.second_compartment",
             "slide.exclude_classes",
             "slide.geojson_origin",
         ),
@@ -61,7 +62,7 @@ STAGES = (
     ),
     SCORE := Stage(
         "score",
-        version=2,
+        version=3,
         settings=("stain.positive_threshold_od", "score."),
         inputs={"classifier": "other cell types"},
     ),

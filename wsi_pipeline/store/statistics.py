@@ -55,6 +55,7 @@ class Statistics(Nuclei):
     region_classes: dict[str, str]
     types: dict[str, Nuclei]
     hotspot: HotSpot | None
+    """A second chromogen has a key of its own, such as ``fast_red_hotspot``."""
     tissues: dict[str, Tissue]
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from typing_extensions import TypedDict
 
 from wsi_pipeline import __version__
+from wsi_pipeline.classification.grades import Scoring, list_scorings
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Grid
@@ -97,6 +98,12 @@ class Summary(Record):
     cell_types: tuple[str, ...] = ()
     classifier: str | None = None
     """The digest of the user's classifier, if the types are not the built-in ones."""
+
+    @property
+    def scorings(self) -> list[Scoring]:
+        """How each of the slide's chromogens is scored."""
+        stains = self.stain_model
+        return list_scorings(stains.chromogens, self.settings, stains) if stains else []
 
     @property
     def inputs(self) -> dict[str, Any]:

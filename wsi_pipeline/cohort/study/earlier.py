@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Any
 
 from wsi_pipeline.classification.classifier import Classifier
-from wsi_pipeline.classification.grades import DAB_OUTSIDE
 from wsi_pipeline.cohort.study.choices import Choices, CorePlaces
 from wsi_pipeline.cohort.study.files import Files, copy_name
 from wsi_pipeline.core.config import dotted
@@ -51,7 +50,8 @@ def choices_of(files: Files, folder: Folder, stored: Summary) -> Choices:
     remembered = _read_choices(files).get("scoring", {})
     named |= {key: value for key, value in former.items() if remembered.get(key) == value}
     was_named = stored.format_version == 2 and remembered.get("score.compartment") == "nucleus"
-    if origin.is_compartment_named or (was_named and DAB_OUTSIDE not in stored.warnings):
+    was_warned = any(one.outside_warning in stored.warnings for one in stored.scorings)
+    if origin.is_compartment_named or (was_named and not was_warned):
         named.setdefault("score.compartment", "nucleus")
     fields: dict[str, Any] = {}
     with suppress(FileNotFoundError):

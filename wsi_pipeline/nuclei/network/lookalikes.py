@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.nuclei.network.palette import is_redrawn
-from wsi_pipeline.stain.colour import Floats, optical_density
+from wsi_pipeline.stain.colour import Floats, is_too_brown, optical_density
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.unmix import DEPTH_SCALE, read_only_rows, solve_depths
 
@@ -76,8 +76,7 @@ def _pigment(colour: Floats, stains: StainModel) -> Floats:
         golden = (_GOLDEN[0] - red / np.maximum(blue, 1e-9)) / (_GOLDEN[0] - _GOLDEN[1])
         return golden.clip(0, 1) * (green < 0.7 * blue) * (sum(colour) < _DARKEST_GOLDEN_OD)
     # Red chromogens are chosen so that melanin can be told from them.
-    brownest = max(blue / max(green, 0.01) for _, green, blue in stains.vectors)
-    return 1.0 * ((blue > (brownest + 0.25) * green) & (blue > np.maximum(red, green)))
+    return 1.0 * is_too_brown(colour, stains.vectors)
 
 
 def _red_cell_looks(zones: NDArray[np.int64]) -> NDArray[np.bool_]:

@@ -1,5 +1,7 @@
 """The table and the statistics of some nuclei and their tissue: a slide's, or one core's."""
 
+from typing import cast
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -28,8 +30,10 @@ def describe(
     task: Task, rows: Batches, columns: list[Column], mask: NDArray[np.uint8], grid: Grid
 ) -> Statistics:
     statistics = describe_nuclei(rows, columns, task.regions, task.cell_types)
-    if task.scored_stain is not None:
-        statistics["hotspot"] = find_hotspot(rows, grid, task.settings.score.hotspot_nuclei)
+    for marker in (scoring.marker for scoring in task.scorings):
+        if (flag := marker.column("positive")) in statistics["flags"]:
+            spot = find_hotspot(rows, flag, grid, task.settings.score.hotspot_nuclei)
+            cast(dict[str, object], statistics)[marker.column("hotspot")] = spot
     if task.cell_types and (
         found := find_tissue_types(rows, task.cell_types, mask, task.regions, grid)
     ):

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Box, Grid
-from wsi_pipeline.measure.bodies import measure_bodies
+from wsi_pipeline.measure.background import BACKGROUND_UM
+from wsi_pipeline.measure.bodies import BODIES_REACH_UM, measure_bodies
 from wsi_pipeline.measure.neighbours import Neighbours
 from wsi_pipeline.measure.rows import Columns, measure_nuclei, window_around
 from wsi_pipeline.measure.settings import NEIGHBOURHOOD_UM
@@ -70,8 +71,9 @@ def measure_shard(
     chosen, outside, around = own.where(is_chosen), own.where(~is_chosen), found.around(shard)
     masks = chosen.masks()
 
-    ring_um, body_um = task.settings.measure.ring_um, task.settings.measure.body_um
-    window = window_around(masks, max(ring_um, 2 * body_um * task.has_bodies), grid)
+    ring_um = task.settings.measure.ring_um
+    reaches_um = (BODIES_REACH_UM if one.has_bodies else BACKGROUND_UM for one in task.scorings)
+    window = window_around(masks, max([ring_um, *reaches_um]), grid)
     others, depths = join([around.touching(window), outside.touching(window)]), read_depths(window)
     rows = dict(zip(chosen.table.column_names, chosen.table.columns, strict=True))
     rows |= measure_nuclei(
@@ -82,17 +84,20 @@ def measure_shard(
         grid=grid,
         stain_names=task.stain_names,
         ring_um=ring_um,
+        chromogens=task.settings.stain.chromogens,
         drawn=chosen.outlines(),
     )
     rows |= _measure_neighbours(join([chosen, outside, around]), len(chosen), task, grid)
-    if task.scored_stain is not None and task.has_bodies:
-        every = np.zeros(window.shape, np.uint32)
-        for some in (chosen, others):
-            some.masks().within(window).paint(some.ids, every)
-        depth = depths[task.stain_names.index(task.scored_stain)]
-        rows |= measure_bodies(
-            masks.within(window), chosen.ids, every, depth, pixel_um=grid.pixel_um, body_um=body_um
+    for marker in (one.marker for one in task.scorings if one.has_bodies):
+        every = join([chosen, others]).by_id()
+        bodies = measure_bodies(
+            every.masks().within(window),
+            depths[task.stain_names.index(marker.stain)],
+            pixel_um=grid.pixel_um,
+            body_um=task.settings.measure.body_um,
         )
+        places = np.searchsorted(every.ids, chosen.ids)
+        rows |= {marker.column(name): values[places] for name, values in bodies.items()}
     return rows
 
 

@@ -1,11 +1,13 @@
 """Classify and score: what is said of each nucleus from what was detected and measured."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from wsi_pipeline.classification.cell_types import built_in_probabilities
-from wsi_pipeline.classification.grades import grade
+from wsi_pipeline.classification.grades import Scoring, list_scorings
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.nuclei.detector import abilities_of
@@ -13,35 +15,47 @@ from wsi_pipeline.pipeline.classifiers import LostClassifier
 from wsi_pipeline.pipeline.stages.found import Found
 from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.pipeline.work import Work
+from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.store.batches import Batches
 from wsi_pipeline.store.detections import Detections, join
 
 
 def run(work: Work) -> None:
     """Give every measured nucleus its type and its grades."""
-    stains, threshold = work.summary.stain_model, work.task.settings.stain.positive_threshold_od
-    work.note(
-        cell_types=work.task.cell_types, stain_model=stains and stains.with_threshold(threshold)
-    )
-    work.add_columns(score_nuclei, work.hold(work.found))
+    stains = work.summary.stain_model and with_scoring(work.summary.stain_model, work.task)
+    work.note(cell_types=work.task.cell_types, stain_model=stains)
+    work.add_columns(score_nuclei, work.hold(work.found), work.hold(work.summary.scorings))
+
+
+def with_scoring(stains: StainModel, task: Task) -> StainModel:
+    """The fit with the task's chromogens and threshold. Before format 3 it knew DAB alone."""
+    chromogens = task.settings.stain.chromogens
+    stains = stains.model_copy(update={"nuclear": (0, *map(stains.names.index, chromogens))})
+    scorings = list_scorings(chromogens, task.settings.model_dump(), stains)
+    return stains.with_threshold(scorings[0].limits_od[0]) if scorings else stains
 
 
 def score_nuclei(
-    batches: Batches, index: int, task: Task, found: Found
+    batches: Batches, index: int, task: Task, found: Found, scorings: Sequence[Scoring]
 ) -> dict[str, NDArray | pa.Array]:
     """The new columns of one batch."""
     scores: dict[str, NDArray | pa.Array] = {}
-    if task.scored_stain is not None:
-        compartment = task.settings.score.compartment
-        column = f"{compartment}_od" if task.has_bodies else f"{task.scored_stain}_mean"
-        depths = batches.read(index, [column])[0].to_numpy()
-        grades = grade(depths, task.settings.stain.positive_threshold_od, task.settings.score)
-        scores |= {"dab_grade": grades, "positive": grades > 0}
+    for scoring in (one for one in scorings if batches.has(one.column)):
+        marker, depths = scoring.marker, batches.read(index, [scoring.column])[0].to_numpy()
+        grades = scoring.grade(depths, _background(batches, index, marker.stain))
+        scores |= {marker.grade: grades, marker.column("positive"): grades > 0}
     if task.cell_types:
         probabilities = _type_probabilities(batches, index, found, task)
         scores["cell_type"] = pa.array(task.cell_types).take(probabilities.argmax(axis=0))
         scores["cell_type_probability"] = probabilities.max(axis=0).round(4)
     return scores
+
+
+def _background(batches: Batches, index: int, stain: str) -> NDArray[np.floating]:
+    """A table from before format 3 has only the ring, to which the nucleus adds a third."""
+    if batches.has(f"{stain}_background"):
+        return batches.read(index, [f"{stain}_background"])[0].to_numpy()
+    return 0.75 * np.nan_to_num(batches.read(index, [f"{stain}_ring_mean"])[0].to_numpy())
 
 
 def cell_features(

@@ -4,7 +4,7 @@ import json
 
 import imagecodecs
 
-from wsi_pipeline.classification.grades import DAB_OUTSIDE, lies_outside_nuclei
+from wsi_pipeline.classification.grades import Scoring, lies_outside_nuclei
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.measure.tally import STATISTICS
@@ -74,7 +74,10 @@ def _write_report(
     """Gives the summary with its last warnings. The slide is read only for new sample fields."""
     tabulated = StoredSlide(staged, summary)
     doubts = {
-        DAB_OUTSIDE: _scores_the_wrong_place(task, tabulated),
+        **{
+            scoring.outside_warning: _scores_the_wrong_place(scoring, task, tabulated)
+            for scoring in summary.scorings
+        },
         OUTSIDE_CORES: _has_much_outside_cores(tabulated),
         ONE_FIT: bool(tabulated.cores) and summary.detector.get("name") == SGMS,
         ODD_SIZE: _has_odd_size(tabulated),
@@ -115,20 +118,21 @@ def _has_odd_size(result: StoredSlide) -> bool:
     return (result.summary.nuclei or 0) >= 100 and not least <= (median or least) <= most
 
 
-def _scores_the_wrong_place(task: Task, result: StoredSlide) -> bool:
-    if task.scored_stain is None or task.has_bodies or task.is_compartment_named:
+def _scores_the_wrong_place(scoring: Scoring, task: Task, result: StoredSlide) -> bool:
+    marker, statistics, stains = scoring.marker, result.statistics, result.summary.stain_model
+    is_own = bool(marker.prefix) and task.settings.score.second_compartment != "same"
+    if scoring.has_bodies or task.is_compartment_named or is_own:
         return False
-    statistics, stains = result.statistics, result.summary.stain_model
     if stains is None or not result.summary.nuclei:
         return False
     inside, ring = (
-        _described(statistics, f"{task.scored_stain}_{part}") for part in ("mean", "ring_mean")
+        _described(statistics, f"{marker.stain}_{part}") for part in ("mean", "ring_mean")
     )
-    positives = statistics["slide"]["flagged"][statistics["flags"].index("positive")]
+    positives = statistics["slide"]["flagged"][statistics["flags"].index(marker.column("positive"))]
     return lies_outside_nuclei(
         nuclear_od=inside["mean"] or 0,
         ring_od=ring["mean"] or 0,
         strong_ring_od=ring["p90"] or 0,
-        strong_od=stains.strengths[stains.nuclear[1]],
+        strong_od=stains.strengths[stains.names.index(marker.stain)],
         positive=positives / result.summary.nuclei,
     )
