@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
 from tests.cohort.stored import random_nuclei, store_slide
@@ -39,6 +42,43 @@ def test_an_unclear_verdict_is_refused(results, rows, cause):
     (results / "review.csv").write_text(f"slide_id,qc_status\n{rows}")
     with pytest.raises(UsageError, match=cause):
         summarize(results)
+
+
+@pytest.fixture
+def array(tmp_path):
+    """The study of format 2, whose slide "array" has the cores A1 to B2."""
+    return shutil.copytree(
+        Path(__file__).parents[1] / "fixtures/format-2/study", tmp_path / "study"
+    )
+
+
+@pytest.mark.parametrize(
+    "heading", ["core", "core_id", "Core ID", "position", "TMA position", "Spot"]
+)
+def test_a_column_of_cores_goes_by_many_names(array, heading):
+    other = "" if heading == "core" else "left"
+    rows = f"slide_id,{heading},qc_status\narray,b-1,rejected\nhe,{other},rejected\n"
+    (array / "review.csv").write_text(rows)
+    found = open_results(array)
+    assert (list(found.rejected), found.cores_left_out("array")) == (["he"], ["B1"])
+
+
+@pytest.mark.parametrize(("heading", "cell"), [("Punch", "B1"), ("row", "B"), ("patient_id", "P1")])
+def test_a_verdict_that_may_mean_one_core_does_not_reject_the_array(array, heading, cell):
+    (array / "review.csv").write_text(f"slide_id,{heading},qc_status\narray,{cell},rejected\n")
+    with pytest.raises(UsageError, match=f"one core, by its column '{heading}'"):
+        summarize(array)
+
+
+def test_a_new_verdict_keeps_titles_unnamed_columns_and_the_separator(results):
+    title = "Review by Müller;;;\r\n\r\n"
+    typed = f"{title};Slide ID;QC status;;QC reason\r\n1;a;accepted;look again;1,5 mm\r\n"
+    (results / "review.csv").write_bytes(typed.encode("cp1252"))
+    save_verdict(open_results(results / "b"), Verdict("rejected", "=torn"))
+    saved = (results / "review.csv").read_bytes().decode("utf-8-sig")
+    assert saved == f"{typed};b;rejected;;'=torn\r\n"
+    with pytest.raises(UsageError, match="changed meanwhile"):
+        save_verdict(open_results(results / "b"), Verdict("accepted", ""), expected=Verdict("", ""))
 
 
 def test_a_new_verdict_keeps_the_users_other_rows_and_columns(results):

@@ -23,6 +23,8 @@ class Listing(NamedTuple):
     """No longer in it, since a manifest lists the same pixels under another id."""
     set_aside: tuple[str, ...] = ()
     """The names under which the reviews of replaced scans are kept."""
+    behind: tuple[str, ...] = ()
+    """Finished slides that are known to lack some of the user's decisions."""
 
 
 def require_slides(folder: Folder) -> None:

@@ -1,9 +1,10 @@
 """Writing the cohort's tables and report beside the slides' results."""
 
 import logging
+from collections.abc import Iterable
 
 from wsi_pipeline.cohort.columns import COHORT_FILES, COUNTS, REPORT
-from wsi_pipeline.cohort.listing import list_slides, read_each, require_slides
+from wsi_pipeline.cohort.listing import list_slides, read_each
 from wsi_pipeline.cohort.results import Results
 from wsi_pipeline.cohort.spreadsheet import format_csv
 from wsi_pipeline.cohort.tables import build_tables
@@ -38,13 +39,14 @@ def check_results_folder(folder: Folder) -> None:
             )
 
 
-def write_cohort_files(folder: Folder) -> Results:
-    """Write the tables that apply and the report, each whole, and remove the other tables."""
-    check_results_folder(folder)
-    require_slides(folder)
+def write_cohort_files(folder: Folder, behind: Iterable[str]) -> Results:
+    """Write the tables that apply and the report, each whole, and remove the other tables.
+
+    ``behind`` names the slides that could not be brought up to date.
+    """
     with locked(folder / LOCK):
         # Listed in turn, so that the last of many runs to finish sees all of their slides.
-        listing = list_slides(folder)
+        listing = list_slides(folder)._replace(behind=tuple(behind))
         cohort = build_tables(folder, listing)
         results = listing.finished
         thumbnails = read_each(folder, small_thumbnail, results.values())

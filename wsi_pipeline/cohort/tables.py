@@ -169,6 +169,10 @@ def _warnings(members: Sequence[Member], listing: Listing) -> list[str]:
             f"Unfinished, and so in no patient's row: {_named(listing.unfinished)}. "
             "Finish the run, then summarize again."
         )
+    if listing.behind:
+        warnings.append(
+            f"Not up to date with all decisions: {_named(listing.behind)}. `summarize` says why."
+        )
     if listing.set_aside:
         warnings.append(
             f"The review of a scan that was replaced is set aside: {_named(listing.set_aside)}. "

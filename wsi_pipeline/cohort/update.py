@@ -54,7 +54,7 @@ def bring_up_to_date(
         )
         for slide_id, error in errors.items():
             logger.warning("%s is not up to date. %s", slide_id, error)
-        return Update(write_cohort_files(results), errors)
+        return Update(write_cohort_files(results, errors), errors)
     except OSError as error:
         raise UsageError(
             f"{results}: cannot write the cohort's tables ({error.strerror or error}). "
