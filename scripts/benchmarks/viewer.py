@@ -1,6 +1,8 @@
-"""Time the viewer in Chromium, on a slide with 3 Gpx of tissue. A missed target gives status 1.
+"""Time the viewer in Chromium, with its layers on, on a slide with 3 Gpx of tissue.
 
 python scripts/benchmarks/viewer.py [--jumps N] [--small]
+
+A missed target gives status 1.
 """
 
 import argparse
@@ -30,7 +32,17 @@ DRAWN = """async address => {
 def seconds_to_open(page: Page, url: str) -> float:
     start = time.perf_counter()
     page.goto(url)
-    page.wait_for_selector("#scale:not(:empty)")
+    page.wait_for_selector("#overview")
+    page.wait_for_selector("#map[aria-busy=false]")
+    return time.perf_counter() - start
+
+
+def seconds_to_show_layers(page: Page) -> float:
+    """Turn on the map of density, the tumour, its zones and the aggregates."""
+    start = time.perf_counter()
+    page.select_option("#heat", "density")
+    for layer in ("tumour", "zones", "aggregates"):
+        page.check(f"#{layer}")
     page.wait_for_selector("#map[aria-busy=false]")
     return time.perf_counter() - start
 
@@ -53,9 +65,12 @@ def main() -> int:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
             page = browser.new_page()
             bench.check("first picture, s", seconds_to_open(page, url), most=2)
+            print(f"the layers, at first: {seconds_to_show_layers(page):.1f} s")
             places = nuclei.sample(arguments.jumps, random_state=0).itertuples()
             times = [page.evaluate(DRAWN, f"x={p.x_px}&y={p.y_px}&scale=1") for p in places]
-        bench.check("a jump, with outlines, median ms", statistics.median(times), most=300)
+        bench.check(
+            "a jump, with outlines and layers, median ms", statistics.median(times), most=300
+        )
         bench.check("the server afterwards, MB", server.memory_info().rss / 1e6, most=500)
     finally:
         server.kill()

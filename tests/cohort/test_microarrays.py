@@ -212,20 +212,6 @@ def test_qupaths_cores_keep_their_case_ids_and_missing_flags(option, study, tmp_
     }
 
 
-def test_a_core_is_labelled_and_rejected_in_the_viewer(study, browser):
-    with wsi_pipeline.view("results", no_browser=True) as viewer:
-        page, (x, y) = browser.new_page(), study[0, 0]
-        page.on("pageerror", lambda error: pytest.fail(str(error)))
-        page.goto(f"{viewer.url}#slide=array&x={x}&y={y}&scale=0.3")
-        page.wait_for_selector("#map[aria-busy=false]")
-        page.click("#map")
-        page.get_by_text("Verdict on core A1 P1").wait_for()
-        page.click("#rejected")
-        page.wait_for_selector("#rejected[aria-pressed=true]")
-    results = wsi_pipeline.Results("results")
-    assert results.cores_left_out("array") == ["A1"] and not results.rejected
-
-
 def test_a_real_cores_nuclei_are_as_if_it_were_scanned_alone(shared_data, tmp_path):
     files = sorted((shared_data / "stains/ucsb_breast_he").glob("*.png"))[::5]
     fields = [np.asarray(Image.open(file).convert("RGB")) for file in files]

@@ -1,7 +1,6 @@
 """``view``: look at results anywhere on a slide, and review them."""
 
 import webbrowser
-from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +20,7 @@ from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.pipeline.classifiers import Kind
 from wsi_pipeline.store import layout
+from wsi_pipeline.viewer.background import Lesson
 from wsi_pipeline.viewer.desk import Desk
 from wsi_pipeline.viewer.server import Viewer
 
@@ -49,57 +49,50 @@ def view(
     paths = {one.slide_id: one.path for one in collect_slides(inputs)} if inputs else {}
     desk = Desk(folder, paths, Updates(folder))
     viewer = Viewer(desk, port)
-    desk.start("refresh")  # An earlier viewer may have been killed, or a file edited.
+    desk.background.refresh(None)  # An earlier viewer may have been killed, or a file edited.
     if not no_browser:
         webbrowser.open(viewer.url)
     return viewer
 
 
 class Updates:
-    """The slow work that a review calls for. Each method gives a text for the reviewer."""
+    """The slow work that a review calls for."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._before_learning: list[dict[Kind, Classifier | None]] = []
 
-    def refresh(self, slide_ids: Iterable[str] | None = None) -> str:
-        """Bring some slides up to date, or by default all, and rebuild the tables."""
+    def refresh(self, slide_ids: Iterable[str] | None) -> None:
+        """Bring some slides up to date, or with None all, and rebuild the tables."""
         for slide_id, error in bring_up_to_date(self._folder, slide_ids).errors.items():
             raise SlideError(f"{slide_id} is not up to date. {error}")
-        return ""
 
-    def learn(self, slide_id: str | None = None) -> str:
-        """Learn the types of one slide's kind, or by default of each kind that has examples."""
+    def learn(self, slide_id: str) -> Lesson:
+        """Learn and record the types of the slides that have this one's stains and detector."""
         source, slides = Path(self._folder.url, layout.EXAMPLES), teachable_slides(self._folder)
-        wanted = {one.kind for one in slides if slide_id in (None, one.task.slide_id)}
-        by_kind = defaultdict(list)
-        for slide, file in example_files(slides, source) if any(source.glob("[!.]*")) else ():
-            if slide.kind in wanted:
-                by_kind[slide.kind].append((slide, file))
-        if not by_kind:
-            raise UsageError("Mark some nuclei of two or more types first.")
-        learnt = {kind: learn_types(files, source) for kind, files in by_kind.items()}
-        self._before_learning.append(self._teach({kind: one for kind, (one, _) in learnt.items()}))
-        self.refresh()
-        return "\n".join(_describe(*one) for one in learnt.values())
-
-    def unlearn(self) -> str:
-        """Bring back the types that held before the last `learn`."""
-        if not self._before_learning:
-            raise UsageError("Nothing has been learnt since the viewer was started.")
-        self._teach(self._before_learning.pop())
-        self.refresh()
-        return "The types are as they were before."
-
-    def _teach(self, classifiers: dict[Kind, Classifier | None]) -> dict[Kind, Classifier | None]:
-        """Record the classifiers and save them as files. Returns those that they replace."""
+        kinds = [one.kind for one in slides if one.task.slide_id == slide_id]
+        marked = example_files(slides, source) if any(source.glob("[!.]*")) else []
+        if not (files := [(slide, file) for slide, file in marked if slide.kind in kinds]):
+            raise UsageError("Mark nuclei of two or more types first, on slides stained like this.")
+        learnt, confusion = learn_types(files, source)
         with editing(self._folder) as study:
-            before = {kind: recorded_classifier(study, kind_key(kind)) for kind in classifiers}
-            for kind, classifier in classifiers.items():
-                study.set_classifier(kind, classifier)
-                content = classifier.model_dump_json().encode() if classifier else None
-                study.files.write(_classifier_file(study, kind), content)
-        return before
+            before = _replace_types(study, kinds[0], learnt)
+
+        def take_back() -> None:
+            with editing(self._folder) as study:
+                if recorded_classifier(study, kind_key(kinds[0])) != learnt:
+                    raise UsageError("Types have been learnt since, elsewhere, so they stay.")
+                _replace_types(study, kinds[0], before)
+
+        return Lesson(_describe(learnt, confusion), take_back)
+
+
+def _replace_types(study: Study, kind: Kind, classifier: Classifier | None) -> Classifier | None:
+    """Record a classifier and save it as a file. Returns the one that it replaces."""
+    before = recorded_classifier(study, kind_key(kind))
+    study.set_classifier(kind, classifier)
+    content = classifier.model_dump_json().encode() if classifier else None
+    study.files.write(_classifier_file(study, kind), content)
+    return before
 
 
 def _classifier_file(study: Study, kind: Kind) -> str:

@@ -1,4 +1,4 @@
-"""The nuclei in a part of a slide, as the page draws them."""
+"""The nuclei in a part of a slide: their outlines, and the one that a click means."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,34 +10,57 @@ import shapely
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.table import centroid_filter
+from wsi_pipeline.viewer.layers import classes_of, columns_of, rings_of
 
 MAX_AREA_MM2 = 3.0
 """The page asks for no more at once: beyond it, outlines are too small to see."""
 
-
-def colourable(result: StoredSlide) -> list[str]:
-    names = result.dataset().schema.names
-    return [name for name in names if name not in ("nucleus_id", "geometry") and name[-3:] != "_px"]
+_SLACK_UM = 2.0
+"""A click this near an outline means its nucleus."""
 
 
 def outlines_in(result: StoredSlide, box: Sequence[float], column: str) -> dict[str, Any]:
-    """Each nucleus's centre, its value in a column, and where its outline starts in ``points``."""
-    table = _nuclei_in(result, box, ["x_px", "y_px", "geometry", column])
+    """Each nucleus's value in a column, and where its outline starts in ``points``."""
+    table = _nuclei_in(result, box, ["geometry", column])
     outlines = shapely.from_wkb(table["geometry"].to_numpy(zero_copy_only=False))
     return {
-        "x": table["x_px"].to_numpy().round(1).tolist(),
-        "y": table["y_px"].to_numpy().round(1).tolist(),
         "values": table[column].to_pylist(),
+        "classes": classes_of(result, column),
         "starts": np.append(0, 2 * shapely.get_num_coordinates(outlines).cumsum()).tolist(),
         "points": shapely.get_coordinates(outlines).round(1).ravel().tolist(),
     }
 
 
-def measures_at(result: StoredSlide, x_px: float, y_px: float) -> dict[str, Any]:
-    """The row of the nucleus that is centred there; empty if there is none."""
-    columns = ["nucleus_id", "x_px", "y_px", *colourable(result)]
-    rows = _nuclei_in(result, (x_px - 0.2, y_px - 0.2, x_px + 0.2, y_px + 0.2), columns)
-    return next(iter(rows.to_pylist()), {})
+def nucleus_at(
+    result: StoredSlide, x_px: float, y_px: float, columns: Sequence[str] = ()
+) -> dict[str, Any] | None:
+    """The position, ``geometry`` and other columns of the nucleus at a place, if one is there."""
+    if not result.summary.nuclei:
+        return None
+    pixel_um = result.grid.level_0_um.min()
+    reach = (result.summary.settings["measure"]["max_radius_um"] + _SLACK_UM) / pixel_um
+    box = (x_px - reach, y_px - reach, x_px + reach, y_px + reach)
+    table = _nuclei_in(result, box, ["nucleus_id", "x_px", "y_px", "geometry", *columns])
+    outlines = shapely.from_wkb(table["geometry"].to_numpy(zero_copy_only=False))
+    distances = shapely.distance(outlines, shapely.Point(x_px, y_px))
+    if distances.min(initial=np.inf) > _SLACK_UM / pixel_um:
+        return None
+    nearest = int(distances.argmin())
+    return table.slice(nearest, 1).to_pylist()[0] | {"geometry": outlines[nearest]}
+
+
+def describe_nucleus(result: StoredSlide, x_px: float, y_px: float) -> dict[str, Any] | None:
+    """The outline of the nucleus at a place, and the name, value and meaning of its measures."""
+    columns = columns_of(result)
+    if (row := nucleus_at(result, x_px, y_px, [one.name for one in columns])) is None:
+        return None
+    measures = [(one.name, row[one.name], one.meaning.replace("`", "")) for one in columns]
+    place = [(name, row[name]) for name in ("x_px", "y_px")]
+    return {
+        "centre": [row["x_px"], row["y_px"]],
+        "outline": rings_of([row["geometry"]])[0],
+        "measures": [("nucleus_id", str(row["nucleus_id"])), *measures, *place],
+    }
 
 
 def _nuclei_in(result: StoredSlide, box: Sequence[float], columns: list[str]) -> pa.Table:

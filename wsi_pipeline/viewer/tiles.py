@@ -2,6 +2,7 @@
 
 import io
 import math
+import threading
 from functools import cached_property
 
 import imagecodecs
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from wsi_pipeline.core.errors import UsageError
-from wsi_pipeline.core.grid import SQUARE_PX, Box
+from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.remote import Place
 from wsi_pipeline.pipeline.settings import load_settings
 from wsi_pipeline.report import slide_pictures as pictures
@@ -20,6 +21,7 @@ from wsi_pipeline.slide.view import View
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.ome_zarr.images import open_level
 from wsi_pipeline.store.result import StoredSlide
+from wsi_pipeline.viewer.overlays import Overlay, paint_overlay
 
 TILE_PX = 512
 _MOST_REDUCTION = 8
@@ -29,36 +31,41 @@ Picture = NDArray[np.uint8]
 
 
 class Tiles:
-    """Threads may share it. Without ``path``, the picture is drawn from the stored stains."""
+    """The tiles of one slide's layers. Safe to use from several threads.
+
+    Without ``path``, the picture is drawn from the stored stains.
+    """
 
     def __init__(self, result: StoredSlide, path: Place | None) -> None:
         self.result, self.path = result, path
         self.info = SlideInfo.model_validate(result.summary.slide)
         self.levels = sum(map(str.isdigit, (result.folder / layout.IMAGES).names()))
+        self._overlays, self._lock = dict[str, Overlay](), threading.Lock()
 
     def tile(self, layer: str, zoom: int, row: int, column: int) -> tuple[bytes, str]:
-        """The encoded tile and its media type. ``layer`` is picture, mask, density or a stain."""
+        """The encoded tile and its media type. ``layer`` is picture, a stain or an overlay."""
         extent = Box(0, 0, self.info.height_px, self.info.width_px).coarser(2**zoom)
         box = Box(row, column, row + 1, column + 1).finer(TILE_PX).clipped(extent)
         names = [stain.name for stain in self.result.summary.stains]
-        if not box.area or layer not in ("picture", "mask", "density", *names):
+        if not box.area:
             raise UsageError("There is no such tile.")
-        if layer in ("mask", "density"):
-            file = io.BytesIO()
-            self._overlay(layer, box, zoom).save(file, "png", compress_level=1)
-            return file.getvalue(), "image/png"
         if layer == "picture":
             rgb = self._picture(box, zoom)
-        else:
+        elif layer in names:
             rgb = self._stains(box, zoom, [names.index(layer)])
+        else:
+            overlay, file = self.overlay(layer), io.BytesIO()
+            edges = np.multiply(box, 2**zoom) / np.tile(overlay.square_px, 2)
+            _resampled(overlay.image, edges, box, smooth=False).save(file, "png", compress_level=1)
+            return file.getvalue(), "image/png"
         return bytes(imagecodecs.jpeg8_encode(rgb, level=88)), "image/jpeg"
 
-    @cached_property
-    def density(self) -> tuple[Image.Image, tuple[float, float], float]:
-        """Its picture, the level-0 pixels in one of that's, and the top of its scale."""
-        density = pictures.overview_map(self.result)
-        rgba, top = pictures.paint_density(density)
-        return Image.fromarray(rgba), density.square_px, top
+    def overlay(self, layer: str) -> Overlay:
+        """An overlay is painted once, when it is first asked for."""
+        with self._lock:
+            if layer not in self._overlays:
+                self._overlays[layer] = paint_overlay(self.result, layer)
+            return self._overlays[layer]
 
     @cached_property
     def _view(self) -> View | None:
@@ -66,21 +73,6 @@ class Tiles:
             return None
         settings = load_settings(overrides=self.result.summary.settings).slide
         return View(open_slide(self.path, settings=settings), self.result.grid)
-
-    @cached_property
-    def _mask(self) -> Image.Image:
-        mask, palette = Image.fromarray(self.result.mask()), np.zeros((256, 4), np.uint8)
-        for square, (_, colour) in pictures.SQUARE_KINDS.items():
-            palette[square] = (*colour, 60 if square == 1 else 150)
-        mask.putpalette(palette.tobytes(), "RGBA")
-        return mask
-
-    def _overlay(self, layer: str, box: Box, zoom: int) -> Image.Image:
-        if layer == "density":
-            image, span, _ = self.density
-        else:
-            image, span = self._mask, tuple(np.multiply(self.result.grid.step, SQUARE_PX))
-        return _resampled(image, np.multiply(box, 2**zoom) / np.tile(span, 2), box, smooth=False)
 
     def _picture(self, box: Box, zoom: int) -> Picture:
         if (view := self._view) is not None:

@@ -1,92 +1,77 @@
-// Where the map looks, and the gestures that move it. Positions are level-0 pixels.
+// Which part of the open slide is on the screen. Positions are level-0 pixels.
 
-const CLICK_PX = 4;
+import { chosenCore, current, picture, update } from "./state.js";
+
 const MAX_SCALE = 8;
 
-export class Camera {
-  x = 0;
-  y = 0;
-  /** Screen pixels for each pixel of level 0. */
-  scale = 1;
+const canvas = document.getElementById("map");
+const within = (value, low, high) => Math.min(Math.max(value, low), high);
 
-  constructor(canvas, onMove) {
-    Object.assign(this, { canvas, onMove, frame: [0, 0, 1, 1] });
-  }
+/** The view that holds a box of left, top, right and bottom. */
+export function viewOf([left, top, right, bottom]) {
+  const scale = Math.min(canvas.clientWidth / (right - left), canvas.clientHeight / (bottom - top));
+  return { x: (left + right) / 2, y: (top + bottom) / 2, scale: 0.95 * scale };
+}
 
-  /** What is on the screen, as left, top, right and bottom. */
-  get box() {
-    const [across, down] = [this.canvas.clientWidth, this.canvas.clientHeight].map((side) =>
-      side / 2 / this.scale
-    );
-    return [this.x - across, this.y - down, this.x + across, this.y + down];
-  }
+const whole = () => viewOf(picture().scanned);
 
-  get wholeScale() {
-    const [left, top, right, bottom] = this.frame;
-    return 0.95 *
-      Math.min(this.canvas.clientWidth / (right - left), this.canvas.clientHeight / (bottom - top));
-  }
+function allowed({ x, y, scale }) {
+  const [left, top, right, bottom] = picture().scanned;
+  const least = whole().scale / 2;
+  return {
+    x: within(x, left, right),
+    y: within(y, top, bottom),
+    scale: within(scale, least, Math.max(MAX_SCALE, least)),
+  };
+}
 
-  showWhole() {
-    const [left, top, right, bottom] = this.frame;
-    this.moveTo((left + right) / 2, (top + bottom) / 2, this.wholeScale);
-  }
+export const view = () => allowed(current().view ?? whole());
 
-  moveTo(x, y, scale = this.scale) {
-    const within = (value, low, high) => Math.min(Math.max(value, low), high);
-    this.x = within(x, this.frame[0], this.frame[2]);
-    this.y = within(y, this.frame[1], this.frame[3]);
-    this.scale = within(scale, this.wholeScale / 2, MAX_SCALE);
-    this.onMove();
-  }
+/** What is on the screen, as left, top, right and bottom. */
+export function box() {
+  const { x, y, scale } = view();
+  const [across, down] = [canvas.clientWidth / 2 / scale, canvas.clientHeight / 2 / scale];
+  return [x - across, y - down, x + across, y + down];
+}
 
-  /** Zoom, and keep one place where it is on the screen. */
-  zoomBy(factor, [x, y] = [this.x, this.y]) {
-    const scale = Math.min(Math.max(this.scale * factor, this.wholeScale / 2), MAX_SCALE);
-    const share = this.scale / scale;
-    this.moveTo(x + (this.x - x) * share, y + (this.y - y) * share, scale);
-  }
+export const overlaps = (a, b) => a[0] < b[2] && a[1] < b[3] && b[0] < a[2] && b[1] < a[3];
 
-  placeOf({ offsetX, offsetY }) {
-    const [left, top] = this.box;
-    return [left + offsetX / this.scale, top + offsetY / this.scale];
-  }
+export const screenPixelUm = () => picture().pixel_um[0] / view().scale;
 
-  /** `pen` has `draws`, `move(points)`, `finish(points)` and `click(point)`. Shift always pans. */
-  listen(pen) {
-    const pointers = new Map();
-    let stroke = null;
-    let travelled = 0;
-    this.canvas.onwheel = (event) => {
-      event.preventDefault();
-      this.zoomBy(2 ** (-event.deltaY / (event.deltaMode ? 8 : 250)), this.placeOf(event));
-    };
-    this.canvas.onpointerdown = (event) => {
-      this.canvas.setPointerCapture(event.pointerId);
-      pointers.set(event.pointerId, event);
-      const draws = pen.draws() && !event.shiftKey && !event.button && pointers.size === 1;
-      [stroke, travelled] = [draws ? [this.placeOf(event)] : null, 0];
-    };
-    this.canvas.onpointermove = (event) => {
-      const last = pointers.get(event.pointerId);
-      if (!last) return;
-      pointers.set(event.pointerId, event);
-      const other = [...pointers.values()].find((one) => one !== event);
-      const gap = (a, b) => Math.hypot(a.clientX - b.clientX, a.clientY - b.clientY);
-      travelled += gap(event, last);
-      if (stroke) pen.move(stroke = [...stroke, this.placeOf(event)]);
-      else if (other) this.zoomBy(gap(event, other) / (gap(last, other) || 1), this.placeOf(other));
-      else {this.moveTo(
-          this.x - (event.clientX - last.clientX) / this.scale,
-          this.y - (event.clientY - last.clientY) / this.scale,
-        );}
-    };
-    this.canvas.onpointerup = this.canvas.onpointercancel = (event) => {
-      if (!pointers.delete(event.pointerId)) return;
-      pen.move(null);
-      if (event.type === "pointercancel") return;
-      if (travelled < CLICK_PX) pen.click(this.placeOf(event));
-      else if (stroke?.length > 2) pen.finish(stroke);
-    };
-  }
+export function moveTo(wish) {
+  if (picture()) update(current(), { view: allowed({ ...view(), ...wish }) });
+}
+
+export const showWhole = () => update(current(), { view: null });
+
+export function panBy(acrossPx, downPx) {
+  if (!picture()) return;
+  const { x, y, scale } = view();
+  moveTo({ x: x + acrossPx / scale, y: y + downPx / scale });
+}
+
+/** Zoom, and keep one place where it is on the screen. */
+export function zoomBy(factor, place) {
+  if (!picture()) return;
+  const before = view();
+  const [x, y] = place ?? [before.x, before.y];
+  const { scale } = allowed({ ...before, scale: before.scale * factor });
+  const share = before.scale / scale;
+  moveTo({ x: x + (before.x - x) * share, y: y + (before.y - y) * share, scale });
+}
+
+/** The place on the slide that a pointer is over. */
+export function placeOf({ clientX, clientY }) {
+  const [[left, top], corner] = [box(), canvas.getBoundingClientRect()];
+  return [left + (clientX - corner.x) / view().scale, top + (clientY - corner.y) / view().scale];
+}
+
+/** A core that has left the screen is no longer chosen, so that it takes no verdict unseen. */
+export function dropUnseenCore() {
+  const core = chosenCore();
+  if (!core) return;
+  const [[left, top, right, bottom], screen] = [core.box, box()];
+  const [x, y] = [(left + right) / 2, (top + bottom) / 2];
+  const gap = Math.hypot(x - within(x, screen[0], screen[2]), y - within(y, screen[1], screen[3]));
+  if (gap > Math.max(right - left, bottom - top) / 2) current().core = null;
 }

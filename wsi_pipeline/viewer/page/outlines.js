@@ -1,109 +1,104 @@
-// The outlines in and around the view, coloured by one column.
+// The outlines of the nuclei in and around the view, coloured by one column.
 
-import { ask } from "./api.js";
+import { box, screenPixelUm } from "./camera.js";
+import { brief, naturally } from "./dom.js";
+import { strokeCased } from "./shapes.js";
+import { column, current, picture, state } from "./state.js";
 
-const GRADES = {
-  0: "#3d7bff",
-  1: "#ffd400",
-  2: "#ff8a00",
-  3: "#e60000",
-  false: "#00e060",
-  true: "#ff2d2d",
-};
-const OTHERS = ["#e6281e", "#00c8ff", "#00be46", "#ffc800", "#ff7800", "#2846ff", "#c850ff"];
-const RAMP = ["#3d9bff", "#00ffe5", "#4dff3d", "#ffee00", "#ff5a00"]; // All light, to show on dark nuclei.
-const NO_VALUE = "#888888";
+const RAMP = ["#3d9bff", "#00ffe5", "#4dff3d", "#ffee00", "#ff5a00"];
+const NAMED = ["#ffd400", "#00c8ff", "#00e060", "#ff7ad9", "#ff8a00", "#2846ff", "#e6281e"];
+const NO_VALUE = "#aaaaaa";
+const MOST_NAMES = 12;
 const MARGIN = 0.12;
 
-export class Outlines {
-  #held = null;
-  #asking = false;
-  /** Each colour's meaning. It stays while the slide and the column do, so that places compare. */
-  legend = new Map();
+function wantedBox() {
+  const [left, top, right, bottom] = box();
+  const [across, down] = [MARGIN * (right - left), MARGIN * (bottom - top)];
+  return [left - across, top - down, right + across, bottom + down];
+}
 
-  constructor(onLoad, onProblem) {
-    Object.assign(this, { onLoad, onProblem, isComplete: true });
-  }
+export function isNearEnough() {
+  const [[left, top, right, bottom], { pixel_um, max_outlined_mm2 }] = [wantedBox(), picture()];
+  return (right - left) * (bottom - top) * pixel_um[0] * pixel_um[1] / 1e6 <= max_outlined_mm2;
+}
 
-  static fit(slide, [left, top, right, bottom]) {
-    const area = ((right - left) * (bottom - top) * slide.pixel_um[0] * slide.pixel_um[1]) / 1e6;
-    return area * (1 + 2 * MARGIN) ** 2 <= slide.max_outlined_mm2;
-  }
+export const showsOutlines = () => state.layers.outlines && Boolean(column()) && isNearEnough();
 
-  draw(context, slide, query, box, scale) {
-    const key = JSON.stringify(query);
-    const held = this.#held?.key === key ? this.#held : null;
-    this.isComplete = Boolean(held) &&
-      box.every((edge, at) => (at < 2 ? edge >= held.box[at] : edge <= held.box[at]));
-    if (!this.isComplete && !this.#asking) this.#fetch(slide, query, box, key);
-    context.lineWidth = Math.min(Math.max((0.6 * scale) / slide.pixel_um[0], 0.8), 2) / scale;
-    for (const [colour, path] of held?.paths ?? []) {
-      context.strokeStyle = colour;
-      context.stroke(path);
+/** The query for the outlines that are to be shown. It stays while they cover the screen. */
+export function outlinesQuery() {
+  if (!showsOutlines()) return null;
+  const asked = JSON.parse(current().answers.outlines?.key ?? "{}").box;
+  const covers = asked && box().every((edge, at) => at < 2 ? edge >= asked[at] : edge <= asked[at]);
+  const { stamp } = picture();
+  return { id: state.id, stamp, column: column().name, box: covers ? asked : wantedBox() };
+}
+
+/** A path for each colour, and the palette that gave the colours. */
+export function readOutlines({ values, starts, points, classes }, query, slide) {
+  const palette = paletteOf(slide, query.column, classes, values.filter((one) => one !== null));
+  const paths = new Map();
+  values.forEach((value, at) => {
+    const colour = value === null ? NO_VALUE : palette.colourOf(value);
+    const path = paths.get(colour) ?? paths.set(colour, new Path2D()).get(colour);
+    path.moveTo(points[starts[at]], points[starts[at] + 1]);
+    for (let point = starts[at] + 2; point < starts[at + 1]; point += 2) {
+      path.lineTo(points[point], points[point + 1]);
     }
-  }
+  });
+  const blank = paths.has(NO_VALUE) ? [["No value", NO_VALUE]] : [];
+  return { paths, keys: [...palette?.keys() ?? [], ...blank], note: palette?.note };
+}
 
-  /** The centre of the nucleus nearest to a place, within a distance. */
-  nearest([x, y], reach) {
-    let best = null;
-    this.#held?.x.forEach((own, at) => {
-      const distance = Math.hypot(own - x, this.#held.y[at] - y);
-      if (distance < reach) [best, reach] = [[own, this.#held.y[at]], distance];
-    });
-    return best;
-  }
+/** The outlines that the page holds, unless they are of another column than the chosen one. */
+export function heldOutlines() {
+  const { query, value } = current().answers.outlines ?? {};
+  return query?.column === column().name ? value : undefined;
+}
 
-  async #fetch(slide, query, [left, top, right, bottom], key) {
-    const [across, down] = [MARGIN * (right - left), MARGIN * (bottom - top)];
-    const box = [left - across, top - down, right + across, bottom + down];
-    this.#asking = true;
-    const empty = { x: [], y: [], values: [] };
-    const nuclei = await ask("outlines", { ...query, box }).catch((error) =>
-      this.onProblem(error) ?? empty
-    );
-    const isSame = this.#held?.key === key && this.#held.colourOf;
-    const colourOf = isSame
-      ? this.#held.colourOf
-      : this.#colours(slide, query.column, nuclei.values);
-    const paths = new Map();
-    nuclei.values.forEach((value, at) => {
-      const colour = value === null ? NO_VALUE : colourOf(value);
-      const path = paths.get(colour) ?? paths.set(colour, new Path2D()).get(colour);
-      const { points, starts } = nuclei;
-      path.moveTo(points[starts[at]], points[starts[at] + 1]);
-      for (let point = starts[at] + 2; point < starts[at + 1]; point += 2) {
-        path.lineTo(points[point], points[point + 1]);
-      }
-    });
-    this.#held = { key, box, paths, colourOf, x: nuclei.x, y: nuclei.y };
-    this.#asking = false;
-    this.onLoad();
-  }
-
-  #colours(slide, column, values) {
-    const known = values.filter((value) => value !== null);
-    this.legend = new Map(column === "cell_type" ? Object.entries(slide.types) : []);
-    if (!known.length) return null;
-    if (typeof known[0] !== "number" || column === "dab_grade") {
-      return (value) => {
-        const name = String(value);
-        const own = typeof value === "string"
-          ? OTHERS[this.legend.size % OTHERS.length]
-          : GRADES[name];
-        return this.legend.get(name) ?? this.legend.set(name, own).get(name);
-      };
-    }
-    known.sort((a, b) => a - b);
-    const steps = RAMP.slice(1).map((_, at) =>
-      known[Math.floor(((at + 1) * known.length) / RAMP.length)]
-    );
-    const labels = [`< ${brief(steps[0])}`, ...steps.map((step) => `≥ ${brief(step)}`)];
-    labels.forEach((label, at) => this.legend.set(label, RAMP[at]));
-    return (value) => RAMP[steps.filter((step) => value >= step).length];
+export function drawOutlines(context) {
+  const widthPx = Math.min(Math.max(0.7 / screenPixelUm(), 1), 2);
+  for (const [colour, path] of heldOutlines()?.paths ?? []) {
+    strokeCased(context, path, colour, widthPx);
   }
 }
 
-export const brief = (value) =>
-  typeof value === "number"
-    ? value.toLocaleString("en", { maximumFractionDigits: value > 10 ? 1 : 3 })
-    : String(value ?? "–");
+function paletteOf({ palettes }, name, classes, values) {
+  if (classes.length) return byClass(classes);
+  if (values.length && !palettes.has(name)) {
+    palettes.set(name, typeof values[0] === "number" ? byFifths(values) : byName());
+  }
+  return palettes.get(name);
+}
+
+/** The server gives the values, names and colours of grades, types and zones, in their order. */
+function byClass(classes) {
+  const colours = new Map(classes.map(([value, , colour]) => [value, colour]));
+  return {
+    colourOf: (value) => colours.get(value) ?? NO_VALUE,
+    keys: () => classes.map(([, name, colour]) => [name, colour]),
+  };
+}
+
+function byName() {
+  const colours = new Map();
+  const added = (name) => colours.set(name, NAMED[colours.size % NAMED.length]).get(name);
+  return {
+    colourOf: (name) => colours.get(name) ?? added(name),
+    keys: () => colours.size > MOST_NAMES ? [] : [...colours].sort(([a], [b]) => naturally(a, b)),
+  };
+}
+
+function byFifths(values) {
+  values.sort((a, b) => a - b);
+  const fifths = RAMP.slice(1).map((_, at) => values[Math.floor((at + 1) * values.length / 5)]);
+  const steps = [...new Set(fifths.map((step) => Number(step.toPrecision(3))))];
+  const range = (at) => {
+    if (at === steps.length) return `${brief(steps.at(-1))} and over`;
+    return `${at ? `${brief(steps[at - 1])} to` : "Under"} ${brief(steps[at])}`;
+  };
+  return {
+    colourOf: (value) => RAMP[steps.filter((step) => value >= step).length],
+    keys: () => RAMP.slice(0, steps.length + 1).map((colour, at) => [range(at), colour]),
+    note: "The colours divide the nuclei of the first view equally.",
+  };
+}

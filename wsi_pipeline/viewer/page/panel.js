@@ -1,83 +1,176 @@
-// The controls beside the map. Users' text reaches the page as text nodes only.
+// The panel beside the picture: the verdict, the numbers, the layers and the tools.
 
-import { brief } from "./outlines.js";
+import { view } from "./camera.js";
+import { goTo } from "./commands.js";
+import { $, brief, definition, element, fill, set, setOptions, SIGNS, swatch } from "./dom.js";
+import {
+  chosenCore,
+  column,
+  current,
+  heatMap,
+  known,
+  listed,
+  picture,
+  pictureLayer,
+  reason,
+  state,
+  subject,
+  subjectName,
+  update,
+  verdictOn,
+} from "./state.js";
+import { lastStep } from "./steps.js";
+import { HINTS } from "./tools.js";
 
-export const $ = (id) => document.getElementById(id);
+const DRAWING = " Drag round it or from corner to corner, or click each corner and then the " +
+  "last again. Shift pans.";
+const CORE_DOUBTS = {
+  doubled: "It may hold another patient's tissue, so it counts only if you accept it.",
+  displaced: "It may be another patient's, so it counts only if you accept it.",
+  unexpected: "The map has no core here.",
+};
 
-const SIGNS = { accepted: "✓ ", rejected: "✗ " };
-
-function element(tag, text) {
-  return Object.assign(document.createElement(tag), { textContent: text });
+export function showPanel() {
+  for (const id of ["overview", "zoom", "layers", "tools"]) set(id, { hidden: !picture() });
+  showVerdict();
+  showNumbers();
+  showCores();
+  showNucleus();
+  if (!picture()) return;
+  showLayers();
+  showTools();
 }
 
-function setOptions(select, pairs, ...wishes) {
-  select.replaceChildren(...pairs.map(([value, label]) => new Option(label, value)));
-  select.value = wishes.find((wish) => pairs.some(([value]) => value === wish)) ?? pairs[0]?.[0];
+function showVerdict() {
+  const [core, cores] = [subject(), listed()?.cores ?? []];
+  const { qc_status, qc_reason } = core === null ? {} : verdictOn(state.id, core);
+  set("verdict", { hidden: !listed() || listed().status === "unfinished" });
+  set("array", { hidden: !cores.length });
+  set("judged", { textContent: verdictHeading(core, cores) });
+  const name = core === null ? "" : ` ${subjectName()}`;
+  for (const [id, verb] of [["accepted", "Accept"], ["rejected", "Reject"]]) {
+    const ariaPressed = String(qc_status === id);
+    set(id, { textContent: verb + name, ariaPressed, disabled: core === null });
+  }
+  set("clear", { disabled: !qc_status });
+  set("undo", { disabled: !lastStep(), title: `Take back ${lastStep()?.title ?? ""} (Ctrl+Z)` });
+  set("reason", { value: reason() });
+  const saving = qc_status ? "Enter saves the reason." : "Press Enter, and then A or R.";
+  set("reason-hint", { textContent: current().draft === null ? "" : saving });
+  const printed = [qc_status || "None", qc_reason].filter(Boolean).join(": ");
+  set("printed-verdict", { textContent: printed });
+
+  const { status } = chosenCore() ?? {};
+  const ofCore = status && status !== "ok"
+    ? [`Core ${core} is ${status}.`, CORE_DOUBTS[status]]
+    : [];
+  const isOverruled = core && verdictOn(state.id).qc_status === "rejected";
+  const doubts = [
+    ...picture() ? listed()?.doubts ?? [] : [],
+    ofCore.filter(Boolean).join(" "),
+    isOverruled && "The whole array is rejected, and so is this core.",
+  ];
+  fill("doubts", doubts.filter(Boolean), (text) => element("li", {}, text));
 }
 
-export function showProblem(error) {
-  Object.assign($("problem"), { textContent: error?.message ?? "", hidden: !error });
+function verdictHeading(core, cores) {
+  if (core === null) return cores.length ? "Choose a core, or the whole array" : "Verdict";
+  const { patient } = cores.find((one) => one.core === core) ?? {};
+  if (core) return `Verdict on core ${core}${patient ? ` of patient ${patient}` : ""}`;
+  return `Verdict on ${cores.length ? `all ${cores.length} cores of` : "slide"} ${state.id}`;
 }
 
-export function showSlides(slides, id) {
-  const label = (one) => `${SIGNS[one.verdict] ?? (one.doubts.length ? "⚠ " : "")}${one.id}`;
-  setOptions($("slides"), slides.map((one) => [one.id, label(one)]), id);
-  const at = slides.findIndex((one) => one.id === id);
-  $("previous").disabled = at < 1;
-  $("next").disabled = at === slides.length - 1;
-  $("doubts").replaceChildren(...slides[at].doubts.map((text) => element("li", text)));
-  document.title = `${id} · wsi-pipeline`;
+/** Those of the chosen core or else of the slide, and then those of its patient. */
+function showNumbers() {
+  const own = chosenCore() ?? known(current(), "slide");
+  set("numbers", { hidden: !own?.figures.length && !own?.patient });
+  if (!own) return;
+  const name = own.core ? `Core ${own.core}` : `Slide ${state.id}`;
+  set("numbered", { textContent: own.figures.length ? name : "" });
+  fill("figures", own.figures, definition);
+  set("to-hotspot", { hidden: !(chosenCore() ?? picture())?.hotspots.length });
+  set("patient", { hidden: !own.patient });
+  set("patient-name", { textContent: `Patient ${own.patient}` });
+  fill("pool", own.pool, definition);
 }
 
-export function showSlide(slide, picture, column) {
-  const excluded = slide?.excluded_mm2 ? `, ${brief(slide.excluded_mm2)} mm² excluded` : "";
-  $("figures").textContent = slide
-    ? `${brief(slide.nuclei)} nuclei in ${brief(slide.analysed_mm2)} mm²${excluded}`
-    : "";
-  if (!slide) return;
-  const whole = slide.has_file ? "The slide" : "Drawn from the results";
-  const same = (name) => [name, name];
-  setOptions($("picture"), [["picture", whole], ...slide.stains.map(same)], picture);
-  setOptions($("column"), slide.columns.map(same), column, "dab_grade", "cell_type");
-  $("note").textContent = slide.types_note.replaceAll("`", "");
+function showCores() {
+  const cores = picture()?.cores ?? [];
+  set("core-list", { hidden: !cores.length });
+  set("score-name", { textContent: cores.find((one) => one.score[0])?.score[0] ?? "Cores" });
+  const rows = cores.map(({ core, patient, status, score, patient_score }) => ({
+    name: SIGNS[verdictOn(state.id, core).qc_status] + core,
+    entries: [patient, score[1] || status, patient_score[1]],
+    core,
+    isChosen: core === current().core,
+  }));
+  fill("cores", rows, ({ core, name, entries, isChosen }) => {
+    const onclick = () => goTo(state.id, picture().cores.find((one) => one.core === core));
+    const link = element("button", { tabIndex: -1 }, name); // J and K are the keyboard's way.
+    const cells = [link, ...entries].map((entry) => element("td", {}, entry));
+    return element("tr", { onclick, ariaCurrent: isChosen }, ...cells);
+  });
 }
 
-export function showReview(review, knownTypes, core) {
-  const { qc_status, qc_reason } = review.verdict(core?.core);
-  $("judged").textContent = core
-    ? `Verdict on core ${core.core} ${core.patient_id}`
-    : "Verdict on the slide";
-  for (const status of ["accepted", "rejected"]) $(status).ariaPressed = qc_status === status;
-  if (document.activeElement !== $("reason")) $("reason").value = qc_reason;
-  $("undo").disabled = !review.canUndo;
-  $("types").replaceChildren(...[...knownTypes].map((name) => new Option(name)));
+function showNucleus() {
+  const nucleus = current().clicked && known(current(), "nucleus");
+  const className = nucleus && nucleus.centre[0] > view().x ? "left" : ""; // So as not to hide it.
+  set("nucleus", { hidden: !nucleus, className });
+  fill("measures", nucleus?.measures ?? [], definition);
 }
 
-export function showLegend(pairs) {
-  $("legend").replaceChildren(
-    ...pairs.map(([name, colour]) => {
-      const [item, swatch] = [element("li", name), element("i", "")];
-      swatch.style.background = colour;
-      item.prepend(swatch);
-      return item;
-    }),
-  );
+function showLayers() {
+  const { has_file, stains, columns, maps, tumour, hotspots, cores } = picture();
+  const whole = has_file ? "The slide" : "Drawn from the results";
+  setOptions("picture", [["picture", whole], ...stains.map((one) => [one, one])], pictureLayer());
+  setOptions("column", columns.map((one) => [one.name, one.name]), column()?.name ?? "");
+  const named = maps.map((one) => [one.name, one.title]);
+  setOptions("heat", [["", "None"], ...named], heatMap()?.name ?? "");
+  const has = {
+    regions: cores.length || known(current(), "shapes")?.regions.length,
+    hotspot: hotspots.length || cores.some((one) => one.hotspots.length),
+    tumour,
+    zones: tumour,
+    aggregates: tumour,
+  };
+  for (const box of $("switches").querySelectorAll("input")) {
+    box.checked = state.layers[box.id];
+    box.parentElement.hidden = box.id in has && !has[box.id];
+  }
 }
 
-export function showNucleus(measures) {
-  $("nucleus").hidden = !measures;
-  const pairs = Object.entries(measures ?? {});
-  $("nucleus").lastChild.replaceChildren(
-    ...pairs.flatMap(([name, value]) => [element("dt", name), element("dd", brief(value))]),
-  );
-  if (measures) $("nucleus").scrollIntoView({ block: "nearest" });
+function showTools() {
+  const { tool, tumourEdit, typeName, server } = state;
+  for (const radio of document.getElementsByName("tool")) radio.checked = radio.value === tool;
+  $("map").dataset.tool = tool;
+  const drawing = ["exclusion", "tumour"].includes(tool) ? DRAWING : "";
+  set("hint", { textContent: HINTS[tool] + drawing });
+  set("teaching", { hidden: tool !== "example" });
+  set("outlining", { hidden: tool !== "tumour" });
+  set("tumour-edit", { value: tumourEdit });
+  set("forget-tumour", { disabled: !known(current(), "marks")?.tumour.length });
+  set("type", { value: typeName });
+  set("said", { textContent: server.said });
+  if (tool === "example") showExamples();
 }
 
-export function showScale(screenUm) {
-  const most = 120 * screenUm;
-  const length = [5, 2, 1].map((step) => step * 10 ** Math.floor(Math.log10(most))).find((one) =>
-    one <= most
-  );
-  $("scale").style.width = `${length / screenUm}px`;
-  $("scale").textContent = length < 1000 ? `${length} µm` : `${length / 1000} mm`;
+function showExamples() {
+  const { types = [], missed = [], enough } = known(state, "examples") ?? {};
+  const rows = types.map(({ name, colour, slides }) => ({
+    name,
+    colour,
+    here: slides.find(([id]) => id === state.id)?.[1] ?? 0,
+    all: slides.reduce((sum, [, count]) => sum + count, 0),
+    isChosen: name.toLowerCase() === state.typeName.trim().toLowerCase(),
+  }));
+  set("example-counts", { hidden: !rows.length });
+  fill("types", rows, ({ name, colour, here, all, isChosen }) => {
+    const onclick = () => update(state, { typeName: name });
+    const button = element("button", { onclick }, swatch(colour), name);
+    const total = brief(all) + (all < enough ? ` (${enough} wanted)` : "");
+    const cells = [button, brief(here), total].map((entry) => element("td", {}, entry));
+    return element("tr", { ariaCurrent: isChosen }, ...cells);
+  });
+  const where = missed.map(([id, count]) => `${count} on ${id}`).join(", ");
+  set("missed", { textContent: where && `Marks on no nucleus, which teach nothing: ${where}.` });
 }
