@@ -27,7 +27,7 @@ _SAME_CORNER_DEG = 9.0
 _MAX_FROM_TYPICAL_DEG = 26.0
 _UNLIKE_EOSIN_DEG, _EOSIN_BENEFIT_DEG = 25.0, 7.0
 _MAX_RESIDUAL = 0.15
-_FOREIGN_DEG, _PINKER, _MAX_FOREIGN_SHARE = (8, 15), 0.08, 0.1
+_FOREIGN_DEG, _PINK, _MAX_FOREIGN_SHARE = (8, 15), 0.78, 0.08
 _MAX_SPREAD_DEG = 4.0
 _MIN_DISTINCT_DEG = 3.0
 
@@ -135,7 +135,7 @@ def _foreign_share(density: Floats, vectors: Floats) -> float:
     """
     strong = density[:, (np.linalg.norm(density, axis=0) > 0.3) & (density.max(axis=0) < 1.2)]
     outside = angle_deg(strong.T, solve_depths(strong, vectors).T @ vectors)
-    is_pink = unit(strong.T)[:, 1] > vectors[:, 1].max() + _PINKER
+    is_pink = unit(strong.T)[:, 1] > max(vectors[:, 1].max(), _PINK)
     return np.count_nonzero(outside > np.where(is_pink, *_FOREIGN_DEG)) / max(len(outside), 500)
 
 
