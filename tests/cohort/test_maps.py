@@ -1,10 +1,13 @@
 """A microarray's map, as people save and type it."""
 
+import json
+
 import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.regions.test_files import feature, square
 from wsi_pipeline.cohort.tma.map_files import Reading, read_map
 from wsi_pipeline.core.errors import UsageError
 
@@ -129,6 +132,16 @@ def test_any_dress_gives_the_same_patients(data, tmp_path_factory):
         lines, patients = zip(*lines, strict=True), list(map(list, zip(*patients, strict=True)))
     text = draw("", "TMA 3\n", "BR1505\n\n") + "".join(",".join(line) + "\n" for line in lines)
     assert layout(read(tmp_path_factory.getbasetemp(), text + draw("", "\nMK\n"))) == patients
+
+
+def test_a_case_id_from_qupath_may_also_say_that_there_is_none(tmp_path):
+    cores = [
+        feature(square(200 * at, 0, 100), objectType="tmaCore", metadata={"Case ID": case})
+        for at, case in enumerate(["P1", "n.a."])
+    ]
+    (tmp_path / "map.geojson").write_text(json.dumps(cores))
+    array = read_map(tmp_path / "map.geojson", "s", Reading())
+    assert [one.patient_id for one in array.positions] == ["P1", ""]
 
 
 def test_a_lone_marker_and_a_gap_between_sectors_are_kept(tmp_path):

@@ -72,6 +72,22 @@ def test_markers_beyond_a_lost_column_do_not_get_its_patients(name):
     assert outcome(random_array(4, shape=(7, 6), missing=0, empty=0.1, **options))["wrong"] == 0
 
 
+def test_controls_beyond_a_lost_column_are_settled_by_an_anchor_elsewhere():
+    array = random_array(
+        4, shape=(7, 6), missing=0, empty=0, lost_columns=[0], beside=BESIDE["a line of controls"]
+    )
+    y, x = 16 * np.argwhere(array.owners == 16).mean(axis=0)
+    assert_rightly_given(array, anchors=[Anchor(core="C4", x_px=x, y_px=y)])
+
+
+def test_a_crumb_in_the_place_of_a_lost_core_waits_for_review():
+    array = random_array(4, shape=(4, 5), missing=0, empty=0, damage=0)
+    rows, columns = np.nonzero(array.owners == 7)
+    is_outer = np.hypot(rows - rows.mean(), columns - columns.mean()) > np.ptp(rows) / 7
+    array.owners[rows[is_outer], columns[is_outer]] = 0
+    assert {one.core: one.status for one in find(array)}["B2"] == "displaced"
+
+
 def test_a_scrap_in_a_lost_column_waits_for_review():
     array = random_array(4, shape=(7, 6), empty=0.2, lost_columns=[0], beside=[(2, 0, 0.3)])
     assert {one.core: one.status for one in find(array)}["C1"] == "displaced"

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from wsi_pipeline.cohort import manifest
 from wsi_pipeline.cohort.spreadsheet import read_sheet
 from wsi_pipeline.cohort.tma import table_map
-from wsi_pipeline.cohort.tma.grid_map import Ambiguous, read_grid
+from wsi_pipeline.cohort.tma.entries import Ambiguous, patient_in
+from wsi_pipeline.cohort.tma.grid_map import read_grid
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.remote import Place
 from wsi_pipeline.regions import files
@@ -74,7 +75,7 @@ def _read_positions(path: Place, slide_id: str) -> list[Position]:
     if path.name.lower().endswith(files.SUFFIXES):
         if not (cores := read_qupath_cores(path)):
             raise Ambiguous("it holds no TMA cores. In QuPath, export all objects as GeoJSON.")
-        return cores
+        return [one.model_copy(update={"patient_id": patient_in(one.patient_id)}) for one in cores]
     if path.suffix.lower() not in _TABLES:
         raise Ambiguous("this kind of map is not read. Save it as .xlsx or CSV.")
     if table := read_sheet(path, is_header=table_map.is_header):

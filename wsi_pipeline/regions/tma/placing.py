@@ -61,18 +61,27 @@ def place_on_map(found: Found, array: ArrayMap) -> tuple[Way, NDArray[np.intp]]:
         _refuse_turned(found, array, ways[0] if fits else None)
     if not fits:
         raise _misfit(found, array, ways[:1], table)
-    best, own = ways[0], ways[0].positions(table)
-    # A map that is wrong about some places is a weaker witness about the others.
-    for way in (one for one in ways[1:] if one.cost < best.cost + MARGIN + best.on_empty // 2):
-        other = way.positions(table)
-        # Any core could be a marker that lies where the map's is lost. Only a gap speaks for that.
-        is_claimed = (other != OFF_MAP) | (way.odd_gaps < best.odd_gaps)
-        if (differs := found.present & (own != OFF_MAP) & (other != own) & is_claimed).any():
-            raise _several_ways(found, array, [own, other], differs)
+    best = _only_way(found, array, ways, table)
+    own = best.positions(table)
     for part in slipped_parts(found.cores, found.places, is_filled[own]):
         if not any(part[*place] for place, _ in pins):
             raise _slipped(found, array, own, part)
     return best, table
+
+
+def _only_way(found: Found, array: ArrayMap, ways: list[Way], table: NDArray[np.intp]) -> Way:
+    """The best way, unless one that is nearly as good gives some core to another patient."""
+    best, own = ways[0], ways[0].positions(table)
+    # A map that is wrong about some places is a weaker witness about the others.
+    close = [one for one in ways if one.cost < best.cost + MARGIN + best.on_empty // 2]
+    for way in close[1:]:
+        other = way.positions(table)
+        # Any core could be a marker where the map's is lost, but only a gap is reason to ask.
+        is_asked = way.odd_gaps != best.odd_gaps and not array.anchors
+        differs = found.present & (other != own) & ((np.minimum(own, other) != OFF_MAP) | is_asked)
+        if differs.any():
+            raise _several_ways(found, array, [own, other], differs)
+    return min(close, key=lambda one: one.odd_gaps)  # Cores beyond a gap need their own anchor.
 
 
 def _fits(found: Found, way: Way, most_on_empty: int) -> bool:
@@ -165,7 +174,8 @@ def _several_ways(
         f"The ringed core could be {' or '.join(names)}. Compare the picture with the map, then "
         f"name it: --tma-anchor {' or '.join(_anchor(name, found, ringed) for name in names)}"
         + ", besides the anchors so far" * bool(array.anchors)
-        + ".",
+        + "."
+        + " If it is not on the map, name any core that is." * (len(names) == 1),
         readings,
         ringed,
     )

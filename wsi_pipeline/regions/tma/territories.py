@@ -12,7 +12,7 @@ from wsi_pipeline.regions.tma.array_map import Status
 from wsi_pipeline.regions.tma.discs import Discs
 from wsi_pipeline.regions.tma.lattice import ON_A_LINE, Lattice
 
-_DEBRIS_SHARE, _SMALL_SHARE, _DOUBLED_SHARE = 0.03, 0.4, 1.15
+_DEBRIS_SHARE, _CRUMB_SHARE, _SMALL_SHARE, _DOUBLED_SHARE = 0.03, 0.12, 0.4, 1.15
 """The shares of a core's area that make a piece debris, small or doubled."""
 _MARGIN_PX = 2
 
@@ -62,6 +62,7 @@ def _judge(
     doubled = (areas > _DOUBLED_SHARE * full) & is_long
     # A scrap may be the rim of its own core, but a whole core has no reason to be far off.
     displaced = offsets > ON_A_LINE * np.where(shares < _SMALL_SHARE, 1.2, 1)
+    displaced |= (shares > _DEBRIS_SHARE) & (shares < _CRUMB_SHARE)  # It may have come from afar.
     # Where two touch, either may have spilt over the line between them.
     pairs = shapely.STRtree(hulls).query(hulls, "dwithin", distance=1.5)
     one, other = pairs[:, pairs[0] != pairs[1]]
