@@ -1,4 +1,4 @@
-"""Place the cores of scanned and drawn arrays, and compare real cores in an array with the same alone.
+"""Place the cores of scanned and drawn arrays, and compare cores in an array with the same alone.
 
 python scripts/benchmarks/microarrays.py [ARRAYS OF EACH KIND]
 """
@@ -40,7 +40,7 @@ def together_and_alone(name: str, files: list[Path], reduction: int) -> None:
 
 
 if __name__ == "__main__":
-    seeds = range(2000, 2000 + int((sys.argv[1:] or [60])[0]))
+    seeds = range(2000, 2000 + int((sys.argv[1:] or [50])[0]))
     with ProcessPoolExecutor() as pool:
 
         def show(title: str, place: Callable[..., Counter[str]], cases: Iterable[tuple]) -> None:
