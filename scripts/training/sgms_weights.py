@@ -147,15 +147,23 @@ def compare_spans(starts, runs, zoom, truth, true_areas, centres, overlaps, held
 
 def prepare(case: Case, settings: DetectionSettings) -> Prepared:
     finder = fit_finder([case.host or case.tile], case.stains, settings, mpp=case.mpp)
-    candidates, truth = find(finder, case.tile), case.field.truth
+    candidates, labels = find(finder, case.tile), case.field.truth.labels
     sample = find(finder, case.host) if case.host else candidates
-    if truth.labels is None:
+    if labels is None:
         return Prepared(case, finder, candidates, sample, None)
+    # The truth is put on a whole multiple of the tile's pixels, which the field's need not be.
+    zoom = round(case.mpp / case.field.mpp)
+    step = case.mpp / case.field.mpp / zoom
+    rows, columns = (
+        ((np.arange(zoom * side) + 0.5) * step).astype(int).clip(max=size - 1)
+        for side, size in zip(case.tile.rgb.shape, labels.shape, strict=False)
+    )
+    truth = Truth.of_labels(labels[np.ix_(rows, columns)])
     overlaps, held = np.zeros((2, len(candidates.features.area)))
     spans = finder.spans(candidates, np.arange(len(held)))
     centres = np.zeros(truth.labels.shape, np.uint8)
     np.add.at(centres, tuple(np.rint(truth.centres).astype(int).T[::-1]), 1)
-    zoom, areas = round(case.mpp / case.field.mpp), np.bincount(truth.labels.ravel())
+    areas = np.bincount(truth.labels.ravel())
     compare_spans(*spans, zoom, truth.labels, areas, centres, overlaps, held)
     targets = np.clip(overlaps / 0.35 - 1, 0, 1) * np.where(held == 1, 1, 0.3)
     return Prepared(case, finder, candidates, sample, targets)
