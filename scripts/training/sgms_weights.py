@@ -71,6 +71,18 @@ class Case(NamedTuple):
     host: Tile | None = None
     """For an enlarged field, which only teaches: the usual one, to which the model is fitted."""
 
+    @property
+    def truth(self) -> Truth:
+        """The field's truth on a whole multiple of the tile's pixels, which its own need not be."""
+        if (labels := self.field.truth.labels) is None:
+            return self.field.truth
+        zoom = round(ratio := self.mpp / self.field.mpp)
+        rows, columns = (
+            ((np.arange(zoom * side) + 0.5) * ratio / zoom).astype(int).clip(max=size - 1)
+            for side, size in zip(self.tile.rgb.shape, labels.shape, strict=False)
+        )
+        return Truth.of_labels(labels[np.ix_(rows, columns)])
+
 
 class Prepared(NamedTuple):
     """All that does not depend on the weights."""
@@ -147,23 +159,15 @@ def compare_spans(starts, runs, zoom, truth, true_areas, centres, overlaps, held
 
 def prepare(case: Case, settings: DetectionSettings) -> Prepared:
     finder = fit_finder([case.host or case.tile], case.stains, settings, mpp=case.mpp)
-    candidates, labels = find(finder, case.tile), case.field.truth.labels
+    candidates, truth = find(finder, case.tile), case.truth
     sample = find(finder, case.host) if case.host else candidates
-    if labels is None:
+    if truth.labels is None:
         return Prepared(case, finder, candidates, sample, None)
-    # The truth is put on a whole multiple of the tile's pixels, which the field's need not be.
-    zoom = round(case.mpp / case.field.mpp)
-    step = case.mpp / case.field.mpp / zoom
-    rows, columns = (
-        ((np.arange(zoom * side) + 0.5) * step).astype(int).clip(max=size - 1)
-        for side, size in zip(case.tile.rgb.shape, labels.shape, strict=False)
-    )
-    truth = Truth.of_labels(labels[np.ix_(rows, columns)])
     overlaps, held = np.zeros((2, len(candidates.features.area)))
     spans = finder.spans(candidates, np.arange(len(held)))
     centres = np.zeros(truth.labels.shape, np.uint8)
     np.add.at(centres, tuple(np.rint(truth.centres).astype(int).T[::-1]), 1)
-    areas = np.bincount(truth.labels.ravel())
+    zoom, areas = round(case.mpp / case.field.mpp), np.bincount(truth.labels.ravel())
     compare_spans(*spans, zoom, truth.labels, areas, centres, overlaps, held)
     targets = np.clip(overlaps / 0.35 - 1, 0, 1) * np.where(held == 1, 1, 0.3)
     return Prepared(case, finder, candidates, sample, targets)
@@ -217,7 +221,7 @@ def pooled(
         if one.case.group == name and not one.case.host:
             labels = fit_model(one, weights, probability).refine(one.candidates)
             zoom = round(one.case.mpp / one.case.field.mpp)
-            total += one.case.field.truth.score(labels.repeat(zoom, 0).repeat(zoom, 1))
+            total += one.case.truth.score(labels.repeat(zoom, 0).repeat(zoom, 1))
     return total
 
 
