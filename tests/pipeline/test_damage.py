@@ -27,7 +27,7 @@ def done(undisturbed, tmp_path):
         ("stains.ome.zarr/labels/nuclei/0/c/0/0", 0, "measure"),
         ("stains.ome.zarr/0/c/0/0/0", 100, "detect"),
         ("nuclei.parquet", 1000, "measure"),
-        ("statistics.json", 0, "score"),
+        ("statistics.json", 0, "tables"),
     ],
 )
 def test_a_file_cut_short_is_made_again_from_its_own_stage(

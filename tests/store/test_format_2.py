@@ -5,6 +5,7 @@ It holds three generated slides and their study. "he" has an exclusion and taugh
 turned by 180°, a threshold of 0.25 and one rejected core.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -15,6 +16,8 @@ import shapely
 
 import wsi_pipeline
 from tests.classification.scenes import write_examples
+from wsi_pipeline.cohort.study.record import Study
+from wsi_pipeline.core.folder import Folder
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-2"
 TABLES = ("slides", "slide_types", "cores", "patients", "patient_types", "regions")
@@ -72,6 +75,37 @@ def test_it_takes_a_new_exclusion_and_keeps_its_taught_types(study):
     after = wsi_pipeline.run(study.with_name("slides") / "he.csv", study)["he"].nuclei()
     assert after.nucleus_id.tolist() == before.nucleus_id[before.x_px > 100].tolist()
     assert set(after.cell_type) == {"Tumor", "Lymphocyte", "Stroma"}
+
+
+def test_a_further_exclusion_keeps_its_numbers_and_one_taken_back_is_measured(study):
+    before, file = wsi_pipeline.open_results(study)["he"], study / "review/exclusions/he.geojson"
+    nuclei, marks = before.nuclei(), json.loads(file.read_text())
+    marks["features"].append(
+        {"type": "Feature", "geometry": shapely.box(300, 0, 400, 320).__geo_interface__}
+    )
+    file.write_text(json.dumps(marks))
+    after = wsi_pipeline.summarize(study)["he"]
+    assert after.summary.settings_digest == before.summary.settings_digest
+    assert after.nuclei(nuclei.columns).equals(nuclei[nuclei.x_px < 300].reset_index(drop=True))
+    file.unlink()
+    whole = wsi_pipeline.summarize(study)["he"]
+    assert whole.summary.nuclei > len(nuclei) and "Tumor" in whole.summary.cell_types
+
+
+def test_its_former_defaults_are_not_taken_for_the_users_choices(study):
+    record = Study(Folder(study))
+    assert record.choices("blurred").settings == {}
+    assert record.choices("array").settings["stain.positive_threshold_od"] == 0.25
+
+
+def test_its_review_and_its_turn_follow_a_renamed_slide(study):
+    slides = study.with_name("slides")
+    (slides / "new.csv").write_text("path,slide_id\narray.tiff,tma-1\n")
+    before = table(study, "cores").set_index("core")[["patient_id", "qc_status", "core_x_px"]]
+    wsi_pipeline.run(slides / "new.csv", study)
+    after = table(study, "cores").set_index("core")
+    assert set(after.slide_id) == {"tma-1"}
+    pd.testing.assert_frame_equal(after[before.columns], before, atol=20)
 
 
 def test_its_classifier_is_learnt_again_as_the_message_says(study, tmp_path, caplog):

@@ -27,7 +27,7 @@ class History:
     def __init__(self, bench, seed):
         self.bench, self.chance, self.log = bench, random.Random(seed), []
         self.rows, self.decided, self.last_scan = {}, {}, {}
-        self.scoring, self.types, self.earlier_types, self.ids = {}, {}, [], iter(range(100))
+        self.scoring, self.types, self.lessons, self.ids = {}, {}, [], iter(range(100))
         self.drawn = write_features(
             bench.folder / "drawn.geojson", [feature(shapely.box(10, 10, 230, 150), "Tumor")]
         )
@@ -135,9 +135,11 @@ class History:
         if how == "none" or slide_id is None:
             wsi_pipeline.classify(bench.results, classifier="none")
             self.types = {}
-        elif how == "undo" and self.earlier_types:
-            bench.viewer.unlearn()
-            self.types |= self.earlier_types.pop()
+        elif how == "undo" and self.lessons:
+            lesson, kind, taught, before = self.lessons.pop()
+            if self.types.get(kind) == taught:
+                lesson.take_back()
+                self.types[kind] = before
         elif how != "undo":
             names = chance.sample(["Tumor", "Stroma", "Lymphocyte"], 2)
             halves = shapely.box(0, 0, 240, 80), shapely.box(0, 80, 240, 160)
@@ -147,16 +149,17 @@ class History:
                 bench.folder / f"types-{next(self.ids)}.json",
             )
             if how == "learn":
-                bench.viewer.learn(slide_id)
+                lesson = bench.viewer.learn(slide_id)
                 saved = bench.results.glob("review/classifier*.json")
                 shutil.copy(
                     next(one for one in saved if ('"dab"' in one.read_text()) == bool(kind)), file
                 )
-                self.earlier_types.append({kind: self.types.get(kind)})
+                self.lessons.append((lesson, kind, file, self.types.get(kind)))
             else:
                 examples = bench.results / f"review/examples/{slide_id}.geojson"
                 wsi_pipeline.classify(bench.results, file, examples=examples)
             self.types[kind] = file
+        bench.viewer.refresh(None)
 
     def edit_manifest(self):
         chance, rows = self.chance, dict(self.rows)

@@ -81,7 +81,7 @@ def test_an_exclusion_during_a_run_joins_that_runs_turn_and_threshold(bench, mon
     def review():
         if not steps:
             steps.append(bench.exclude("tma", shapely.box(0, 0, 250, 250)))
-            (viewer := threading.Thread(target=bench.viewer.refresh)).start()
+            (viewer := threading.Thread(target=bench.viewer.refresh, args=[None])).start()
             viewer.join()
 
     class Reviewer(wsi_pipeline.Progress):
@@ -105,7 +105,7 @@ def test_a_review_follows_its_scan_to_another_id(bench, rows, options):
     bench.run({"a": "he0", "b": "he1"})
     bench.judge("a", "rejected")
     bench.exclude("b", LEFT)
-    bench.viewer.refresh()
+    bench.viewer.refresh(None)
     before, on_screen, (first, second) = bench.table("patients"), bench.slide("a"), rows
     results = bench.run(rows, **options)
     assert bench.table("patients").nuclei.equals(before.nuclei)
@@ -169,10 +169,12 @@ def test_types_are_taught_to_each_kind_of_slide_apart(bench):
     built_in = set(bench.run({"he": "he0", "ki": "ki67"})["he"].summary.cell_types)
     for name in ("he", "ki"):
         bench.mark(name, "example", (LEFT, f"{name} left"), (RIGHT, f"{name} right"))
-        bench.viewer.learn(name)
+        lesson = bench.viewer.learn(name)
+        bench.viewer.refresh(None)
     assert types() == [{"he left", "he right"}, {"ki left", "ki right"}]
     assert len(list(bench.results.glob("review/classifier*.json"))) == 2
-    bench.viewer.unlearn()
+    lesson.take_back()
+    bench.viewer.refresh(None)
     assert types()[0] == {"he left", "he right"} and "ki left" not in types()[1]
     wsi_pipeline.classify(bench.results, classifier="none")
     assert types()[0] == built_in
@@ -187,7 +189,7 @@ def test_a_warning_of_dab_outside_the_nuclei_lasts_until_a_compartment_is_named(
     assert is_warned()
     bench.judge("a", "accepted")
     bench.exclude("her2", shapely.box(0, 0, 20, 20))
-    bench.viewer.refresh()
+    bench.viewer.refresh(None)
     wsi_pipeline.classify(bench.results, classifier="none")
     assert is_warned()
     for compartment, expected in (("nucleus", False), (None, False), ("none", True)):

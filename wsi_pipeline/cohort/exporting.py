@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from wsi_pipeline.cohort.results import Results
+from wsi_pipeline.cohort.study.record import Study
 from wsi_pipeline.cohort.study.tasks import RecordedTasks
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.exports.rows import Labelled
@@ -20,11 +21,12 @@ def select_cohort(results: Results, region: str | None) -> Sequence[Labelled]:
 
 
 def _select(results: Results, region: str | None) -> Iterator[Labelled]:
+    record, study = RecordedTasks(results.folder), Study(results.folder)
     for slide_id, result in results.items():
         summary = result.summary
         if summary.run_status != "ok" or slide_id in results.rejected:
             continue
-        task, regions = RecordedTasks(results.folder).read(slide_id, summary), None
+        task, regions = record.read(slide_id, summary, study), None
         if task is None:
             continue
         if task.problem is not None:

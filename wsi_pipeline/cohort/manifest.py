@@ -42,6 +42,7 @@ _DECIMAL_COMMA = re.compile(
 _DECIMAL_POINT = re.compile(r"0\.\d+")
 """No date, version or thousands look like this, so a file that has it has no decimal commas."""
 _NAMING = ("path", "slide_id", "patient_id", "mpp")
+_FILES_OR_TEXT = ("tma", "tumour")
 _FILE_NAME = re.compile(r"\.[a-z]{2,7}$|[/\\]$", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}", re.ASCII)
 _MICRONS = re.compile(r"\s*[uµμ]m(/(px|pixel))?$")
@@ -88,12 +89,18 @@ def read_manifest(path: Place) -> tuple[list[ManifestRow], list[str]]:
     records = [record for _, record in found]
     _take_near_names(path, records, names)
 
+    # An entry that names no file says which block or tumour the slide is of, and is only copied.
+    described = [
+        name
+        for name in _FILES_OR_TEXT
+        if any(_optional(one, name) and not _file_in(one, name, path.parent) for one in records)
+    ]
     rows = []
     for row, record in found:
         place = f"{path}, row {row.number}"
         problems += [f"{place}: {problem}" for problem in _row_problems(row, record, names)]
         if record["path"]:
-            rows.append(parsed := _parse(place, record, path))
+            rows.append(parsed := _parse(place, record, path, described))
             if not _may_be_slide(parsed.path):
                 problems.append(
                     f"{place}: {record['path']!r} is not a slide's file. Give the name with its "
@@ -282,28 +289,30 @@ def _resolved(typed: str, folder: Place) -> Place:
     return as_typed
 
 
-def _parse(place: str, record: dict[str, str], manifest: Place) -> ManifestRow:
+def _file_in(record: dict[str, str], name: str, folder: Place) -> Place | None:
+    text = _optional(record, name)
+    is_file = text and (_FILE_NAME.search(text) or may_exist(_resolved(text, folder)))
+    return _resolved(text, folder) if text and is_file else None
+
+
+def _parse(
+    place: str, record: dict[str, str], manifest: Place, described: list[str]
+) -> ManifestRow:
     folder = manifest.parent
     stains, regions = _optional(record, "stains"), _optional(record, "regions")
     if stains and Path(stains).suffix:  # No preset's name has one.
         stains = str(_resolved(stains, folder))
     reading = [_optional(record, name) or "" for name in TMA[1:]]
-    # An entry that names no file says which block or tumour the slide is of, and is only copied.
-    texts = {name: text for name in ("tma", "tumour") if (text := _optional(record, name))}
-    files = {
-        name: _resolved(text, folder)
-        for name, text in texts.items()
-        if _FILE_NAME.search(text) or may_exist(_resolved(text, folder))
-    }
-    copied = (*COPIED, *texts.keys() - files.keys())
+    files = {name: _file_in(record, name, folder) for name in _FILES_OR_TEXT}
+    copied = (*COPIED, *(name for name in described if not files[name]))
     cells = {
-        name: text if is_none(text) or (_optional(record, name) and name not in copied) else ""
+        name: text if name not in copied and (is_none(text) or _optional(record, name)) else ""
         for name, text in record.items()
         if name in CHOICES
     }
     return ManifestRow(
-        tma=files.get("tma"),
-        tumour=files.get("tumour"),
+        tma=files["tma"],
+        tumour=files["tumour"],
         cells=cells,
         tma_reading=tuple(reading),
         place=place,

@@ -12,7 +12,7 @@ from wsi_pipeline.cohort.study.record import editing
 from wsi_pipeline.cohort.study.tasks import RecordedTasks
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
-from wsi_pipeline.pipeline.progress import Progress
+from wsi_pipeline.pipeline.progress import Outcome, Progress
 from wsi_pipeline.pipeline.runner import Runner
 from wsi_pipeline.store import layout
 
@@ -25,11 +25,17 @@ class Update(NamedTuple):
     """For each slide that is still behind the record, why."""
 
 
+class _Log(Progress):
+    def finish(self, outcome: Outcome) -> None:
+        if outcome.redone is not None:
+            logger.warning("%s: %s", outcome.summary.slide_id, outcome.redone)
+
+
 def bring_up_to_date(
     results: Folder,
     slide_ids: Iterable[str] | None = None,
     *,
-    done: Collection[str] = (),
+    failed: Collection[str] = (),
     where: Where | None = None,
     progress: Progress | None = None,
 ) -> Update:
@@ -38,17 +44,17 @@ def bring_up_to_date(
     Args:
         results: The results folder.
         slide_ids: The slides that may be behind; by default, all.
-        done: Slides that the caller has just seen to.
+        failed: Slides that have just failed, and are not to be tried again.
         where: Where any work is done.
-        progress: Is told how that work goes.
+        progress: Is told how that work goes. By default, what is done again is logged.
     """
     check_results_folder(results)
     require_slides(results)
     try:
         with editing(results) as study:  # Completes an edit that was killed.
-            passed_over = {*done, *study.dropped, *(results / layout.FAILURES).names()}
+            passed_over = {*failed, *study.dropped, *(results / layout.FAILURES).names()}
         names = results.names() if slide_ids is None else slide_ids
-        runner = Runner(results, RecordedTasks(results), where or Where(), progress or Progress())
+        runner = Runner(results, RecordedTasks(results), where or Where(), progress or _Log())
         errors = runner.update(
             [name for name in names if name[0] != "." and name not in passed_over]
         )

@@ -8,7 +8,7 @@ from wsi_pipeline.cluster.connect import Where
 from wsi_pipeline.cohort.inputs import collect_slides, select_slides
 from wsi_pipeline.cohort.publish import check_results_folder
 from wsi_pipeline.cohort.results import Results
-from wsi_pipeline.cohort.study.admission import Admission, renewing
+from wsi_pipeline.cohort.study.admission import admit, renewing
 from wsi_pipeline.cohort.study.named import Naming
 from wsi_pipeline.cohort.update import bring_up_to_date
 from wsi_pipeline.cohort.verdicts import read_verdicts
@@ -105,30 +105,28 @@ def run(
         "tma_turn": 0 if tma_flip and tma_turn is None else tma_turn,  # The two are one choice.
         "tma_anchor": anchors,
     }
-    results = Folder(output)
-    admission = Admission(
-        results, Naming(options, given, settings, detector), classifier, overwrite
-    )
+    naming = Naming(options, given, settings, detector, classifier)
     every = collect_slides(inputs, **options, tma_flip=tma_flip)
-    slides = list(map(admission.naming.name, select_slides(every, only=only, part=part)))
+    slides = list(map(naming.name, select_slides(every, only=only, part=part)))
+    results, ids = Folder(output), [one.entry.slide_id for one in slides]
     _check_writable(results)
     if summarize:
         check_results_folder(results)
         read_verdicts(results)  # A faulty file is named now, and not after hours of work.
 
     try:
-        record = admission.admit(every, slides)
-        ids, mode = list(record.at_hand), record.execution.get("execution.mode", "auto")
+        record = admit(results, naming, every, slides, overwrite=overwrite)
+        mode = record.execution.get("execution.mode", "auto")
         with renewing(record, overwrite=overwrite) as renewal:
-            errors = Runner(results, record, where, progress or Progress(), mode, renewal).update(
-                ids
-            )
+            runner = Runner(results, record, where, progress or Progress(), mode, renewal)
+            errors = runner.update(ids)
     finally:
         if any(isinstance(one.path, Remote) for one in every):
             forget_mirrors()
     if summarize and ids:
-        done = [name for name, one in record.at_hand.items() if one.problem is None]
-        cohort = bring_up_to_date(results, done=done, where=where).results
+        # A slide whose file is gone can still take in what was decided.
+        failed = [name for name in errors if record.at_hand[name].problem is None]
+        cohort = bring_up_to_date(results, failed=failed, where=where).results
     else:
         cohort = Results(results, ids)
     if errors and not allow_failed:

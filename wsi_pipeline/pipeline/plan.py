@@ -10,8 +10,10 @@ from wsi_pipeline.nuclei.built_in import Earlier
 from wsi_pipeline.nuclei.detector import features_of
 from wsi_pipeline.pipeline.settings import Settings, default_settings
 from wsi_pipeline.pipeline.task import Task
+from wsi_pipeline.slide.info import SlideInfo
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.damage import damaged_parts
+from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.stages import (
     ASSIGN,
     DETECT,
@@ -78,9 +80,8 @@ def plan_slide(task: Task, folder: Folder, stored: Summary | None, *, mend: bool
     first, reason = min(changes, key=_order)
     # A stage that the result's version did not have is made up for.
     first = next(one for one in STAGES if one is first or one.name not in stored.stages)
-    was, now = (one.inputs["exclusions_digest"] for one in (stored, task.summary))
-    if was not in (None, now) and layout.UNREVIEWED not in names and MEASURE.is_before(first):
-        first = MEASURE  # Format 2 did not keep the rows that it excluded.
+    if MEASURE.is_before(first) and _lacks_rows(task, folder, stored):
+        first = MEASURE
     if first is SCORE and task.cell_types and layout.DETECTIONS not in names:
         first = DETECT
     if first.is_before(SCORE):
@@ -181,6 +182,23 @@ def _why_not_detect(task: Task, folder: Folder, what: str) -> str | None:
     if isinstance(task.detector, Earlier):
         return f"{folder} needs the detector {task.detector.name}. Give it, or name another."
     return None
+
+
+def _lacks_rows(task: Task, folder: Folder, stored: Summary) -> bool:
+    """Whether an exclusion is taken back whose rows are gone, since format 2 did not keep them."""
+    was, now = (one.inputs["exclusions_digest"] for one in (stored, task.summary))
+    if was in (None, now) or (folder / layout.UNREVIEWED).exists():
+        return False
+    import shapely
+
+    old = StoredSlide(folder, stored).regions
+    new = task.placed_on(SlideInfo.model_validate(stored.slide)).regions
+    if old is None or new is None:
+        return old is not None
+    kept, wanted = (
+        shapely.union_all([one.geometry for one in each.regions]) for each in (old, new)
+    )
+    return wanted.difference(kept).area > 1
 
 
 def _was_searched(task: Task, folder: Folder) -> bool | None:

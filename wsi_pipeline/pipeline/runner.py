@@ -43,6 +43,8 @@ SMALL_JOB_BYTES = 200_000_000
 MANY_SLIDES = 100
 """So many are mostly small images, whose reports and fits would keep threads waiting in turn."""
 
+_DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 class TaskReader(Protocol):
     """The record of the study, as the runner needs it."""
@@ -110,10 +112,8 @@ class Runner:
                 (self.results / slide_id / layout.TMA_DOUBT).remove()
             self.progress.finish(outcome)
 
-        due = {}
-        for slide_id, found in zip(
-            slide_ids, read_each(self.results, self._look, slide_ids), strict=True
-        ):
+        due, looked_at = {}, read_each(self.results, self._look, slide_ids)
+        for slide_id, found in zip(slide_ids, looked_at, strict=True):
             if isinstance(found, _Due):
                 due[slide_id] = found
             else:
@@ -177,27 +177,27 @@ class Runner:
         is_renewed = self.renewal is not None and slide_id in self.renewal.pending
         stored = None if is_renewed else read_finished(self.results / slide_id)
         task = self.record.read(slide_id, stored)
-        return None if task is None or (task.source is None and stored is None) else task, stored
+        return (None, None) if task and task.source is None and stored is None else (task, stored)
 
     def _look(self, slide_id: str) -> _Due | Outcome | None:
         """Deal with a slide that needs no workers."""
         folder, (task, stored) = self.results / slide_id, self._read(slide_id)
         if task is None:
             return None
-        path, needs_workers = task.source if isinstance(task.source, Place) else None, True
-        with suppress(SlideError):  # It fails again in its turn, and is reported then.
+        try:
             plan = _plan(task, folder, stored)
-            if plan.first is None and not is_publishing(folder):
-                assert stored is not None
-                if _refreshed(stored, task) == stored:
-                    return Outcome(stored, skipped=True)
-                needs_workers = False
-        if not needs_workers or (path is None and task.problem):
-            return self._take_turns(slide_id, None)
+        except SlideError:
+            return self._take_turns(slide_id, None)  # It fails again there, and is reported.
+        if plan.first is None and not is_publishing(folder):
+            assert stored is not None
+            is_current = _refreshed(stored, task) == stored
+            return Outcome(stored, skipped=True) if is_current else self._take_turns(slide_id, None)
+        if not isinstance(task.source, Place):
+            assert stored is not None
+            due = _Due(None, stored.sizes.get(layout.TABLE, 0))
+            return self._take_turns(slide_id, None) if plan.obstacle else due
         (folder / layout.PRIVATE).make()  # From now on, the tables say that it is unfinished.
-        return _Due(
-            path, _file_bytes(path) if path else stored.sizes.get(layout.TABLE, 0) if stored else 0
-        )
+        return _Due(task.source, _file_bytes(task.source))
 
     def _take_turns(self, slide_id: str, workers: Tasks | None) -> Outcome | None:
         """Work on a slide until its task stands still.
@@ -208,10 +208,8 @@ class Runner:
         folder, outcome, done = self.results / slide_id, None, None
         try:
             while (task := self._read(slide_id)[0]) is not None and task.summary != done:
-                can_wait = task.source is not None
-                with claim(
-                    folder, self._check_not_stopped if can_wait else _give_up, is_quiet=not can_wait
-                ):
+                keep_waiting = _give_up if task.source is None else self._check_not_stopped
+                with claim(folder, keep_waiting, is_quiet=task.source is None):
                     complete_publishing(folder)
                     task, stored = self._read(slide_id)
                     if task is None:
@@ -243,14 +241,10 @@ class Runner:
             if task.tma is not None:
                 self.record.settle(slide_id)
             summary = execute(task, plan, folder, workers, partial(self.progress.advance, slide_id))
-        except (UsageError, CancelledError):
-            raise
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in (
-                errno.ENOSPC,
-                errno.EDQUOT,
-                errno.EFBIG,
-            ):
+            is_wrong_call = isinstance(error, UsageError) and task.source is not None
+            is_disk_full = isinstance(error, OSError) and error.errno in _DISK_IS_FULL
+            if is_wrong_call or is_disk_full or isinstance(error, CancelledError):
                 raise
             self._check_not_stopped()
             return record_failure(task, folder, error)

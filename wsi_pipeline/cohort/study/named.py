@@ -11,6 +11,7 @@ from wsi_pipeline.core.config import is_none
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.remote import Place
 from wsi_pipeline.nuclei.built_in import SGMS, Network
+from wsi_pipeline.pipeline.classifiers import ClassifierChoice, read_classifier
 from wsi_pipeline.pipeline.detectors import DetectorChoice, choose_detector
 from wsi_pipeline.pipeline.settings import Overrides, load_settings, named_settings
 from wsi_pipeline.regions.tma.array_map import ArrayMap, Position
@@ -45,10 +46,10 @@ class Naming:
         options: The options that `KEYS` lists, as they were given; None or empty if they were not.
         config: The settings that a file and the shorthand options name, by dotted key.
         overrides: The settings of ``--set``.
-        detector: The detector that is named, if any.
+        detector, classifier: Those that are named, if any.
 
     Raises:
-        UsageError: if the settings or the detector are wrong.
+        UsageError: if any of the last four is wrong.
     """
 
     def __init__(
@@ -57,24 +58,20 @@ class Naming:
         config: Mapping[str, Any],
         overrides: Overrides | None,
         detector: DetectorChoice,
+        classifier: ClassifierChoice,
     ) -> None:
         self.options, self.copies = options, dict[str, Copy]()
-        kept = load_settings(overrides={key: one for key, one in config.items() if one is not None})
-        overrides = (
-            overrides
-            if overrides is None or isinstance(overrides, Mapping | str)
-            else list(overrides)
-        )
-        self._settings = cache(
-            lambda stains: dict(config) | named_settings(kept, overrides, stains)
-        )
+        self.named_classifier, self.classifier = classifier, read_classifier(classifier)
+        kept = load_settings(overrides={k: v for k, v in config.items() if v is not None})
+        if not isinstance(overrides, Mapping | str):
+            overrides = list(overrides or ())  # They are read once for each set of stains.
+        self._settings = cache(lambda stains: {**config, **named_settings(kept, overrides, stains)})
         self._keep_file, self._keep_cores = cache(self._copy_file), cache(self._copy_cores)
         stains = None if is_none(options["stains"]) else options["stains"]
         self.settings = self._settings(stains)
         """What is named for all slides, by dotted key."""
-        chosen = choose_detector(
-            None if is_none(detector) else detector, load_settings(kept, overrides)
-        )
+        named = None if is_none(detector) else detector
+        chosen = choose_detector(named, load_settings(kept, overrides))
         self.detector = chosen if detector is not None or chosen.name == SGMS else None
         if isinstance(chosen, Network) and chosen.weights_file is not None:
             self.copies[f"{chosen.name}.npz"] = chosen.weights_file

@@ -47,7 +47,7 @@ def read_map(path: Place, slide_id: str, reading: Reading) -> ArrayMap:
         _check(positions)
         orientation, anchors = _orientation(reading), _anchors(reading.anchor)
         array = ArrayMap(positions=tuple(positions), orientation=orientation, anchors=anchors)
-        if problem := anchor_problem(array):
+        if problem := array.anchor_problem():
             raise Ambiguous(problem)
         return array
     except Ambiguous as error:
@@ -62,13 +62,6 @@ def parse_reading(reading: Reading) -> tuple[Orientation | None, tuple[Anchor, .
         return _orientation(reading), _anchors(reading.anchor)
     except Ambiguous as error:
         raise UsageError(f"the map: {error}") from None
-
-
-def anchor_problem(array: ArrayMap) -> str | None:
-    """What is wrong if an anchor names none of the map's cores."""
-    filled = {core_key(one.core) for one in array.positions if not one.is_empty}
-    strays = [one.core for one in array.anchors if core_key(one.core) not in filled]
-    return f"it has no core {strays[0]!r} to anchor. Name one with a patient." if strays else None
 
 
 def _read_positions(path: Place, slide_id: str) -> list[Position]:

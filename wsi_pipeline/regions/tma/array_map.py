@@ -82,6 +82,14 @@ class ArrayMap(Record):
     def digest(self) -> str:
         return digest_of(self.model_dump(mode="json"))
 
+    def anchor_problem(self) -> str | None:
+        """What is wrong if an anchor names none of the cores."""
+        filled = {core_key(one.core) for one in self.positions if not one.is_empty}
+        for anchor in self.anchors:
+            if core_key(anchor.core) not in filled:
+                return f"it has no core {anchor.core!r} to anchor. Name one with a patient."
+        return None
+
     def table(self) -> NDArray[np.intp]:
         """The index of the position in each row and column; -1 where there is none."""
         places = np.array([(one.row, one.column) for one in self.positions])
