@@ -13,5 +13,5 @@ POOLED = {
 
 if __name__ == "__main__":
     print("| column | unit | definition | in cohort tables |\n| --- | --- | --- | --- |")
-    for one in list_columns():
+    for one in list_columns(neighbours=["TYPE"]):
         print(f"| `{one.name}` | {one.unit} | {one.meaning} | {POOLED[one.pooling]} |")

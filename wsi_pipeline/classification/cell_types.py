@@ -1,14 +1,13 @@
-"""The built-in cell types, the other names that they go by, and the tissue that they make."""
+"""The built-in cell types, and the other names that they go by."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import cycle
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.logistic import softmax
-from wsi_pipeline.core.windows import over_window
 from wsi_pipeline.nuclei.network.layers import CELL_TYPES, OUTPUT_STEP
 from wsi_pipeline.regions.class_names import is_tumour, plain_name
 
@@ -19,9 +18,6 @@ CAVEAT = (
     "lung, where about one in seven is wrong. Check them on your tissue, and teach your own with "
     "`classify` if they do not fit."
 )
-
-TISSUES = ("epithelium", "stroma")
-"""The values 1 and 2 of a map of tissue types."""
 
 _COLOURS = (
     (230, 40, 30),
@@ -68,6 +64,18 @@ def column_names(types: Sequence[str]) -> dict[str, str]:
     return names
 
 
+def neighbour_groups(types: Sequence[str]) -> dict[str, list[str]]:
+    """The types that each column of neighbours counts, by the word that it begins with.
+
+    Each family has a column. A type has its own too if it is of no family, or shares its family.
+    """
+    families = {one: [name for name in types if family_of(name) == one] for one in CELL_TYPES}
+    alone = [members[0] for members in families.values() if len(members) == 1]
+    own = {word: [name] for name, word in column_names(types).items() if name not in alone}
+    groups = {family: members for family, members in families.items() if members}
+    return groups | {word: members for word, members in own.items() if word not in groups}
+
+
 def type_colours(types: Sequence[str]) -> dict[str, tuple[int, int, int]]:
     """The first type of each family has that family's colour, in every report and export."""
     own, spare = dict(zip(CELL_TYPES, _COLOURS, strict=False)), cycle(_COLOURS[len(CELL_TYPES) :])
@@ -78,19 +86,3 @@ def type_colours(types: Sequence[str]) -> dict[str, tuple[int, int, int]]:
 def built_in_probabilities(levels: NDArray[np.uint8]) -> NDArray[np.float64]:
     """Shape (types, nuclei), from the network's log odds (nuclei, types)."""
     return softmax(levels.T * OUTPUT_STEP)
-
-
-def map_tissue_types(
-    counts: Mapping[str, NDArray[np.int32]], is_tissue: NDArray[np.bool_]
-) -> NDArray[np.uint8]:
-    """0 off the tissue, else 1 or 2 for `TISSUES`, from each family's nuclei in squares of 16 µm.
-
-    Epithelium is where epithelial nuclei outnumber stromal ones nearby, and are no rarer than
-    about 500 to the mm². Inflammatory cells go into both, so they have no say.
-    """
-    epithelial, stromal = (
-        over_window(np.add, over_window(np.add, counts[name], 2), 2, mirrored=True)
-        for name in (EPITHELIAL, STROMAL)
-    )
-    is_epithelium = (epithelial > stromal) & (epithelial >= 2)
-    return (is_tissue * np.where(is_epithelium, 1, 2)).astype(np.uint8)

@@ -10,10 +10,10 @@ from collections.abc import Collection
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from wsi_pipeline.classification.cell_types import TISSUES
 from wsi_pipeline.measure.columns import distributions, list_columns
 from wsi_pipeline.measure.markers import GRADES
 from wsi_pipeline.measure.tally import STATISTICS
+from wsi_pipeline.spatial.names import TISSUES
 
 Row = dict[str, Any]
 
@@ -62,7 +62,9 @@ def flag_columns(flag: str) -> list[str]:
 
 
 AREA_KINDS = ("tissue", "ink", "fold", "blur", "edge", "damaged")
-_MEASURES = "|".join(column.name for column in distributions(list_columns([".+"])))
+_MEASURES = "|".join(
+    column.name for column in distributions(list_columns([".+"], neighbours=[".+"]))
+)
 _OF_BODIES = "cytoplasm_od|membrane_od|membrane_completeness"
 
 OUTCOME = Group(("run_status", "reason", "warnings"))
@@ -81,6 +83,12 @@ TISSUE_TYPES = Group(
     tuple(name for one in TISSUES for name in (f"{one}_mm2", f"inflammatory_per_mm2_{one}")),
     needs="epithelium_mm2",
 )
+SOURCE = Group(("tumour_source",))
+TUMOUR = Group(("tumour_mm2", "tumour_stroma_mm2", "stromal_til_percent", "lymphoid_aggregates"))
+TUMOUR_CELLS = Group(("tumour_nuclei",), needs="positive_nuclei")
+TUMOUR_SCORES = _OF_MARKER(("tumour_positive_fraction", "tumour_h_score"))
+TUMOUR_REASON = Group(("tumour_reason",))
+IN_ZONE = _OF_MARKER((*flag_columns("positive"), "positive_per_mm2"))
 VECTORS = Group(pattern=r".+_vector_[rgb]")
 FIT = Group(("stain_spread_deg", "stain_residual", "stain_separation_deg"))
 ANALYSIS = Group(("stain_names", "settings_digest", "analysed_within"))
@@ -93,11 +101,12 @@ CORE_POOL = Group(("cores_listed", "cores_pooled"), needs="core")
 TEXT = (
     *("slide_id", "patient_id", "core", "core_status", "region", "region_class", "cell_type"),
     *("qc_status", "qc_reason", "compartment", "detector", "slide_format", "pipeline_version"),
+    *("tumour_source", "tumour_reason"),
     *OUTCOME.names,
     *ANALYSIS.names,
 )
 WHOLE_NUMBERS = (
-    *("nuclei", "allred_score", "format_version"),
+    *("nuclei", "allred_score", "lymphoid_aggregates", "format_version"),
     *POOL.names,
     *CORE_POOL.names,
 )
@@ -130,7 +139,9 @@ IDENTITIES = {
     "patients": ("patient_id",),
 }
 _SCORED = (COUNTS, REVIEW, FLAGGED, SCORES, SCORING)
-_TISSUE = (AREAS, TISSUE_TYPES)
+_MAPPED = (TISSUE_TYPES, SOURCE, TUMOUR, TUMOUR_CELLS, TUMOUR_SCORES)
+_TISSUE = (AREAS, *_MAPPED, TUMOUR_REASON)
+_ZONES = (COUNTS, Group(("share_of_nuclei",)), IN_ZONE, SOURCE, ANALYSIS)
 TWIN_GROUPS = (COUNTS, Group(("share_of_nuclei",)), FLAGGED, SCORES, MEASURES, ANALYSIS)
 TABLES = (
     Declaration(
@@ -146,7 +157,7 @@ TABLES = (
         "regions",
         "region_types",
         "slides",
-        (Group(("run_status",)), COUNTS, FLAGGED, SCORES, MEASURES, ANALYSIS),
+        (Group(("run_status",)), COUNTS, FLAGGED, SCORES, MEASURES, *_MAPPED, ANALYSIS),
         division="regions",
         part_columns=("region", "region_class"),
     ),
@@ -166,10 +177,13 @@ TABLES = (
         "patient_classes",
         "patient_class_types",
         "patients",
-        (OUTCOME, *_SCORED, MEASURES, ANALYSIS),
+        (OUTCOME, *_SCORED, MEASURES, *_MAPPED, ANALYSIS),
         division="classes",
         part_columns=("region_class",),
     ),
+    Declaration("slide_zones", "slide_zones", "slides", _ZONES, "zones", ("zone",)),
+    Declaration("core_zones", "core_zones", "cores", _ZONES, "zones", ("zone",)),
+    Declaration("patient_zones", "patient_zones", "patients", _ZONES, "zones", ("zone",)),
 )
 TYPE_TABLES = {table.name: table.twin for table in TABLES}
 FEATURES = "features"

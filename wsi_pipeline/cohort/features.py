@@ -4,12 +4,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from wsi_pipeline.classification.cell_types import TISSUES
 from wsi_pipeline.cohort.columns import COUNTS, Row, Table
 from wsi_pipeline.cohort.parts import Subject, whole
 from wsi_pipeline.cohort.patient_rows import folded
 from wsi_pipeline.cohort.slide_rows import rounded
 from wsi_pipeline.measure.markers import markers_in
+from wsi_pipeline.spatial.names import TISSUES
 
 MIN_NUCLEI = 30
 """A feature that describes fewer nuclei than this is empty."""

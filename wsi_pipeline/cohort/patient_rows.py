@@ -102,7 +102,10 @@ def _pools(members: Sequence[Member]) -> tuple[list[list[Member]], list[str]]:
         seen.add(pixels)
         antibody = folded(member.summary.metadata.get("antibody"))
         measures = [*member.statistics["measures"], *member.statistics["flags"]]
-        pools[antibody, *analysis_entries(member.summary).values(), *measures].append(member)
+        # The other sources of a tumour go with the types, which the settings' digest covers.
+        is_drawn = member.statistics["map"]["source"] == "drawn"
+        way = *analysis_entries(member.summary).values(), is_drawn
+        pools[antibody, *way, *measures].append(member)
     unnamed = (pool for key, pool in pools.items() if not key[0] and "positive" in key)
     if any(count_members(pool, "pooled")["slides_pooled"] > 1 for pool in unnamed):
         warnings.append(NO_ANTIBODY)

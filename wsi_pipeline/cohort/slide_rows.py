@@ -12,6 +12,7 @@ from wsi_pipeline.measure.markers import markers_in
 from wsi_pipeline.measure.tally import STATISTICS, Described
 from wsi_pipeline.nuclei.built_in import SGMS
 from wsi_pipeline.regions.tma.array_map import UNCERTAIN
+from wsi_pipeline.spatial.numbers import MapStatistics, Sums, explain, figures, join_statistics
 from wsi_pipeline.store.statistics import Statistics
 from wsi_pipeline.store.summary import Summary
 
@@ -92,20 +93,24 @@ def nuclear_entries(described: Described, area_mm2: float, statistics: Statistic
 
 
 def spatial_entries(slides: Sequence[Statistics]) -> Row:
-    """The hottest spot of some slides, and their epithelium and stroma together."""
+    """The hottest spot of some slides, and the figures of their maps together."""
     row: Row = {}
     for key in (key for key in slides[0] if key.endswith("hotspot")):
         if spots := list(filter(None, (cast(Row, one).get(key) for one in slides))):
             hottest = max(spots, key=lambda spot: spot["positive_fraction"])
             row |= {f"{key}_{name}": value for name, value in hottest.items()}
             row[f"{key}_positive_fraction"] = rounded(hottest["positive_fraction"])
-    for name in slides[0]["tissues"]:
-        parts = [one["tissues"][name] for one in slides]
-        area, counts = sum(one["mm2"] for one in parts), [one["inflammatory"] for one in parts]
-        row[f"{name}_mm2"] = rounded(area)
-        if area and None not in counts:
-            row[f"inflammatory_per_mm2_{name}"] = rounded(sum(filter(None, counts)) / area)
-    return row
+    mapped = join_statistics([one["map"] for one in slides])
+    return row | map_entries(mapped, mapped["slide"]) | {"tumour_reason": explain(mapped)}
+
+
+def map_entries(mapped: MapStatistics, sums: Sums) -> Row:
+    """The figures of one place on a map. Its source is named if there is any tumour."""
+    row: Row = {
+        name: value if isinstance(value, int) else rounded(value)
+        for name, value in figures(sums).items()
+    }
+    return row | {"tumour_source": mapped["source"] if mapped["bands"] else None}
 
 
 def area_entries(summaries: Sequence[Summary]) -> Row:

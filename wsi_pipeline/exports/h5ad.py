@@ -26,7 +26,8 @@ _SPOT_UM = 7.0
 """Diameter of the dot that squidpy draws for a nucleus."""
 
 _PLAIN = ("nucleus_id", "touches_edge", "x_px", "y_px", "width_px", "height_px")
-_NOT_MEASURES = ("x_um", "y_um")
+_PLAIN += ("distance_to_tumour_um",)
+_NOT_MEASURES = ("x_um", "y_um", *_PLAIN)
 _VERSIONS = {"anndata": "0.1.0", "dict": "0.1.0"}
 
 

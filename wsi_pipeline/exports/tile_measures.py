@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from wsi_pipeline.classification.cell_types import column_names
+from wsi_pipeline.classification.cell_types import column_names, neighbour_groups
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.measure.columns import Pooling, distributions, list_columns
 from wsi_pipeline.measure.markers import markers_in
@@ -25,7 +25,8 @@ class TileMeasures:
     def __init__(self, result: StoredSlide) -> None:
         self._grid, summary = result.grid, result.summary
         self.stored = result.dataset().schema.names
-        listed = list_columns([stain.name for stain in summary.stains])
+        neighbours = list(neighbour_groups(summary.cell_types))
+        listed = list_columns([stain.name for stain in summary.stains], neighbours=neighbours)
         averaged = [*(one.name for one in distributions(listed)), "distance_to_tumour_um"]
         self._measures = [name for name in averaged if name in self.stored]
         shapes = [one.name for one in listed if one.pooling is Pooling.SHAPE]

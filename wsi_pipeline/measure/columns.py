@@ -39,7 +39,6 @@ class Needs(Enum):
     CORES = auto()
     CHROMOGEN = auto()
     BODIES = auto()
-    BUILT_IN_TYPES = auto()
     TYPES = auto()
 
 
@@ -191,18 +190,17 @@ CONTEXT = (
         Pooling.DISTRIBUTION,
         title="Nearest neighbour",
     ),
-    *(
-        Column(
-            f"{kind}_neighbours",
-            "",
-            "With the network on H&E: the other nuclei within 25 µm whose built-in type is "
-            f"{kind}.",
-            Pooling.DISTRIBUTION,
-            "uint16",
-            Needs.BUILT_IN_TYPES,
-        )
-        for kind in CELL_TYPES
-    ),
+)
+NEIGHBOURS = Column(
+    "TYPE_neighbours",
+    "",
+    "With types: the other nuclei within 25 µm that are `epithelial`, `inflammatory` or `stromal`. "
+    "A taught class of no such family, or that shares one, is also counted under its own name.",
+    Pooling.DISTRIBUTION,
+    "uint16",
+    Needs.TYPES,
+)
+TYPES = (
     Column(
         "cell_type",
         "",
@@ -279,6 +277,19 @@ PLACES = (
         type="string",
         needs=Needs.CORES,
     ),
+    Column(
+        "distance_to_tumour_um",
+        "µm",
+        "From its centroid to the tumour's border, negative inside. Null without a border.",
+    ),
+    Column(
+        "zone",
+        "",
+        "`centre`, `inner_margin`, `outer_margin` or `outside`. Null without a tumour.",
+        type="string",
+    ),
+    Column("tissue_type", "", "`epithelium` or `stroma`, if the types tell.", type="string"),
+    Column("aggregate", "", "The lymphoid aggregate that holds it, if any.", type="string"),
 )
 
 
@@ -286,6 +297,7 @@ def list_columns(
     stains: Sequence[str] = (STAIN,),
     has: Collection[Needs] = tuple(Needs),
     markers: Mapping[Marker, bool] | None = None,
+    neighbours: Sequence[str] = CELL_TYPES,
 ) -> list[Column]:
     """The columns of a slide's table, in order. By default, all that there can be.
 
@@ -294,6 +306,7 @@ def list_columns(
         has: What the slide was analysed with.
         markers: Its chromogens, each with whether it is measured in the cells' bodies. By
             default every stain after the first is taken for one that is.
+        neighbours: The kinds of neighbours that are counted.
     """
     if markers is None:
         chromogens = sorted(stains[1:] or stains, key=lambda name: name != "dab")
@@ -305,7 +318,8 @@ def list_columns(
         for column in MARKERS
         if has_bodies or column.needs is not Needs.BODIES
     ]
-    columns = [*POSITION, *SHAPE, *of_stains, *CONTEXT, *of_markers, *PLACES]
+    of_kinds = [NEIGHBOURS._replace(name=f"{kind}_neighbours") for kind in neighbours]
+    columns = [*POSITION, *SHAPE, *of_stains, *CONTEXT, *of_kinds, *TYPES, *of_markers, *PLACES]
     return [column for column in columns if column.needs in (None, *has)]
 
 

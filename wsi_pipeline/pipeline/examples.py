@@ -66,4 +66,5 @@ def collect_examples(task: Task, result: StoredSlide, file: Place) -> Iterator[E
                 name: values[chosen]
                 for name, values in cell_features(rows, index, found, task).items()
             }
-            yield Examples(features, own[chosen].astype(str), np.full(len(chosen), task.slide_id))
+            slides, chromogens = np.full(len(chosen), task.slide_id), task.settings.stain.chromogens
+            yield Examples(features, own[chosen].astype(str), slides, tuple(chromogens))

@@ -15,6 +15,7 @@ from wsi_pipeline.measure.settings import MeasureSettings
 from wsi_pipeline.nuclei.network.settings import NetworkSettings
 from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
 from wsi_pipeline.slide.settings import SlideSettings
+from wsi_pipeline.spatial.settings import MapSettings
 from wsi_pipeline.stain.settings import StainSettings, stain_options
 from wsi_pipeline.tissue.settings import TissueSettings
 
@@ -66,6 +67,7 @@ class Settings(Record):
     detection: DetectionSettings = Field(default_factory=DetectionSettings)
     measure: MeasureSettings = Field(default_factory=MeasureSettings)
     score: ScoreSettings = Field(default_factory=ScoreSettings)
+    map: MapSettings = Field(default_factory=MapSettings)
     output: OutputSettings = Field(default_factory=OutputSettings)
     execution: ExecutionSettings = Field(default_factory=ExecutionSettings)
 

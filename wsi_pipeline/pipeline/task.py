@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from wsi_pipeline.classification.cell_types import neighbour_groups
 from wsi_pipeline.classification.grades import Scoring, list_scorings
 from wsi_pipeline.core.config import digest_of
 from wsi_pipeline.core.errors import SlideError
@@ -14,7 +15,6 @@ from wsi_pipeline.core.remote import Place
 from wsi_pipeline.measure.columns import Column, Needs, list_columns
 from wsi_pipeline.nuclei.built_in import SGMS
 from wsi_pipeline.nuclei.detector import abilities_of
-from wsi_pipeline.nuclei.network.layers import CELL_TYPES
 from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.slide.discover import fingerprint
 from wsi_pipeline.store.stages import release
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from wsi_pipeline.pipeline.classifiers import AnyClassifier
     from wsi_pipeline.regions.regions import Regions
     from wsi_pipeline.regions.tma.array_map import ArrayMap
+    from wsi_pipeline.regions.tumour import DrawnTumour
     from wsi_pipeline.slide.info import SlideInfo
     from wsi_pipeline.slide.settings import SlideSettings
     from wsi_pipeline.slide.view import View
@@ -76,6 +77,8 @@ class Task:
     """The GeoJSON geometries that a reviewer has excluded."""
     regions: Regions | None = None
     """The drawn regions less the exclusions, once `placed_on` has read them."""
+    tumour: DrawnTumour | None = None
+    """The drawn tumour, once `placed_on` has read it."""
     is_compartment_named: bool = False
     slide_id: str = ""
     metadata: dict[str, str] = field(default_factory=dict)
@@ -96,7 +99,12 @@ class Task:
 
             corner = slide.geojson_corner(settings.geojson_origin)
             regions = without_exclusions(regions, self.exclusions, slide, corner)
-        return replace(self, regions=regions)
+        if self.drawn_tumour is None:
+            return replace(self, regions=regions)
+        from wsi_pipeline.regions.tumour import read_tumour
+
+        tumour = self.drawn_tumour.read(read_tumour, slide, settings)
+        return replace(self, regions=regions, tumour=tumour)
 
     @cached_property
     def summary(self) -> Summary:
@@ -132,10 +140,6 @@ class Task:
         return list_scorings(self.settings.stain.chromogens, self.settings.model_dump())
 
     @property
-    def has_built_in_types(self) -> bool:
-        return self._detector_types == CELL_TYPES
-
-    @property
     def _detector_types(self) -> tuple[str, ...]:
         """The detector's own cell types, which hold on H&E alone."""
         is_h_e = self.stain_names == ("hematoxylin", "eosin")
@@ -156,11 +160,11 @@ class Task:
             Needs.CORES: self.tma is not None,
             Needs.CHROMOGEN: bool(self.scorings),
             Needs.BODIES: any(scoring.has_bodies for scoring in self.scorings),
-            Needs.BUILT_IN_TYPES: self.has_built_in_types,
             Needs.TYPES: bool(self.cell_types),
         }
         markers = {scoring.marker: scoring.has_bodies for scoring in self.scorings}
-        return list_columns(self.stain_names, [need for need in has if has[need]], markers)
+        needs, neighbours = [need for need in has if has[need]], neighbour_groups(self.cell_types)
+        return list_columns(self.stain_names, needs, markers, list(neighbours))
 
     @cached_property
     def view(self) -> View:

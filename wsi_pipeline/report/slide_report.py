@@ -17,6 +17,7 @@ from wsi_pipeline.report.slide_cores import cores_context
 from wsi_pipeline.report.slide_fields import fields_context
 from wsi_pipeline.report.slide_pictures import Frame
 from wsi_pipeline.report.slide_plots import ACHROMATIC_COLOUR, histogram_plot, hue_plot
+from wsi_pipeline.report.slide_tumour import tumour_context
 from wsi_pipeline.report.slide_types import scores_context, types_context
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.store import layout
@@ -27,7 +28,8 @@ LISTED_REGIONS = 50
 DRAWN_REGIONS = 2000
 
 _SECTIONS = (
-    "doubt_picture tissue regions cores model hues methods nuclei density types scores fields"
+    "doubt_picture tissue regions cores model hues methods nuclei density types scores fields "
+    "tumour"
 )
 """The parts of the template's context that are None where a result has nothing to show."""
 
@@ -50,6 +52,7 @@ def render_slide_report(result: StoredSlide, density: SlideMap | None = None) ->
             context["density"] = _density(density)
             context["scores"] = scores_context(result)
             context["types"] = types_context(result, density)
+            context["tumour"] = tumour_context(result)
             context["fields"] = fields_context(result, model)
     settings = [
         (f"{section}.{key}", json.dumps(value, ensure_ascii=False))

@@ -13,6 +13,8 @@ from wsi_pipeline.measure.tally import STATISTICS
 from wsi_pipeline.report import slide_pictures as pictures
 from wsi_pipeline.report.page import Context, image_url
 from wsi_pipeline.report.slide_pictures import Frame
+from wsi_pipeline.spatial.names import TISSUES
+from wsi_pipeline.spatial.numbers import figures
 from wsi_pipeline.store.maps import SlideMap
 from wsi_pipeline.store.result import StoredSlide
 
@@ -37,7 +39,11 @@ def types_context(result: StoredSlide, density: SlideMap) -> Context | None:
         "rows": rows,
         "image": image_url(picture, lossless=True),
         "frame": Frame.of(Box.of_shape(picture.shape), density.square_px),
-        "tissues": statistics["tissues"],
+        "tissues": [
+            (name, found[f"{name}_mm2"], found.get(f"inflammatory_per_mm2_{name}"))
+            for name in TISSUES
+            if f"{name}_mm2" in (found := figures(statistics["map"]["slide"]))
+        ],
         "caveat": CAVEAT if summary.classifier is None else None,
     }
 

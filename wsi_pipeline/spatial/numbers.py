@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
-from wsi_pipeline.spatial.names import NO_STROMA, TISSUES, Source
+from wsi_pipeline.spatial.names import NO_STROMA, NOT_MAPPED, TISSUES, Source
 
 if TYPE_CHECKING:
     import shapely
@@ -56,6 +56,10 @@ def join_statistics(parts: Sequence[MapStatistics]) -> MapStatistics:
 
     The tumour's figures are those of the parts that have any tumour.
     """
+    if any(one["reason"] == NOT_MAPPED for one in parts):
+        sums = add_up(one["slide"] for one in parts)
+        shared = {key: sums[key] for key in sums if key.startswith(TISSUES)}
+        return unmapped(NOT_MAPPED, shared)
     telling = [one for one in parts if one["bands"]] or parts
     reasons = {one["reason"] for one in telling}
     return MapStatistics(

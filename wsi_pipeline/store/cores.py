@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.regions.tma.array_map import ArrayMap, Core
 from wsi_pipeline.store import layout
+from wsi_pipeline.store.earlier.migrate import migrate_statistics
 from wsi_pipeline.store.statistics import Statistics
 from wsi_pipeline.store.summary import Summary
 
@@ -49,7 +50,7 @@ def read_cores(result: Folder, summary: Summary) -> list[CoreResult]:
         CoreResult(
             Core.model_validate(one["core"]),
             summary.model_copy(update=one["summary"]),
-            one["statistics"],
+            one["statistics"] and cast(Statistics, migrate_statistics(one["statistics"])),
         )
         for one in json.loads((result / layout.CORES).read_bytes())
     ]

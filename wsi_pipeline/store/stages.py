@@ -72,6 +72,13 @@ STAGES = (
         inputs={"exclusions_digest": "other exclusions", "tma_digest": "another map of its cores"},
         outputs=(layout.UNREVIEWED, layout.REGIONS, layout.TMA_MAP, layout.CORES),
     ),
+    MAP := Stage(
+        "map",
+        version=1,
+        settings=("map.",),
+        inputs={"tumour_digest": "another outline of the tumour"},
+        outputs=(layout.MAP, layout.TUMOUR, layout.AGGREGATES),
+    ),
     TABULATE := Stage(
         "tabulate",
         version=1,

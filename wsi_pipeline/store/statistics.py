@@ -11,6 +11,8 @@ import numpy as np
 
 from wsi_pipeline.measure.columns import Column, Pooling, counted, distributions
 from wsi_pipeline.measure.tally import Binned, Described, StoredTally, Tally
+from wsi_pipeline.spatial.names import NO_TYPES
+from wsi_pipeline.spatial.numbers import MapStatistics, unmapped
 
 if TYPE_CHECKING:
     from wsi_pipeline.regions.regions import Regions
@@ -37,14 +39,6 @@ class HotSpot(TypedDict):
     positive_fraction: float
 
 
-class Tissue(TypedDict):
-    """The epithelium of a slide, or its stroma."""
-
-    mm2: float
-    inflammatory: int | None
-    """The number of inflammatory cells, or None if no cell type is of that family."""
-
-
 class Statistics(Nuclei):
     """Counts and distributions, in the form that cohort tables pool."""
 
@@ -56,7 +50,7 @@ class Statistics(Nuclei):
     types: dict[str, Nuclei]
     hotspot: HotSpot | None
     """A second chromogen has a key of its own, such as ``fast_red_hotspot``."""
-    tissues: dict[str, Tissue]
+    map: MapStatistics
 
 
 def describe_nuclei(
@@ -65,7 +59,7 @@ def describe_nuclei(
     regions: Regions | None = None,
     types: Sequence[str] = (),
 ) -> Statistics:
-    """Pool each of the columns as it says. The hot spot and the tissues are filled in later."""
+    """Pool each of the columns as it says. The hot spot and the map are filled in later."""
     measures, flags = distributions(columns), counted(columns)
     names = {
         *(one.name for one in measures),
@@ -106,7 +100,7 @@ def describe_nuclei(
         "region_classes": by_region.region_classes,
         "types": {name: nuclei(kind) for kind, name in enumerate(types)},
         "hotspot": None,
-        "tissues": {},
+        "map": unmapped(NO_TYPES),
     }
 
 

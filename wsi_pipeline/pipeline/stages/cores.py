@@ -1,6 +1,7 @@
 """A microarray's part of the stages: placing its cores, and describing each."""
 
 from functools import lru_cache
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -16,10 +17,12 @@ from wsi_pipeline.regions.regions import Region, Regions
 from wsi_pipeline.regions.tma.array_map import Core, MapMismatch
 from wsi_pipeline.regions.tma.cores import drawn_cores, find_cores, squares_in
 from wsi_pipeline.slide.info import SlideInfo
+from wsi_pipeline.spatial.numbers import MapStatistics
 from wsi_pipeline.store.batches import Batches
 from wsi_pipeline.store.cores import CoreResult, write_cores
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.summary import Summary
+from wsi_pipeline.store.tumour_map import WHOLE_SLIDE, read_map_statistics
 from wsi_pipeline.tissue.classes import class_areas_mm2
 
 _NOTHING = {"run_status": "no_tissue", "nuclei": None, "analysed_mm2": 0.0, "excluded_mm2": 0.0}
@@ -53,7 +56,7 @@ def describe_cores(task: Task, rows: Batches, cores: list[Core], result: StoredS
     columns, mask = columns_of(task, rows), result.mask()
     names = [column.name for column in columns if column.name != "geometry"]
     read = lru_cache(8)(lambda index: rows.read(index, names))
-    described = []
+    maps, described = read_map_statistics(result.folder), []
     for core in cores:
         if not core.outline:
             summary = result.summary.model_copy(update=_NOTHING | {"areas_mm2": {}})
@@ -61,7 +64,8 @@ def describe_cores(task: Task, rows: Batches, cores: list[Core], result: StoredS
             continue
         near = map(read, rows.near(shapely.Polygon(core.outline).bounds))
         parts = [table.filter(pc.field("core") == core.core) for table in near]
-        described.append(_describe_core(task, core, parts, columns, mask, result.summary))
+        mapped = maps.get(core.core, maps[WHOLE_SLIDE])
+        described.append(_describe_core(task, core, parts, columns, mask, mapped, result.summary))
     write_cores(result.folder, task.tma, described)
 
 
@@ -71,6 +75,7 @@ def _describe_core(
     parts: list[pa.Table],
     columns: list[Column],
     mask: NDArray[np.uint8],
+    mapped: MapStatistics,
     slide: Summary,
 ) -> CoreResult:
     """As a small slide of its own, whose coordinates start at its own corner."""
@@ -79,8 +84,11 @@ def _describe_core(
     _, inside = squares_in(shapely.Polygon(core.outline), mask, slide.grid)
     corner, grid, areas = cut.corner_px, cut.grid, cut.areas()
     rows = Batches([_moved(table, -corner) for table in parts if len(table)])
-    statistics = describe(cut.task, rows, columns, cut.mask, grid)
-    if (spot := statistics["hotspot"]) is not None:
+    statistics = describe(cut.task, rows, columns, mapped, grid)
+    spots = (
+        own for key, own in cast(dict[str, Any], statistics).items() if key.endswith("hotspot")
+    )
+    for spot in filter(None, spots):
         spot["x_px"], spot["y_px"] = (
             (corner + np.array([spot["x_px"], spot["y_px"]])).round(3).tolist()
         )

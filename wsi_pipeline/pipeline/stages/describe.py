@@ -1,16 +1,19 @@
 """The table and the statistics of some nuclei and their tissue: a slide's, or one core's."""
 
+from itertools import compress
 from typing import cast
 
-import numpy as np
-from numpy.typing import NDArray
+import pyarrow.compute as pc
 
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Grid
 from wsi_pipeline.measure.columns import Column
 from wsi_pipeline.pipeline.task import Task
+from wsi_pipeline.spatial.names import ZONES
+from wsi_pipeline.spatial.numbers import MapStatistics
+from wsi_pipeline.spatial.tissues import Roles
 from wsi_pipeline.store.batches import Batches
-from wsi_pipeline.store.spatial import find_hotspot, find_tissue_types
+from wsi_pipeline.store.hotspot import find_hotspot
 from wsi_pipeline.store.statistics import Statistics, describe_nuclei
 from wsi_pipeline.store.table import table_schema, write_table
 
@@ -27,15 +30,25 @@ def write_rows(task: Task, rows: Batches, file: Folder) -> None:
 
 
 def describe(
-    task: Task, rows: Batches, columns: list[Column], mask: NDArray[np.uint8], grid: Grid
+    task: Task, rows: Batches, columns: list[Column], mapped: MapStatistics, grid: Grid
 ) -> Statistics:
+    """Pool the columns, and add the map's numbers and each chromogen's hot spot."""
     statistics = describe_nuclei(rows, columns, task.regions, task.cell_types)
+    statistics["map"] = mapped
     for marker in (scoring.marker for scoring in task.scorings):
         if (flag := marker.column("positive")) in statistics["flags"]:
-            spot = find_hotspot(rows, flag, grid, task.settings.score.hotspot_nuclei)
+            cells = _tumour_cells(rows, flag, task) if mapped["source"] else rows
+            spot = find_hotspot(cells, flag, grid, task.settings.score.hotspot_nuclei)
             cast(dict[str, object], statistics)[marker.column("hotspot")] = spot
-    if task.cell_types and (
-        found := find_tissue_types(rows, task.cell_types, mask, task.regions, grid)
-    ):
-        statistics["tissues"] = found.tissues
     return statistics
+
+
+def _tumour_cells(rows: Batches, flag: str, task: Task) -> Batches:
+    """The positions and flags of the nuclei that the map counts as ``tumour_nuclei``."""
+    names = ["x_px", "y_px", flag]
+    chosen = pc.field("zone").isin(ZONES[:2]) & pc.field("aggregate").is_null()
+    if types := task.cell_types:
+        chosen &= pc.field("cell_type").isin(list(compress(types, Roles.of(types).scored)))
+    read = [*names, "zone", "aggregate", *["cell_type"] * bool(types)]
+    tables = (rows.read(index, read).filter(chosen).select(names) for index in range(len(rows)))
+    return Batches(list(filter(len, tables)))

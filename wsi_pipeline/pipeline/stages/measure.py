@@ -7,19 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.folder import Folder
-from wsi_pipeline.core.grid import Box, Grid
+from wsi_pipeline.core.grid import Box
 from wsi_pipeline.measure.background import BACKGROUND_UM
 from wsi_pipeline.measure.bodies import BODIES_REACH_UM, measure_bodies
 from wsi_pipeline.measure.neighbours import Neighbours
 from wsi_pipeline.measure.rows import Columns, measure_nuclei, window_around
-from wsi_pipeline.measure.settings import NEIGHBOURHOOD_UM
-from wsi_pipeline.nuclei.network.layers import CELL_TYPES
 from wsi_pipeline.pipeline.stages.found import Found, are_within
 from wsi_pipeline.pipeline.stages.tissue_map import area_warnings, store_mask
 from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.pipeline.work import Work
 from wsi_pipeline.store.batches import Batches, as_table, write_batch
-from wsi_pipeline.store.detections import Detections, join
+from wsi_pipeline.store.detections import join
 from wsi_pipeline.store.ome_zarr.images import ImageWriter
 from wsi_pipeline.store.summary import Stain
 
@@ -87,7 +85,8 @@ def measure_shard(
         chromogens=task.settings.stain.chromogens,
         drawn=chosen.outlines(),
     )
-    rows |= _measure_neighbours(join([chosen, outside, around]), len(chosen), task, grid)
+    crowd_um = join([chosen, outside, around]).positions_px * grid.level_0_um[::-1, None]
+    rows["nearest_neighbour_um"] = Neighbours.of(crowd_um).nearest_um()[: len(chosen)]
     for marker in (one.marker for one in task.scorings if one.has_bodies):
         every = join([chosen, others]).by_id()
         bodies = measure_bodies(
@@ -98,17 +97,4 @@ def measure_shard(
         )
         places = np.searchsorted(every.ids, chosen.ids)
         rows |= {marker.column(name): values[places] for name, values in bodies.items()}
-    return rows
-
-
-def _measure_neighbours(crowd: Detections, count: int, task: Task, grid: Grid) -> Columns:
-    """The neighbours of the first ``count`` nuclei of the crowd."""
-    neighbours = Neighbours.of(crowd.positions_px * grid.level_0_um[::-1, None])
-    rows: Columns = {"nearest_neighbour_um": neighbours.nearest_um()[:count]}
-    if task.has_built_in_types:
-        kinds = np.eye(len(CELL_TYPES), dtype=np.uint8)[crowd.levels("types").argmax(axis=1)]
-        for name, counts in zip(
-            CELL_TYPES, neighbours.sums(kinds, NEIGHBOURHOOD_UM).T, strict=True
-        ):
-            rows[f"{name}_neighbours"] = counts[:count].copy()
     return rows

@@ -13,6 +13,7 @@ from wsi_pipeline.core.grid import Box
 from wsi_pipeline.nuclei.detector import abilities_of
 from wsi_pipeline.pipeline.classifiers import LostClassifier
 from wsi_pipeline.pipeline.stages.found import Found
+from wsi_pipeline.pipeline.stages.neighbours import count_neighbours, count_taught_neighbours
 from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.pipeline.work import Work
 from wsi_pipeline.stain.model import StainModel
@@ -25,6 +26,13 @@ def run(work: Work) -> None:
     stains = work.summary.stain_model and with_scoring(work.summary.stain_model, work.task)
     work.note(cell_types=work.task.cell_types, stain_model=stains)
     work.add_columns(score_nuclei, work.hold(work.found), work.hold(work.summary.scorings))
+    if work.task.classifier is not None:
+        bounds_px = work.workers.start(_bounds_of, work.hold(work.rows))
+        work.add_columns(count_taught_neighbours, bounds_px, work.result.grid)
+
+
+def _bounds_of(rows: Batches) -> NDArray[np.float64]:
+    return rows.bounds_px
 
 
 def with_scoring(stains: StainModel, task: Task) -> StainModel:
@@ -44,10 +52,18 @@ def score_nuclei(
         marker, depths = scoring.marker, batches.read(index, [scoring.column])[0].to_numpy()
         grades = scoring.grade(depths, _background(batches, index, marker.stain))
         scores |= {marker.grade: grades, marker.column("positive"): grades > 0}
-    if task.cell_types:
-        probabilities = _type_probabilities(batches, index, found, task)
-        scores["cell_type"] = pa.array(task.cell_types).take(probabilities.argmax(axis=0))
-        scores["cell_type_probability"] = probabilities.max(axis=0).round(4)
+    if not task.cell_types:
+        return scores
+    if task.classifier is None:
+        shard, nuclei, own = _among_detections(batches, index, found)
+        crowd = join([nuclei, found.around(shard)])
+        levels = crowd.levels("types")
+        probabilities = built_in_probabilities(levels[own])
+        scores |= count_neighbours(crowd.positions_px, levels.argmax(axis=1), own, task, found.grid)
+    else:
+        probabilities = _taught_probabilities(batches, index, found, task)
+    scores["cell_type"] = pa.array(task.cell_types).take(probabilities.argmax(axis=0))
+    scores["cell_type_probability"] = probabilities.max(axis=0).round(4)
     return scores
 
 
@@ -79,19 +95,17 @@ def cell_features(
     )
 
 
-def _type_probabilities(
+def _taught_probabilities(
     batches: Batches, index: int, found: Found, task: Task
 ) -> NDArray[np.float64]:
-    if task.classifier is None:
-        _, nuclei, own = _among_detections(batches, index, found)
-        return built_in_probabilities(nuclei.levels("types")[own])
+    assert task.classifier is not None
     if isinstance(task.classifier, LostClassifier):
         raise SlideError(
             f"{task.slide_id}: the classifier of its cell types is not in the results folder. "
             "Give it, or none, with --classifier."
         )
     features = cell_features(batches, index, found, task)
-    if tuple(features) != task.classifier.features:
+    if not features.keys() >= set(task.classifier.features):
         raise UsageError(
             "The classifier was made for other features than this version has. "
             "Make it again with `classify` from the same examples."

@@ -21,6 +21,7 @@ from wsi_pipeline.store.fields import read_fields, write_fields
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.statistics import Statistics
 from wsi_pipeline.store.summary import Summary
+from wsi_pipeline.store.tumour_map import WHOLE_SLIDE, read_map_statistics
 
 _FIELD_QUALITY = 92
 _USUAL_MEDIAN_UM2 = 14, 120
@@ -62,7 +63,8 @@ def run(work: Work) -> None:
 
 
 def _write_statistics(task: Task, rows: Batches, result: StoredSlide) -> None:
-    statistics = describe(task, rows, columns_of(task, rows), result.mask(), result.grid)
+    mapped = read_map_statistics(result.folder)[WHOLE_SLIDE]
+    statistics = describe(task, rows, columns_of(task, rows), mapped, result.grid)
     (result.folder / layout.STATISTICS).write_bytes(
         json.dumps(statistics, separators=(",", ":")).encode()
     )

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from wsi_pipeline.spatial.names import NOT_MAPPED
+from wsi_pipeline.spatial.numbers import unmapped
+
 Json = dict[str, Any]
 
 
@@ -19,11 +22,22 @@ def migrate_summary(fields: Json) -> Json:
 
 
 def migrate_statistics(fields: Json) -> Json:
-    if "flags" in fields:
-        return fields
+    if "flags" not in fields:
+        _migrate_first_statistics(fields)
+    if "map" not in fields:
+        sums = {
+            f"{tissue}_{name}": value
+            for tissue, own in fields.pop("tissues", {}).items()
+            for name, value in own.items()
+            if value is not None
+        }
+        fields["map"] = unmapped(NOT_MAPPED, sums)
+    return fields
+
+
+def _migrate_first_statistics(fields: Json) -> None:
     fields["flags"] = ["positive"] if fields.pop("has_positive") else []
     for tally in (fields["slide"], *fields["classes"].values(), *fields["regions"].values()):
         tally["flagged"] = [tally.pop("positive")][: len(fields["flags"])]
-    fields |= {"types": {}, "hotspot": None, "tissues": {}}
+    fields |= {"types": {}, "hotspot": None}
     fields["region_classes"] = {name: one.pop("class") for name, one in fields["regions"].items()}
-    return fields
