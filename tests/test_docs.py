@@ -48,7 +48,7 @@ def readers_files(tmp_path_factory):
     write_scene(folder / "tumour.svs", scene := tumour_scene())
     marks = zip(scene.classes, shapely.points(scene.centres), strict=True)
     write_examples(folder / "examples/tumour.geojson", marks)
-    for name in ("slide.geojson", "annotations/other.geojson"):
+    for name in ("slide.geojson", "corrected.geojson", "annotations/other.geojson"):
         (folder / name).write_text(json.dumps(shapely.box(50, 50, 400, 400).__geo_interface__))
     for name in ("conf", "workflows"):
         shutil.copytree(ROOT / name, folder / name)

@@ -100,7 +100,7 @@ def test_types_reach_the_exports_and_the_report(classified, tmp_path, page):
         column = file["obs/cell_type"]
         assert list(column["categories"].asstr()[:][column["codes"][:]]) == types
     page.goto((folder / "results/a/report.html").as_uri())
-    assert str(types.count("Tumor")) in page.locator("tr", has_text="Tumor").inner_text()
+    assert str(types.count("Tumor")) in page.locator("#types tr", has_text="Tumor").inner_text()
 
 
 def test_a_saved_classifier_gives_the_same_in_a_fresh_run_of_small_shards(

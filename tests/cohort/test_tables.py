@@ -12,7 +12,7 @@ import shapely
 from tests.cohort.stored import random_nuclei, store_outcome, store_slide
 from wsi_pipeline import UsageError, open_results, summarize
 from wsi_pipeline.cli.main import main
-from wsi_pipeline.cohort.columns import TYPE_TABLES, is_own_column
+from wsi_pipeline.cohort.columns import is_own_column
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.measure.columns import distributions, list_columns
 from wsi_pipeline.measure.tally import STATISTICS
@@ -20,7 +20,7 @@ from wsi_pipeline.regions.regions import Region, Regions
 from wsi_pipeline.store import layout
 
 H_DAB = ("hematoxylin", "dab")
-SECTION_TABLES = [table for table in TYPE_TABLES if table != "cores"]
+SECTION_TABLES = ["slides", "regions", "patients", "patient_classes"]
 REGIONS = Regions(
     [
         Region("left", "Tumor", shapely.box(0, 0, 1200, 1000)),
