@@ -86,10 +86,9 @@ def _red_cell_looks(zones: NDArray[np.int64]) -> NDArray[np.bool_]:
     variance = zones[..., _SQUARES].T / pixels - mean * mean
     roughness = np.sqrt(variance.clip(0)) / np.maximum(mean, 1)
     is_smooth = (sum(pixels) <= _RED_CELL_PX) & (roughness[_BAND] < 0.14)
-    has_core = mean[_CORE] > 0
-    is_hollow = has_core & (mean[_CORE] < 0.85 * mean[_BAND])
+    is_hollow = (mean[_CORE] > 0) & (mean[_CORE] < 0.85 * mean[_BAND])
     # A nucleus fades at its rim. A piece that was cut from a red cell does not.
-    is_piece = ~has_core & (mean[_BAND] < 1.1 * mean[_RIM])
+    is_piece = mean[_BAND] < 1.1 * mean[_RIM]
     return np.stack([is_smooth, is_hollow, is_piece | (roughness[_BAND:].max(axis=0) < 0.07)])
 
 
