@@ -152,7 +152,7 @@ class Desk:
             "maps": list(layers.heat_maps(result)),
             "artefacts": [(name, hex_colour(rgb)) for name, rgb in SQUARE_KINDS.values()],
             "hotspots": layers.hot_spots(result, result.statistics) if has_own_spot else [],
-            "tumour": None,
+            "tumour": layers.describe_tumour(result),
             "cores": cores,
         }
 

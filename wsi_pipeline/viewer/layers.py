@@ -9,6 +9,7 @@ from wsi_pipeline.classification.cell_types import CAVEAT, type_colours
 from wsi_pipeline.measure.columns import Column, list_columns, stain_title
 from wsi_pipeline.measure.markers import Marker, markers_in
 from wsi_pipeline.report.page import hex_colour
+from wsi_pipeline.spatial.names import SOURCES, ZONE_COLOURS
 from wsi_pipeline.store.result import StoredSlide
 
 Json = dict[str, Any]
@@ -31,8 +32,10 @@ def columns_of(result: StoredSlide) -> list[Column]:
     """The columns that outlines can be coloured by, the most telling first."""
     if not result.summary.nuclei:
         return []
-    described = {one.name: one for one in list_columns([s.name for s in result.summary.stains])}
-    first = [*(marker.grade for marker in markers_of(result)), "cell_type"]
+    stains, markers = [stain.name for stain in result.summary.stains], markers_of(result)
+    every = list_columns(stains, markers=dict.fromkeys(markers, True))
+    described = {column.name: column for column in every}
+    first = [*(marker.grade for marker in markers), "cell_type"]
     stored = result.dataset().schema.names
     names = dict.fromkeys([*(name for name in first if name in stored), *stored])
     return [
@@ -44,7 +47,7 @@ def columns_of(result: StoredSlide) -> list[Column]:
 
 def describe_column(result: StoredSlide, column: Column) -> Json:
     """A column's name, and the heading and the explanation of its legend."""
-    title = column.title or column.name.replace("_", " ").capitalize()
+    title = column.title or _as_words(column.name)
     meaning = column.meaning
     if column.name == "cell_type":
         meaning = "The types are those that you taught." if result.summary.classifier else CAVEAT
@@ -64,6 +67,8 @@ def classes_of(result: StoredSlide, column: str) -> list[tuple[Any, str, str]]:
     if column == "cell_type":
         colours = type_colours(result.summary.cell_types)
         return [(name, name, hex_colour(rgb)) for name, rgb in colours.items()]
+    if column == "zone":
+        return list(_zones())
     if column in (marker.grade for marker in markers_of(result)):
         return [(grade, *key) for grade, key in enumerate(_GRADES.items())]
     if result.dataset().schema.field(column).type == "bool":
@@ -103,14 +108,38 @@ def hot_spots(result: StoredSlide, statistics: Mapping[str, Any] | None) -> list
     ]
 
 
+def describe_tumour(result: StoredSlide) -> Json | None:
+    """The legends of the tumour and of its zones; None if none was looked for."""
+    found = result.tumour_map()
+    if found is None or found.source is None:
+        return None
+    meaning = [SOURCES[found.source] * (not found.outline.is_empty), found.reason]
+    return {
+        "meaning": " ".join(filter(None, meaning)).replace("`", ""),
+        "zones": [(name, colour) for _, name, colour in _zones()],
+        "zones_meaning": f"Each margin reaches {found.margin_um:g} µm from the tumour's border.",
+    }
+
+
 def shapes_of(result: StoredSlide) -> Json:
     """For each layer that is drawn as lines, its rings."""
-    drawn = result.regions and result.regions.drawn
-    regions = [region.geometry for region in drawn.regions] if drawn else []
-    return {"regions": rings_of(regions), "tumour": [], "aggregates": []}
+    drawn, found = result.regions and result.regions.drawn, result.tumour_map()
+    return {
+        "regions": rings_of([region.geometry for region in drawn.regions] if drawn else []),
+        "tumour": rings_of([found.outline] if found else []),
+        "aggregates": rings_of([one.outline for one in found.aggregates] if found else []),
+    }
 
 
 def rings_of(polygons: Sequence[shapely.Geometry]) -> list[list[list[float]]]:
     """The outer and inner rings of some polygons, each as a list of x and y."""
     rings = shapely.get_rings(shapely.get_parts(polygons)) if len(polygons) else []
     return [shapely.get_coordinates(ring).round(1).tolist() for ring in rings]
+
+
+def _zones() -> list[tuple[str, str, str]]:
+    return [(zone, _as_words(zone), hex_colour(rgb)) for zone, rgb in ZONE_COLOURS.items()]
+
+
+def _as_words(name: str) -> str:
+    return name.replace("_", " ").capitalize()

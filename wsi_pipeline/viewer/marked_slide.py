@@ -167,7 +167,9 @@ class MarkedSlide:
         return marked is not None and marked["nucleus_id"] == nucleus["nucleus_id"]
 
     def _own_tumour(self) -> shapely.Geometry:
-        return shapely.Polygon()
+        found = self.result.tumour_map()
+        outline = found.outline if found else shapely.Polygon()
+        return marks.valid_area(shapely.transform(outline, lambda xy: xy - self._corner))
 
     def _area(self, stroke: Points) -> shapely.Geometry:
         return marks.area_within(np.reshape(stroke, (-1, 2)) - self._corner)

@@ -12,6 +12,7 @@ from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.grid import SQUARE_PX
 from wsi_pipeline.report import slide_pictures as pictures
 from wsi_pipeline.report.page import hex_colour
+from wsi_pipeline.spatial.names import ZONE_COLOURS
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.tissue.classes import Square
 from wsi_pipeline.viewer.layers import DENSITY, heat_maps
@@ -36,6 +37,9 @@ def paint_overlay(result: StoredSlide, layer: str) -> Overlay:
         }
         square_px = tuple(np.multiply(result.grid.step, SQUARE_PX))
         return Overlay(_with_palette(result.mask(), colours), square_px)
+    if layer == "zones" and (found := result.tumour_map()):
+        colours = {at: (*rgb, 255) for at, rgb in enumerate(ZONE_COLOURS.values(), 1)}
+        return Overlay(_with_palette(found.zones, colours), found.square_px)
     if layer not in (one["name"] for one in heat_maps(result)):
         raise UsageError("There is no such layer.")
     heat = pictures.overview_map(result, None if layer == DENSITY else layer)

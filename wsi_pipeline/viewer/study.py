@@ -59,14 +59,13 @@ class Snapshot:
         lines = list_lines(list(self._rows.values()), summaries, {})
         return [
             {
-                "id": row["slide_id"],
-                "status": row["run_status"],
-                "patient": row.get("patient_id") or "",
+                "id": line.row["slide_id"],
+                "status": line.row["run_status"],
+                "patient": line.row.get("patient_id") or "",
                 "doubts": [*line.doubts, *(f"Outlier: {text}." for text in line.outliers)],
-                "cores": self._placed_cores(row["slide_id"]),
+                "cores": self._placed_cores(line.row["slide_id"]),
             }
             for line in sorted(lines, key=lambda one: one.row["run_status"] != "ok")
-            for row in [line.row]
         ]
 
     def numbers(self, slide_id: str) -> Json:
@@ -80,23 +79,18 @@ class Snapshot:
 
     def cores(self, slide_id: str) -> list[Json]:
         """Each core with its outline, its figures and its patient's."""
-        rows = (
-            {row["core"]: row for row in self._cores[slide_id]} if slide_id in self._cores else {}
-        )
-        result = self.result(slide_id)
-        stored = {one.core.core: one for one in result.cores} if rows else {}
-        return [
-            placed
-            | self._numbers(rows[name])
-            | {
-                "outline": stored[name].core.outline,
-                "score": score_of(rows[name]),
-                "patient_score": score_of(self._pool(rows[name]) or {}),
-                "hotspots": hot_spots(result, stored[name].statistics),
+        rows = {row["core"]: row for row in self._cores.get(slide_id, [])}
+        result, cores = self.result(slide_id), self._placed_cores(slide_id)
+        stored = {one.core.core: one for one in result.cores} if cores else {}
+        for core in cores:
+            row, own = rows[core["core"]], stored[core["core"]]
+            core |= self._numbers(row) | {
+                "outline": own.core.outline,
+                "score": score_of(row),
+                "patient_score": score_of(self._pool(row) or {}),
+                "hotspots": hot_spots(result, own.statistics),
             }
-            for placed in self._placed_cores(slide_id)
-            for name in [placed["core"]]
-        ]
+        return cores
 
     def _numbers(self, row: Row) -> Json:
         pool, types = self._pool(row), self._types.get(row["slide_id"], [])

@@ -44,9 +44,10 @@ const ENTRIES = {
 };
 
 function marks() {
-  const { exclusions = [], examples = [] } = known(current(), "marks") ?? {};
+  const { exclusions = [], examples = [], tumour = [] } = known(current(), "marks") ?? {};
   const keys = [...new Map(examples.map((one) => [one.name, one.colour]))].sort();
   if (exclusions.length) keys.push(["Excluded", LEFT_OUT]);
+  if (tumour.length && state.tool === "tumour") keys.push(["Tumour as drawn", LINES.drawn]);
   return keys.length && { title: "Your marks", keys };
 }
 

@@ -11,7 +11,8 @@ import { Tiles } from "./tiles.js";
 
 export const LINES = {
   regions: "#ffe600",
-  tumour: "#c4002f",
+  tumour: "#111111",
+  drawn: "#ffffff",
   aggregates: "#00e5ff",
   hotspot: "#ff7ad9",
 };
@@ -89,7 +90,8 @@ function drawSlide(context) {
 }
 
 function drawMarks(context, scale) {
-  const { exclusions = [], examples = [] } = known(current(), "marks") ?? {};
+  const { exclusions = [], examples = [], tumour = [] } = known(current(), "marks") ?? {};
+  if (state.tool === "tumour") strokeCased(context, pathOf(...tumour), LINES.drawn, 1.5);
   for (const { rings, point, colour } of [...exclusions, ...examples]) {
     const path = point ? circleAt(point, 6 / scale) : pathOf(...rings);
     context.fillStyle = colour ? colour + (point ? "" : "44") : LEFT_OUT;
@@ -121,15 +123,14 @@ function drawChosenNucleus(context, scale) {
   strokeCased(context, path, CHOSEN, 3);
 }
 
-/** In dashes: the area that is being drawn, marks not yet saved, and the user's own tumour. */
+/** The area that is being drawn, and the marks that are not yet saved, in dashes. */
 function drawStrokes(context, scale) {
   const { stroke, answers } = current();
   const waiting = stepsAhead(answers.marks)
     .filter((step) => step.id === state.id)
     .flatMap(({ body }) => body.points && body.do !== "erase" ? [body.points] : []);
-  const tumour = state.tool === "tumour" && known(current(), "marks")?.tumour || [];
   context.setLineDash([6 / scale, 4 / scale]);
-  for (const points of [...tumour, ...waiting, ...stroke ? [meantArea(stroke)] : []]) {
+  for (const points of [...waiting, ...stroke ? [meantArea(stroke)] : []]) {
     const path = points.length > 1 ? pathOf(points) : circleAt(points[0], 5 / scale);
     strokeCased(context, path, "#ffffff", 2);
   }
