@@ -32,7 +32,7 @@ DRAWN = """async address => {
 def seconds_to_open(page: Page, url: str) -> float:
     start = time.perf_counter()
     page.goto(url)
-    page.wait_for_selector("#overview")
+    page.wait_for_selector("#zoom")
     page.wait_for_selector("#map[aria-busy=false]")
     return time.perf_counter() - start
 

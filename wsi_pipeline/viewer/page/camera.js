@@ -36,6 +36,8 @@ export function box() {
 
 export const overlaps = (a, b) => a[0] < b[2] && a[1] < b[3] && b[0] < a[2] && b[1] < a[3];
 
+export const covers = (a, b) => a[0] <= b[0] && a[1] <= b[1] && a[2] >= b[2] && a[3] >= b[3];
+
 export const screenPixelUm = () => picture().pixel_um[0] / view().scale;
 
 export function moveTo(wish) {

@@ -3,9 +3,9 @@
 import { moveTo, showWhole, view, viewOf, zoomBy } from "./camera.js";
 import { $ } from "./dom.js";
 import {
-  chosenCore,
   current,
   heatMap,
+  hotSpots,
   listed,
   notify,
   picture,
@@ -89,7 +89,7 @@ function undo() {
 
 /** With two markers, the second press goes to the second one's. */
 function showHotSpot() {
-  const spots = (chosenCore() ?? picture())?.hotspots ?? [];
+  const spots = hotSpots();
   if (!spots.length) return notify("There is no hot spot here.");
   const isHere = ({ x, y }) => x === view().x && y === view().y;
   const { x, y, radius } = spots[(spots.findIndex(isHere) + 1) % spots.length];

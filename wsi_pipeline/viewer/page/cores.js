@@ -42,7 +42,7 @@ export function drawCores(context) {
 function drawName(context, core, sign) {
   const { scale } = view();
   const widthPx = widthOf(core) * scale;
-  const sizePx = Math.max(Math.min(widthPx / 4.5, TEXT_PX.most), TEXT_PX.least);
+  const sizePx = Math.max(Math.min(widthPx / 5.5, TEXT_PX.most), TEXT_PX.least);
   const note = [core.score[1], core.status === "ok" ? "" : core.status].filter(Boolean);
   const lines = [sign + core.core, core.patient, ...note].filter(Boolean);
   const shown = lines.slice(0, Math.floor(widthPx / sizePx / 1.2));

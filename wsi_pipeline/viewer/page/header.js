@@ -20,8 +20,9 @@ export function showHeader() {
   setOptions("slides", at < 0 ? [["", "Choose a slide"], ...pairs] : pairs, at < 0 ? "" : state.id);
   set("previous", { disabled: at < 1 });
   set("next", { disabled: at === state.order.length - 1 });
-  const judged = state.order.filter((id) => isJudged(slides.get(id))).length;
-  set("progress", { textContent: at < 0 ? "" : `${at + 1} of ${slides.size}, ${judged} judged` });
+  set("progress", {
+    textContent: at < 0 ? "" : `${at + 1} of ${slides.size}, ${progress(slides)}`,
+  });
   document.title = [state.id, "wsi-pipeline"].filter(Boolean).join(" · ");
   const [textContent, className = ""] = savedness();
   set("saved", { textContent, className });
@@ -30,10 +31,16 @@ export function showHeader() {
   showProblems();
 }
 
-function isJudged({ id, cores }) {
-  const has = (core) => verdictOn(id, core).qc_status;
-  const present = cores.filter((one) => one.status !== "missing");
-  return has() || (present.length > 0 && present.every((one) => has(one.core)));
+/** How many cores of the open microarray have a verdict, or else how many slides. */
+function progress(slides) {
+  const present = ({ cores }) => cores.filter((one) => one.status !== "missing");
+  const judged = (slide) => present(slide).filter((one) => verdictOn(slide.id, one.core).qc_status);
+  const isDone = (slide) =>
+    verdictOn(slide.id).qc_status ||
+    (slide.cores.length && present(slide).every((one) => verdictOn(slide.id, one.core).qc_status));
+  const slide = listed();
+  if (slide.cores.length) return `${judged(slide).length}/${present(slide).length} cores judged`;
+  return `${[...slides.values()].filter(isDone).length} judged`;
 }
 
 export const withUnsavedReason = () => [...state.slides.values()].find((one) => one.draft);

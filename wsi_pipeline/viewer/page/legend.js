@@ -4,7 +4,7 @@ import { CHOSEN, CORE_COLOURS, LEFT_OUT } from "./cores.js";
 import { element, fill, swatch } from "./dom.js";
 import { heldOutlines, isNearEnough } from "./outlines.js";
 import { LINES } from "./scene.js";
-import { column, current, heatMap, known, picture, state } from "./state.js";
+import { column, current, heatMap, hotSpots, known, picture, state } from "./state.js";
 
 /** Each gives its entry, or nothing if its layer is not shown. */
 const ENTRIES = {
@@ -20,7 +20,7 @@ const ENTRIES = {
     return { title: heatMap().title, ramp: value, note: heatMap().meaning };
   },
   hotspot: () => {
-    const [spot] = picture().hotspots;
+    const [spot] = hotSpots();
     return spot && { keys: [["Hot spot", LINES.hotspot]], note: spot.meaning };
   },
   tumour: ({ tumour }) => tumour && { keys: [["Tumour", LINES.tumour]], note: tumour.meaning },

@@ -1,6 +1,6 @@
 // The outlines of the nuclei in and around the view, coloured by one column.
 
-import { box, screenPixelUm } from "./camera.js";
+import { box, covers, overlaps, screenPixelUm, view } from "./camera.js";
 import { brief, naturally } from "./dom.js";
 import { strokeCased } from "./shapes.js";
 import { column, current, picture, state } from "./state.js";
@@ -28,9 +28,8 @@ export const showsOutlines = () => state.layers.outlines && Boolean(column()) &&
 export function outlinesQuery() {
   if (!showsOutlines()) return null;
   const asked = JSON.parse(current().answers.outlines?.key ?? "{}").box;
-  const covers = asked && box().every((edge, at) => at < 2 ? edge >= asked[at] : edge <= asked[at]);
-  const { stamp } = picture();
-  return { id: state.id, stamp, column: column().name, box: covers ? asked : wantedBox() };
+  const wanted = asked && covers(asked, box()) ? asked : wantedBox();
+  return { id: state.id, stamp: picture().stamp, column: column().name, box: wanted };
 }
 
 /** A path for each colour, and the palette that gave the colours. */
@@ -55,11 +54,27 @@ export function heldOutlines() {
   return query?.column === column().name ? value : undefined;
 }
 
+/** Thousands of outlines are slow to stroke, so their picture is kept until the view leaves it. */
 export function drawOutlines(context) {
+  const [held, zoom] = [heldOutlines(), view().scale * devicePixelRatio];
+  if (!held || !overlaps(current().answers.outlines.query.box, box())) return;
+  if (held.drawn?.zoom !== zoom || !covers(held.drawn.box, box())) held.drawn = stroked(held, zoom);
+  const { e: x, f: y } = context.getTransform();
+  const { canvas, box: [left, top] } = held.drawn;
+  context.save();
+  context.resetTransform();
+  context.drawImage(canvas, Math.round(x + left * zoom), Math.round(y + top * zoom));
+  context.restore();
+}
+
+function stroked({ paths }, zoom) {
+  const [left, top, right, bottom] = wantedBox();
+  const canvas = new OffscreenCanvas(zoom * (right - left) + 1, zoom * (bottom - top) + 1);
+  const context = canvas.getContext("2d");
+  context.setTransform(zoom, 0, 0, zoom, -left * zoom, -top * zoom);
   const widthPx = Math.min(Math.max(0.7 / screenPixelUm(), 1), 2);
-  for (const [colour, path] of heldOutlines()?.paths ?? []) {
-    strokeCased(context, path, colour, widthPx);
-  }
+  for (const [colour, path] of paths) strokeCased(context, path, colour, widthPx);
+  return { canvas, zoom, box: [left, top, right, bottom] };
 }
 
 function paletteOf({ palettes }, name, classes, values) {

@@ -8,6 +8,7 @@ import {
   column,
   current,
   heatMap,
+  hotSpots,
   known,
   listed,
   picture,
@@ -88,7 +89,7 @@ function showNumbers() {
   const name = own.core ? `Core ${own.core}` : `Slide ${state.id}`;
   set("numbered", { textContent: own.figures.length ? name : "" });
   fill("figures", own.figures, definition);
-  set("to-hotspot", { hidden: !(chosenCore() ?? picture())?.hotspots.length });
+  set("to-hotspot", { hidden: !hotSpots().length });
   set("patient", { hidden: !own.patient });
   set("patient-name", { textContent: `Patient ${own.patient}` });
   fill("pool", own.pool, definition);

@@ -1,12 +1,21 @@
 // The picture: the slide's tiles, and each layer over them.
 
 import { isAsking } from "./answers.js";
-import { box, overlaps, screenPixelUm, view } from "./camera.js";
+import { box, covers, overlaps, screenPixelUm, view } from "./camera.js";
 import { CHOSEN, drawCores, LEFT_OUT } from "./cores.js";
 import { $ } from "./dom.js";
 import { drawOutlines, showsOutlines } from "./outlines.js";
 import { circleAt, label, meantArea, pathOf, strokeCased } from "./shapes.js";
-import { current, heatMap, known, picture, pictureLayer, state, stepsAhead } from "./state.js";
+import {
+  current,
+  heatMap,
+  hotSpots,
+  known,
+  picture,
+  pictureLayer,
+  state,
+  stepsAhead,
+} from "./state.js";
 import { Tiles } from "./tiles.js";
 
 export const LINES = {
@@ -101,7 +110,7 @@ function drawMarks(context, scale) {
 }
 
 function drawHotSpots(context, scale) {
-  for (const { x, y, radius, name, score } of picture().hotspots) {
+  for (const { x, y, radius, name, score } of hotSpots()) {
     strokeCased(context, circleAt([x, y], radius), LINES.hotspot, 3);
     label(context, `${name} ${score}`, [x, y - radius - 12 / scale], 14);
   }
@@ -149,6 +158,7 @@ function drawScaleBar(context, height) {
 
 function drawOverview() {
   const { scanned } = picture();
+  $("overview").style.visibility = covers(box(), scanned) ? "hidden" : "";
   const [left, top, right, bottom] = scanned;
   const scale = OVERVIEW_PX / Math.max(right - left, bottom - top);
   const context = cleared($("overview"), scale * (right - left), scale * (bottom - top));

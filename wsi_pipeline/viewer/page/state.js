@@ -71,6 +71,9 @@ export const listed = (id = state.id) => known(state, "study")?.slides.find((one
 
 export const chosenCore = () => picture()?.cores.find((one) => one.core === current().core);
 
+/** The hot spots of the chosen core, or else of the slide. */
+export const hotSpots = () => (chosenCore() ?? picture())?.hotspots ?? [];
+
 /** What a verdict would apply to: a core's name, WHOLE, or null. An array is never implied. */
 export function subject() {
   const slide = listed();

@@ -37,7 +37,9 @@ export async function keepInTouch() {
     try {
       const server = step ? await send(step) : await ask("status");
       const visit = state.visit + Boolean(state.trouble);
-      update(state, { server, visit, trouble: null });
+      const isNews = step || state.trouble ||
+        JSON.stringify(server) !== JSON.stringify(state.server);
+      if (isNews) update(state, { server, visit, trouble: null });
     } catch (trouble) {
       update(state, { trouble });
     }
