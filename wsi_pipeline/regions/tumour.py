@@ -46,7 +46,8 @@ def read_tumour(path: Place, slide: SlideInfo, settings: SlideSettings = DEFAULT
     they are named so, or if nothing else was drawn. A file without shapes says that there is none.
     """
     annotations = read_annotations(path)
-    drawn = [one for one in annotations.shapes if not one.core]
+    shown = (one for one in annotations.shapes if not one.core)
+    drawn = [one for one in shown if one.polygons or one.lines or one.points is not None]
     lines = [one for one in drawn if not one.detection and any(map(_has_length, one.lines))]
     area = excluded = shapely.MultiPolygon()
     if any(one.polygons for one in drawn) or (drawn and not lines):

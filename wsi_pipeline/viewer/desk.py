@@ -118,6 +118,7 @@ class Desk:
                 for name, part in examples
             ],
             "tumour": layers.rings_of([part for _, part in slide.parts("tumour")]),
+            "has_drawn_tumour": bool(read_marks(slide.result, "tumour")),
         }
 
     def step(self, slide_id: str, step: Step) -> Json:

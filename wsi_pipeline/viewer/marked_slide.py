@@ -68,12 +68,7 @@ class MarkedSlide:
         drawn = result.regions and result.regions.drawn
         whole = shapely.box(0, 0, info.width_px, info.height_px)
         before = shapely.union_all([one.geometry for one in drawn.regions]) if drawn else whole
-        left = before - self._on_slide(gone)
-        is_tissue = result.mask() == Square.TISSUE.value
-        return (
-            left.is_empty
-            or not Regions([Region("", "", left)]).areas_mm2(is_tissue, result.grid)[0]
-        )
+        return not self._holds_tissue(before - self._on_slide(gone))
 
     def teach(self, name: str, points: Points) -> Change | None:
         """Mark one nucleus or an area, in place of the older marks there. None if none is hit."""
@@ -115,8 +110,10 @@ class MarkedSlide:
             if how != "replace":
                 before = marks.area_of(features) if features else self._own_tumour()
                 area = marks.valid_area(before | area if how == "add" else before - area)
-            if area.is_empty:
-                raise UsageError("No tumour would be left. Draw it anew, or reject the slide.")
+            if not self._holds_tissue(self._on_slide(area)):
+                if how != "cut":
+                    raise UsageError("That area holds no tissue.")
+                area = shapely.MultiPolygon()  # An empty shape says that there is no tumour.
             return [marks.new_feature(area, *_TUMOUR)]
 
         return self._change("tumour", changed)
@@ -165,6 +162,12 @@ class MarkedSlide:
             return False
         marked = nucleus_at(self.result, place.x, place.y)
         return marked is not None and marked["nucleus_id"] == nucleus["nucleus_id"]
+
+    def _holds_tissue(self, area: shapely.Geometry) -> bool:
+        if not area.area:
+            return False
+        is_tissue = self.result.mask() == Square.TISSUE.value
+        return Regions([Region("", "", area)]).areas_mm2(is_tissue, self.result.grid)[0] > 0
 
     def _own_tumour(self) -> shapely.Geometry:
         found = self.result.tumour_map()

@@ -149,7 +149,7 @@ function showTools() {
   set("teaching", { hidden: tool !== "example" });
   set("outlining", { hidden: tool !== "tumour" });
   set("tumour-edit", { value: tumourEdit });
-  set("forget-tumour", { disabled: !known(current(), "marks")?.tumour.length });
+  set("forget-tumour", { disabled: !known(current(), "marks")?.has_drawn_tumour });
   set("type", { value: typeName });
   set("said", { textContent: server.said });
   if (tool === "example") showExamples();
