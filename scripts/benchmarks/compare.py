@@ -62,12 +62,15 @@ def agreement(_: argparse.Namespace) -> None:
 
 def calibration(options: argparse.Namespace) -> None:
     """How often a cohort with no effect gives a finding, and an interval covers a planted one."""
-    print("| groups | adjusted for | any finding: groups, survival | covered: groups, survival |")
+    print(
+        "| groups | adjusted for | any finding: groups, survival, by q alone | covered: groups, survival |"
+    )
     for sizes, adjust in DESIGNS:
         question, rows = Question("group", None, "months", "died", adjust), []
         for seed in range(options.cohorts):
             null = read_study(simulate_cohort(seed, sizes=sizes), question, None)
-            row = [len(test(null).findings) > 0 for test in (compare_groups, relate_to_survival)]
+            groups, survival = compare_groups(null).table, relate_to_survival(null).table
+            row = [groups["finding"].any(), survival["finding"].any(), survival["q"].min() < 0.05]
             for test, planted, truth in (
                 (compare_groups, {"difference": 4}, lambda _: 4),
                 (relate_to_survival, {"hazard_ratio": 1.8}, lambda sd: 1.8 ** (sd / 5)),
@@ -81,7 +84,7 @@ def calibration(options: argparse.Namespace) -> None:
             rows.append(row)
         shares = [f"{share:.1%}" for share in np.nanmean(rows, axis=0)]
         print(
-            f"| {sizes} | {', '.join(adjust)} | {', '.join(shares[:2])} | {', '.join(shares[2:])} |"
+            f"| {sizes} | {', '.join(adjust)} | {', '.join(shares[:3])} | {', '.join(shares[3:])} |"
         )
 
 

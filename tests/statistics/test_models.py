@@ -8,7 +8,13 @@ from statsmodels.stats.multitest import multipletests
 
 from tests.cases.cohorts import PLANTED, simulate_cohort
 from wsi_pipeline.statistics.models import Cox, Untestable, difference, hazard_ratio
-from wsi_pipeline.statistics.screen import DRIFTING, FRAGILE, compare_groups, relate_to_survival
+from wsi_pipeline.statistics.screen import (
+    DRIFTING,
+    FRAGILE,
+    UNCONFIRMED,
+    compare_groups,
+    relate_to_survival,
+)
 from wsi_pipeline.statistics.study import Question, read_study
 
 BOTH = Question("group", None, "months", "died")
@@ -120,8 +126,8 @@ def test_a_level_without_events_leaves_the_hazard_ratio_of_the_others():
     rng = np.random.default_rng(0)
     values, is_spared = rng.normal(size=60), np.arange(60) >= 50
     times, events = rng.exponential(np.exp(-values)), 1.0 * ~is_spared
-    whole, _ = hazard_ratio(values, times, events, 1.0 * is_spared[:, None])
-    others, _ = hazard_ratio(values[:50], times[:50], events[:50], nothing(50))
+    whole = hazard_ratio(values, times, events, 1.0 * is_spared[:, None])
+    others = hazard_ratio(values[:50], times[:50], events[:50], nothing(50))
     assert whole.p == pytest.approx(others.p, rel=1e-3)
 
 
@@ -135,8 +141,25 @@ def test_hazards_that_cross_are_noted():
     assert DRIFTING not in "".join(relate_to_survival(read_study(steady, BOTH, None)).table["note"])
 
 
-def test_a_finding_that_rests_on_one_patient_is_noted():
-    table = simulate_cohort(1, features=1).dropna()
-    table.loc[table.query("died == 1")["months"].nsmallest(2).index[-1], PLANTED] = 400
-    found = relate_to_survival(read_study(table, BOTH, None)).findings
-    assert [FRAGILE in note for note in found["note"]] == [True]
+def test_a_hazard_ratio_that_rests_on_one_patient_is_no_finding():
+    table = simulate_cohort(1, features=5).dropna()
+    table.loc[table.query("died == 1")["months"].nsmallest(3).index[-1], PLANTED] = 400
+    screen = relate_to_survival(read_study(table, BOTH, None))
+    first = screen.table.iloc[0]
+    assert (first.feature, first.q < 0.05, first.note) == (PLANTED, True, UNCONFIRMED)
+    assert screen.findings.empty
+
+
+def test_a_difference_that_fades_with_ranks_is_noted():
+    table = simulate_cohort(0, features=1)
+    table[PLANTED] = [*range(30), *np.arange(21) - 0.5, *range(900, 909)]
+    assert compare_groups(read_study(table, BOTH, None)).findings["note"].tolist() == [FRAGILE]
+
+
+def test_the_likelihood_ratio_is_that_of_statsmodels_two_models():
+    rng = np.random.default_rng(0)
+    design, events = rng.normal(size=(50, 2)), rng.integers(0, 2, 50) * 1.0
+    times = rng.exponential(np.exp(design.sum(axis=1) / 2))
+    both, alone = (PHReg(times, one, events).fit().llf for one in (design, design[:, 1:]))
+    found = hazard_ratio(design[:, 0], times, events, design[:, 1:])
+    assert found.likelihood_ratio_p == pytest.approx(stats.chi2.sf(2 * (both - alone), 1))

@@ -33,26 +33,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     from wsi_pipeline.commands.compare import compare
+    from wsi_pipeline.report.page import number
 
     options = ("group", "reference", "time", "event", "adjust", "feature")
     found = compare(
         arguments.results, arguments.output, **{name: getattr(arguments, name) for name in options}
     )
-    from wsi_pipeline.statistics.screen import FINDING_Q
-
     for subject, table in (("Groups", found.comparison), ("Survival", found.survival)):
         if table is None:
             continue
-        findings = table[table["q"] < FINDING_Q]
-        print(f"{subject}: {len(findings)} of {len(table)} tests have q < {FINDING_Q}.")
+        findings = table[table["finding"]]
+        print(f"{subject}: {len(findings)} of {len(table)} tests gave a finding.")
         for row in findings[:_SHOWN].itertuples():
             effect = (
-                f"{row.effect:+.3g} in {row.group} against {row.reference}"
+                f"{row.group} minus {row.reference} is {number(row.effect)}"
                 if table is found.comparison
-                else f"hazard ratio {row.hazard_ratio:.3g} for one SD"
+                else f"hazard ratio {number(row.hazard_ratio)} for one SD"
             )
             name = f"{row.organ} {row.feature}".strip()
-            print(f"  {name}: {effect} ({row.ci_low:.3g} to {row.ci_high:.3g}), q = {row.q:.2g}")
+            interval = f"{number(row.ci_low)} to {number(row.ci_high)}"
+            print(f"  {name}: {effect} ({interval}), q = {row.q:.2g}")
     for warning in found.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     print(f"Report: {found.report}")

@@ -9,7 +9,7 @@ from statsmodels.duration.survfunc import survdiff
 
 from wsi_pipeline.cohort.features import UNLIKE, is_over_all_nuclei
 from wsi_pipeline.statistics.entries import abridged, read_levels
-from wsi_pipeline.statistics.screen import DRIFTING, FRAGILE, Screen
+from wsi_pipeline.statistics.screen import DRIFTING, FRAGILE, UNCONFIRMED, Screen
 from wsi_pipeline.statistics.study import MAX_GROUPS, NO_ENTRY, TECHNICAL, Study
 
 SMALL_GROUP = 5
@@ -135,6 +135,7 @@ def _doubtful_tests(screen: Screen, kind: str) -> Iterator[str]:
         yield f"Nothing could be tested {kind}: {'; '.join(reasons) or 'no patient is left'}."
     notes = {
         FRAGILE: f"These findings {kind} rest on a few extreme patients, and fade with ranks",
+        UNCONFIRMED: "These have a low q, but the likelihood-ratio test does not confirm them",
         DRIFTING: "Hazards are not proportional, so each ratio is an average over time, for",
     }
     for note, text in notes.items():

@@ -18,7 +18,7 @@ from scipy import stats
 from wsi_pipeline.cohort.features import feature_title
 from wsi_pipeline.report.page import number
 from wsi_pipeline.statistics.cautions import log_rank_p
-from wsi_pipeline.statistics.screen import FINDING_Q, Screen
+from wsi_pipeline.statistics.screen import Screen
 from wsi_pipeline.statistics.study import Study
 
 FOREST_ROWS, FEATURE_FIGURES = 40, 6
@@ -116,7 +116,7 @@ def _group_figures(study: Study, table: pd.DataFrame) -> Iterator[tuple[str, Fig
         for row in table.itertuples()
     ]
     axis = f"Difference{f' of {others[0]}' * (len(others) == 1)} from {reference}, in SDs"
-    yield "", *_forest(scaled, labels, table["q"], axis, "Differences in means")
+    yield "", *_forest(scaled, labels, table, axis, "Differences in means")
     for feature, organ, tests in _leading(table):
         values = study.features[feature][study.organs == organ].dropna()
         figure = _dots(values, study.groups, tests.set_index("group")["q"])
@@ -130,7 +130,7 @@ def _survival_figures(study: Study, table: pd.DataFrame) -> Iterator[tuple[str, 
     if not table.empty:
         labels = [title(row.feature, row.organ) for row in table.itertuples()]
         ratios, axis = table[["hazard_ratio", "ci_low", "ci_high"]], "Hazard ratio for one SD"
-        yield "", *_forest(ratios, labels, table["q"], axis, "Hazard ratios")
+        yield "", *_forest(ratios, labels, table, axis, "Hazard ratios")
     patients = study.patients(study.outcomes["time"].notna() & study.groups.notna())
     if len(patients):
         outcomes, groups = study.outcomes.loc[patients], study.groups[patients]
@@ -156,12 +156,12 @@ def _survival_figures(study: Study, table: pd.DataFrame) -> Iterator[tuple[str, 
 
 
 def _forest(
-    intervals: pd.DataFrame, labels: list[str], q: pd.Series, axis: str, subject: str
+    intervals: pd.DataFrame, labels: list[str], tests: pd.DataFrame, axis: str, subject: str
 ) -> tuple[Figure, str]:
     """A forest plot of estimates with their lower and upper limits, and its caption."""
     middle, low, high = intervals.to_numpy(float)[:FOREST_ROWS].T
     rows, is_ratio = np.arange(len(middle)), "hazard_ratio" in intervals
-    colours = np.where(q[:FOREST_ROWS] < FINDING_Q, _FOUND, _OTHER).tolist()
+    colours = np.where(tests["finding"][:FOREST_ROWS], _FOUND, _OTHER).tolist()
     figure = Figure((8.5, 0.9 + 0.21 * len(rows)))
     axes = figure.subplots()
     axes.axvline(int(is_ratio), color="#9aa0b0", linewidth=0.8)
@@ -183,12 +183,12 @@ def _forest(
     axes.set_yticks(rows, [_shortened(label, 70) for label in labels[:FOREST_ROWS]])
     axes.set(ylim=(len(rows) - 0.4, -0.6), xlabel=_wrapped(axis, 60))
     beside = axes.secondary_yaxis("right")
-    beside.set_ticks(rows, [p_text(one, "q") for one in q[:FOREST_ROWS]])
+    beside.set_ticks(rows, [p_text(one, "q") for one in tests["q"][:FOREST_ROWS]])
     for side in (axes, beside):
         side.tick_params(axis="y", length=0)
         side.spines[["left", "right"]].set_visible(False)
     some = f" These are the first {len(rows)} of {len(labels)} tests." * (len(labels) > len(rows))
-    return figure, f"{subject}, with 95% intervals. Red marks q < {FINDING_Q}.{some}"
+    return figure, f"{subject}, with 95% intervals. Red marks a finding.{some}"
 
 
 def _dots(values: pd.Series, groups: pd.Series, q: pd.Series) -> Figure:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, stats
-from statsmodels.duration.hazard_regression import PHReg
+from statsmodels.duration.hazard_regression import PHReg, PHRegResults
 from statsmodels.regression.linear_model import OLS
 
 Values = NDArray[np.float64]
@@ -138,13 +138,32 @@ class Cox(PHReg):
         return means.T @ means - self.exog.T * (np.exp(log_risks) * hazards) @ self.exog
 
 
-def hazard_ratio(
-    values: Values, times: Values, events: Values, covariates: Values
-) -> tuple[Estimate, float]:
-    """The hazard ratio for one standard deviation of a feature, with Wald's interval and test.
+class Hazard(NamedTuple):
+    """The hazard ratio for one standard deviation of a feature, with Wald's interval and test."""
 
-    Also gives the p-value for the ratio being constant in time: Grambsch and Therneau's test of
-    the scaled Schoenfeld residuals against the rank of time.
+    hazard_ratio: float
+    ci_low: float
+    ci_high: float
+    p: float
+    likelihood_ratio_p: float
+    """Wald's test is too ready where a few patients have extreme values, and this one is not."""
+    proportional_hazards_p: float
+    """Grambsch and Therneau's test of the scaled Schoenfeld residuals against the rank of time."""
+
+
+def _fit(times: Values, design: Values, events: Values) -> PHRegResults:
+    try:
+        # Newton's plain steps can overshoot on a skewed feature. Those in a trust region cannot.
+        with warnings.catch_warnings(action="ignore"):
+            return Cox(times, design, events).fit(
+                method="minimize", min_method="trust-exact", gtol=1e-8
+            )
+    except ValueError as error:  # The likelihood has no peak, and so there is no covariance.
+        raise Untestable(_SEPARATED) from error
+
+
+def hazard_ratio(values: Values, times: Values, events: Values, covariates: Values) -> Hazard:
+    """Fit Cox's model to a feature and the covariates.
 
     Args:
         values: The feature.
@@ -162,19 +181,15 @@ def hazard_ratio(
         raise Untestable("there are too few events for so many covariates")
     design = np.column_stack([stats.zscore(values, ddof=1), basis * np.sqrt(len(values))])
     order = np.argsort(times, kind="stable")
-    model = Cox(times[order], design[order], events[order])
-    try:
-        # Newton's plain steps can overshoot on a skewed feature. Those in a trust region cannot.
-        with warnings.catch_warnings(action="ignore"):
-            fit = model.fit(method="minimize", min_method="trust-exact", gtol=1e-8)
-    except ValueError as error:  # The likelihood has no peak, and so there is no covariance.
-        raise Untestable(_SEPARATED) from error
+    times, design, events = times[order], design[order], events[order]
+    fit = _fit(times, design, events)
     if not fit.bse[0] < _INFINITE_ERROR:
         raise Untestable(_SEPARATED)
-    estimate = _estimate(fit.params[0], fit.bse[0], np.inf)
+    *log_ratio, p = _estimate(fit.params[0], fit.bse[0], np.inf)
+    without = _fit(times, design[:, 1:], events).llf if basis.size else fit.model.loglike([0])
 
-    dead = model.status == 1
-    residuals = fit.schoenfeld_residuals[dead] @ fit.cov_params()[0] / fit.bse[0]
-    ranks = stats.rankdata(model.endog[dead])
+    residuals = fit.schoenfeld_residuals[events == 1] @ fit.cov_params()[0] / fit.bse[0]
+    ranks = stats.rankdata(times[events == 1])
     drift = residuals @ stats.zscore(ranks) if np.ptp(ranks) else np.nan
-    return Estimate._make([*np.exp(estimate[:3]), estimate.p]), 2 * stats.norm.sf(abs(drift))
+    checks = stats.chi2.sf([2 * (fit.llf - without), drift**2], 1)
+    return Hazard._make([*np.exp(log_ratio), p, *checks])

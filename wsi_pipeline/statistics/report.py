@@ -71,6 +71,8 @@ def describe_methods(study: Study, groups: Screen | None, survival: Screen | Non
             f"{' and, separately, over '.join(families)}, and q < {FINDING_Q} was taken as "
             "significant."
         )
+    if survival and len(survival.table):
+        sentences.append("A hazard ratio had also to be significant by the likelihood-ratio test.")
     sentences.append(
         f"Statistics were computed with statsmodels {version('statsmodels')} and SciPy "
         f"{version('scipy')}."

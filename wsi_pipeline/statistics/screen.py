@@ -12,7 +12,6 @@ from scipy import stats
 from wsi_pipeline.cohort.columns import Row
 from wsi_pipeline.statistics.models import (
     MIN_GROUP,
-    Estimate,
     Untestable,
     Values,
     difference,
@@ -22,16 +21,17 @@ from wsi_pipeline.statistics.study import Study
 
 FINDING_Q = 0.05
 FRAGILE = "It rests on a few extreme patients: with ranks in place of values it is far weaker."
+UNCONFIRMED = "It is no finding, since the likelihood-ratio test does not confirm it."
 DRIFTING = "The hazard ratio changes with time, so this is an average over the follow-up."
 
 _COMPARISON = (
     *("feature", "effect", "ci_low", "ci_high", "p", "q", "patients", "organ", "group"),
     *("reference", "group_patients", "reference_patients", "group_mean", "reference_mean"),
-    *("sd", "note"),
+    *("sd", "finding", "note"),
 )
 _SURVIVAL = (
     *("feature", "hazard_ratio", "ci_low", "ci_high", "p", "q", "patients", "events", "organ"),
-    *("sd", "proportional_hazards_p", "note"),
+    *("sd", "likelihood_ratio_p", "proportional_hazards_p", "finding", "note"),
 )
 
 
@@ -45,7 +45,7 @@ class Screen(NamedTuple):
 
     @property
     def findings(self) -> pd.DataFrame:
-        return self.table[self.table["q"] < FINDING_Q]
+        return self.table[self.table["finding"]]
 
 
 Test = tuple[Row, Values, Callable[[Values], Row]]
@@ -61,9 +61,11 @@ def relate_to_survival(study: Study) -> Screen:
     """Fit a Cox model to each feature in each organ."""
     screen = _screen(_survival_tests(study), _SURVIVAL)
     table = screen.table
+    unconfirmed = table["finding"] & (_q_values(table["likelihood_ratio_p"]) >= FINDING_Q)
+    table.loc[unconfirmed, ["finding", "note"]] = False, UNCONFIRMED
     checks = table["proportional_hazards_p"].fillna(1)
     # Findings are judged one by one. Among the many others, some would fail by chance.
-    drifting = (checks < 0.05) & (table["q"] < FINDING_Q) | (_q_values(checks) < FINDING_Q)
+    drifting = (checks < 0.05) & table["finding"] | (_q_values(checks) < FINDING_Q)
     table.loc[drifting, "note"] = (table["note"] + f" {DRIFTING}").str.strip()
     return screen
 
@@ -109,9 +111,7 @@ def _survival_tests(study: Study) -> Iterator[Test]:
 
 
 def _relate(times: Values, events: Values, covariates: Values, values: Values) -> Row:
-    estimate, check = hazard_ratio(values, times, events, covariates)
-    row = dict(zip(("hazard_ratio", *Estimate._fields[1:]), estimate, strict=True))
-    return row | {"events": int(events.sum()), "proportional_hazards_p": check}
+    return hazard_ratio(values, times, events, covariates)._asdict() | {"events": int(events.sum())}
 
 
 def _screen(tests: Iterator[Test], columns: tuple[str, ...]) -> Screen:
@@ -129,7 +129,8 @@ def _screen(tests: Iterator[Test], columns: tuple[str, ...]) -> Screen:
                 rows[-1]["note"] = FRAGILE
     table = pd.DataFrame(rows, columns=list(columns)).astype({"p": float, "note": str})
     table["q"] = _q_values(table["p"])
-    table.loc[table["q"] >= FINDING_Q, "note"] = ""
+    table["finding"] = table["q"] < FINDING_Q
+    table.loc[~table["finding"], "note"] = ""
     return Screen(table.sort_values("p", kind="stable", ignore_index=True), untested)
 
 
