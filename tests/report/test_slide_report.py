@@ -228,7 +228,7 @@ def test_numbers_and_ticks_are_round():
 def test_the_figure_shows_the_map_and_the_outlines_of_a_box(results):
     pyplot = pytest.importorskip("matplotlib.pyplot")
     result, box = SlideResult(results / "plain"), (600, 400, 1100, 800)
-    _, mean, field, _ = result.plot("area_um2", box=box).axes
+    _, mean, field, *_ = result.plot("area_um2", box=box).axes
     assert np.ma.median(mean.images[0].get_array()) == pytest.approx(
         result.nuclei().area_um2.mean(), rel=0.1
     )

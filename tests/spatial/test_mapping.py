@@ -17,7 +17,7 @@ from tests.microarrays import write_map, write_microarray
 from tests.runs import assert_same_result
 from tests.spatial.sections import dice
 from wsi_pipeline.cli.main import main
-from wsi_pipeline.spatial.names import ALL_CELLS, NO_TYPES, NONE_DRAWN, ZONES
+from wsi_pipeline.spatial.names import ALL_CELLS, NO_TYPES, NONE_DRAWN, ZONE_COLOURS, ZONES
 from wsi_pipeline.store.detections import DetectionStore
 
 SECTION = carcinoma(1000, tils_per_mm2=3000, nest_um=45)
@@ -83,6 +83,33 @@ def test_zones_add_up_to_the_table_of_nuclei(table, taught):
     assert areas.sum() == pytest.approx(slide.analysed_mm2, rel=1e-5)
     assert areas.centre + areas.inner_margin == pytest.approx(slide.tumour_mm2, rel=1e-5)
     np.testing.assert_allclose(rows.nuclei_per_mm2, rows.nuclei / rows.analysed_mm2, rtol=1e-4)
+
+
+def test_the_patients_features_hold_the_tils_zones_and_aggregates(taught):
+    (row,) = pd.read_csv(taught / "results/features.csv").to_dict("records")
+    (patient,) = pd.read_csv(taught / "results/patients.csv").itertuples()
+    assert row["stromal_til_percent"] == patient.stromal_til_percent
+    assert row["lymphoid_aggregates_per_mm2"] == pytest.approx(2 / patient.analysed_mm2, 0.01)
+    assert row["tumour_stroma_fraction"] == pytest.approx(
+        patient.tumour_stroma_mm2 / patient.tumour_mm2, 1e-5
+    )
+    zones = pd.read_csv(taught / "results/patient_zones.csv").query("cell_type == 'Lymphocyte'")
+    densities = [row[f"lymphocyte_per_mm2_{zone}"] for zone in ZONES]
+    assert densities == zones.nuclei_per_mm2.tolist()
+
+
+def test_the_figure_draws_the_types_and_the_zones(taught):
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    result = wsi_pipeline.open_results(taught / "results")["a"]
+    *_, types, zones = result.plot().axes
+    assert {text.get_text() for text in types.get_legend().get_texts()} == set(TYPES)
+    assert "lymphoid aggregate" in [text.get_text() for text in zones.get_legend().get_texts()]
+    picture, (_, right, bottom, _) = zones.images[-1].get_array(), zones.images[-1].get_extent()
+    nuclei = result.nuclei(["x_px", "y_px", "zone"])
+    rows, columns = nuclei.y_px / bottom * len(picture), nuclei.x_px / right * picture.shape[1]
+    under = picture[rows.astype(int), columns.astype(int), :3]
+    assert (under == [ZONE_COLOURS[zone] for zone in nuclei.zone]).all(axis=1).mean() > 0.9
+    pyplot.close("all")
 
 
 def test_neighbours_follow_the_taught_types(taught):
@@ -213,7 +240,8 @@ def test_the_index_and_the_hot_spot_are_of_tumour_cells(tmp_path):
     positive = np.random.default_rng(0).random(len(chances)) < chances
     slide = write_scene(tmp_path / "ki67.tif", render(SECTION, positive))
     settings = {"score.hotspot_nuclei": 200}
-    plain = wsi_pipeline.run(slide, tmp_path / "results", stains="h-dab", settings=settings)
+    (study := tmp_path / "study.csv").write_text(f"path,patient_id,antibody\n{slide},p,Ki-67\n")
+    plain = wsi_pipeline.run(study, tmp_path / "results", stains="h-dab", settings=settings)
     row = plain.slides.iloc[0]
     assert row.hotspot_positive_fraction > 0.8
     assert row[["tumour_source", "tumour_mm2", "tumour_positive_fraction"]].isna().all()
@@ -229,6 +257,14 @@ def test_the_index_and_the_hot_spot_are_of_tumour_cells(tmp_path):
         positive[SECTION.kinds == 2].mean(), abs=0.02
     )
     assert row.hotspot_positive_fraction < 0.45
+    wide, zones = (
+        results.features.iloc[0],
+        results.table("patient_zones").query("zone == 'outer_margin'"),
+    )
+    assert wide.ki67_tumour_positive_fraction == row.tumour_positive_fraction
+    assert wide.ki67_positive_per_mm2_outer_margin == pytest.approx(
+        zones.positive_per_mm2.sum(), 1e-5
+    )
     assert in_pixels(SECTION.tumour).contains(shapely.Point(row.hotspot_x_px, row.hotspot_y_px))
     assert "dab" not in " ".join(json.loads((tmp_path / "t.json").read_text())["features"])
 

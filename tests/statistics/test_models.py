@@ -143,7 +143,7 @@ def test_hazards_that_cross_are_noted():
 
 def test_a_hazard_ratio_that_rests_on_one_patient_is_no_finding():
     table = simulate_cohort(1, features=5).dropna()
-    table.loc[table.query("died == 1")["months"].nsmallest(3).index[-1], PLANTED] = 400
+    table.loc[table.query("died == 1")["months"].nsmallest(2).index[-1], PLANTED] = 400
     screen = relate_to_survival(read_study(table, BOTH, None))
     first = screen.table.iloc[0]
     assert (first.feature, first.q < 0.05, first.note) == (PLANTED, True, UNCONFIRMED)

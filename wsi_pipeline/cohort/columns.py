@@ -114,7 +114,7 @@ WHOLE_NUMBERS = (
 
 def is_whole_number(name: str) -> bool:
     """Whether a column of our own holds whole numbers."""
-    is_count = name.endswith(("_nuclei", "_allred_score")) and name != "share_of_nuclei"
+    is_count = name.endswith(("_nuclei", "_allred_score")) and not name.endswith("share_of_nuclei")
     return is_count or name in WHOLE_NUMBERS
 
 

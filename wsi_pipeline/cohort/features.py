@@ -4,8 +4,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from wsi_pipeline.classification.cell_types import INFLAMMATORY, column_names, family_of
 from wsi_pipeline.cohort.columns import COUNTS, Row, Table
-from wsi_pipeline.cohort.parts import Subject, whole
+from wsi_pipeline.cohort.parts import Subject, whole, zones
 from wsi_pipeline.cohort.patient_rows import folded
 from wsi_pipeline.cohort.slide_rows import rounded
 from wsi_pipeline.measure.markers import markers_in
@@ -28,11 +29,13 @@ NUCLEAR = {
 _COMPOSITION = {"share_of_nuclei": "share of all nuclei", "nuclei_per_mm2": "nuclei per mm²"}
 _SCORES = {
     "positive_fraction": "positive fraction",
-    "tumour_positive_fraction": "positive fraction in the tumour",
     "hotspot_positive_fraction": "positive fraction in the hot spot",
-    "positive_per_mm2": "positive cells per mm²",
     "h_score": "H-score",
     "allred_score": "Allred score",
+}
+_TUMOUR_SCORES = {
+    "tumour_positive_fraction": "positive fraction of the tumour cells",
+    "tumour_h_score": "H-score of the tumour cells",
 }
 _PLACES = {
     "epithelium": "epithelium",
@@ -47,7 +50,13 @@ _OF_TISSUE = {
     "tumour_stroma_fraction": "Stroma's fraction of the tumour",
     "lymphoid_aggregates_per_mm2": "Lymphoid aggregates per mm²",
 }
-_ENDINGS = NUCLEAR | _COMPOSITION | _SCORES
+_ENDINGS = (
+    NUCLEAR
+    | _COMPOSITION
+    | _SCORES
+    | _TUMOUR_SCORES
+    | {"positive_per_mm2": "positive cells per mm²"}
+)
 _ENDINGS |= {f"per_mm2_{name}": f"cells per mm² in the {place}" for name, place in _PLACES.items()}
 _FEATURE = re.compile(rf"(.+?)_({'|'.join(_ENDINGS)})")
 
@@ -56,6 +65,7 @@ SCAN = ("slide_format", "slide_mpp", "tumour_source")
 _OUTCOME = ("run_status", "reason")
 UNLIKE = "analysed differently"
 _UNLIKE = f"The {{}} slides were {UNLIKE} from most: see their {{}} in patients.csv."
+_UNDRAWN = "Of the {} slides, only those with a drawn tumour are used."
 _WAY = ("stain_names", "settings_digest", "analysed_within", "compartment")
 _H_AND_E = "hematoxylin eosin"
 
@@ -95,7 +105,7 @@ def feature_table(patients: Sequence[Subject], typed: Sequence[str]) -> Table:
     rows, features = [], dict[str, None]()
     for (_, organ), subjects in units.items():
         chosen, reasons = {}, [subjects[0].row["reason"], subjects[0].row["qc_reason"]]
-        for one in sorted(subjects, key=lambda one: one.row.get("nuclei") or 0):
+        for one in sorted(subjects, key=lambda one: one.row.get("tumour_source") == "drawn"):
             if not one.members:
                 continue
             assay = _assay(one, main)
@@ -103,6 +113,7 @@ def feature_table(patients: Sequence[Subject], typed: Sequence[str]) -> Table:
             if unlike := [name for name, own, most in pairs if own != most]:
                 reasons.append(_UNLIKE.format(assay or main, " and ".join(unlike)))
             else:
+                reasons += [_UNDRAWN.format(assay or main)] * (assay in chosen)
                 chosen[assay] = one
         row = {name: subjects[0].row.get(name) for name in (*typed, "run_status")}
         row["reason"] = " | ".join(filter(None, reasons)) or None
@@ -156,45 +167,69 @@ def _features(assay: str, pool: Subject) -> Iterator[tuple[str, float | None]]:
         yield f"{assay}_{name}".removeprefix("_"), value if enough else None
 
 
-def _density(count: float | None, area_mm2: float | None) -> float | None:
-    if count is None or area_mm2 is None or area_mm2 < MIN_MM2:
+def _ratio(amount: float | None, area_mm2: float | None) -> float | None:
+    if amount is None or area_mm2 is None or area_mm2 < MIN_MM2:
         return None
-    return rounded(count / area_mm2)
+    return rounded(amount / area_mm2)
+
+
+def _if_enough(row: Row, name: str, nuclei: str = "nuclei") -> float | None:
+    return row.get(name) if (row.get(nuclei) or 0) >= MIN_NUCLEI else None
 
 
 def _morphology(pool: Subject, *, with_all: bool) -> Iterator[tuple[str, float | None]]:
     """Each type's nuclei and their number, the tissue that they make, and then all nuclei."""
-    part, row = whole(pool.members), pool.row
+    part = whole(pool.members)
     area = pool.members[0].statistics["measures"].index("area_um2")
 
     def nuclear(kind: str | None, own: Row) -> Row:
-        enough = (own.get("nuclei") or 0) >= MIN_NUCLEI
         own = own | {"large_fraction": part.tally(kind).share_above(area, LARGE_UM2)}
-        return {name: own.get(name) if enough else None for name in NUCLEAR}
+        return {name: _if_enough(own, name) for name in NUCLEAR}
 
-    for kind in part.cell_types:
+    for kind, word in column_names(part.cell_types).items():
         own = part.entries(kind)
         values = nuclear(kind, own) | {name: own.get(name) for name in _COMPOSITION}
-        yield from ((f"{_snake(kind)}_{name}", value) for name, value in values.items())
-    for tissue in TISSUES:
-        if f"{tissue}_mm2" in row:
-            name = f"inflammatory_per_mm2_{tissue}"
-            yield name, row.get(name) if row[f"{tissue}_mm2"] >= MIN_MM2 else None
+        yield from ((f"{word}_{name}", value) for name, value in values.items())
+    yield from _of_tissue(pool.row)
+    for zone in zones(pool.members):
+        for kind, word in column_names(zone.cell_types).items():
+            if family_of(kind) == INFLAMMATORY:
+                density = _ratio(zone.entries(kind).get("nuclei"), zone.area_mm2)
+                yield f"{word}_per_mm2_{zone.name['zone']}", density
     if with_all:
-        yield from nuclear(None, row).items()
+        yield from nuclear(None, pool.row).items()
+
+
+def _of_tissue(row: Row) -> Iterator[tuple[str, float | None]]:
+    """The immune cells of the epithelium and the stroma, and what is known of the tumour."""
+    areas = {tissue: row[f"{tissue}_mm2"] for tissue in TISSUES if f"{tissue}_mm2" in row}
+    for tissue, area in areas.items():
+        name = f"inflammatory_per_mm2_{tissue}"
+        yield name, row.get(name) if area >= MIN_MM2 else None
+    if "tumour_stroma_mm2" in row:
+        yield "stromal_til_percent", row.get("stromal_til_percent")
+        yield "tumour_stroma_fraction", _ratio(row["tumour_stroma_mm2"], row["tumour_mm2"])
+    if "lymphoid_aggregates" in row:  # Their number alone would follow the size of the section.
+        mapped = sum(areas.values()) or row["analysed_mm2"]
+        yield "lymphoid_aggregates_per_mm2", _ratio(row["lymphoid_aggregates"], mapped)
 
 
 def _scores(pool: Subject) -> Iterator[tuple[str, float | None]]:
-    """Each chromogen's scores, and its positive fraction in each cell type."""
+    """Each chromogen's scores: of all cells, of the tumour's, of each type, and in each zone."""
     part, row = whole(pool.members), pool.row
-    by_type = {kind: part.entries(kind) for kind in part.cell_types}
+    by_type = {word: part.entries(kind) for kind, word in column_names(part.cell_types).items()}
+    by_zone = [(zone, list(map(zone.entries, zone.cell_types))) for zone in zones(pool.members)]
     for marker in markers_in(pool.members[0].statistics["flags"]):
-        name = marker.column
-        yield from ((name(one), row.get(name(one))) for one in _PLAIN_SCORES)
-        yield name("positive_per_mm2"), _density(row.get(name("positive_nuclei")), part.area_mm2)
-        for kind, own in by_type.items():
-            value = own[name("positive_fraction")] if own.get("nuclei", 0) >= MIN_NUCLEI else None
-            yield f"{_snake(kind)}_{name('positive_fraction')}", value
-
-
-_PLAIN_SCORES = ("positive_fraction", "hotspot_positive_fraction", "h_score", "allred_score")
+        fraction, count, density = (
+            marker.column(f"positive_{name}") for name in ("fraction", "nuclei", "per_mm2")
+        )
+        yield from ((name, row.get(name)) for name in map(marker.column, _SCORES))
+        yield density, _ratio(row.get(count), part.area_mm2)
+        for word, own in by_type.items():
+            yield f"{word}_{fraction}", _if_enough(own, fraction)
+        # These come later, so that they replace those of a type that is named "tumour".
+        for name in map(marker.column, _TUMOUR_SCORES if "tumour_nuclei" in row else ()):
+            yield name, _if_enough(row, name, "tumour_nuclei")
+        for zone, types in by_zone:
+            positive = sum(own.get(count) or 0 for own in types)
+            yield f"{density}_{zone.name['zone']}", _ratio(positive, zone.area_mm2)

@@ -44,7 +44,7 @@ class SlideResult(StoredSlide):
         return SlideMap(self, column, cell_type=cell_type, square_um=square_um, smooth_um=smooth_um)
 
     def plot(self, column: str | None = None, *, box: Sequence[float] | None = None) -> Figure:
-        """The tissue, that map, and the outlines in ``box`` or in a typical field.
+        """Draw the tissue, a map, one field's outlines, and any cell types and zones.
 
         Args:
             column: The column whose mean is mapped. By default, the map is of density.

@@ -2,6 +2,7 @@
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 
 from wsi_pipeline.classification.cell_types import type_colours
 from wsi_pipeline.core.grid import Box
@@ -10,6 +11,7 @@ from wsi_pipeline.report.plots import Plot
 from wsi_pipeline.report.slide_pictures import POSITIVITY_COLOURS, Frame, svg_path
 from wsi_pipeline.spatial.names import SOURCES, ZONE_COLOURS, ZONES
 from wsi_pipeline.spatial.numbers import figures
+from wsi_pipeline.spatial.slide_map import TumourMap
 from wsi_pipeline.spatial.zones import Bands, by_zone
 from wsi_pipeline.store.result import StoredSlide
 
@@ -20,15 +22,21 @@ _OPACITY = 150
 _GREY = "#555b6b"
 
 
+def paint_zones(found: TumourMap) -> tuple[NDArray[np.uint8], Frame]:
+    """An RGBA picture of the zones, with about as much detail as fits on a page, and its place."""
+    step = -(-max(found.zones.shape) // _PICTURE_PX)
+    palette = np.array([(0, 0, 0, 0), *((*rgb, _OPACITY) for rgb in ZONE_COLOURS.values())], "u1")
+    picture = palette[found.zones[::step, ::step]]
+    return picture, Frame.of(Box.of_shape(picture.shape).finer(step), found.square_px)
+
+
 def tumour_context(result: StoredSlide) -> Context | None:
     """The section's values; None if no tumour was looked for."""
     if (found := result.tumour_map()) is None or found.source is None:
         return None
     numbers, types = result.statistics["map"], result.summary.cell_types
-    step = -(-max(found.zones.shape) // _PICTURE_PX)
-    palette = np.array([(0, 0, 0, 0), *((*rgb, _OPACITY) for rgb in ZONE_COLOURS.values())], "u1")
-    picture = palette[found.zones[::step, ::step]]
-    detail_px = step * found.square_px[0] / 4
+    picture, frame = paint_zones(found)
+    detail_px = frame.height / len(picture) / 4
     aggregates = [one.outline for one in found.aggregates]
     context: Context = {
         "source": found.source,
@@ -37,7 +45,7 @@ def tumour_context(result: StoredSlide) -> Context | None:
         "margin_um": found.margin_um,
         "figures": figures(numbers["slide"]),
         "image": image_url(picture, lossless=True),
-        "frame": Frame.of(Box.of_shape(picture.shape).finer(step), found.square_px),
+        "frame": frame,
         "aggregates": svg_path(shapely.simplify(np.array(aggregates, object), detail_px)),
         "border": "".join(
             "M" + "L".join(f"{x:.0f} {y:.0f}" for x, y in line.simplify(detail_px).coords)

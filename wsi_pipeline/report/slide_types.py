@@ -34,7 +34,7 @@ def types_context(result: StoredSlide, density: SlideMap) -> Context | None:
         }
         for name, own in statistics["types"].items()
     ]
-    picture = _paint_types(result, density, np.array(list(colours.values())))
+    picture = paint_types(result, density)
     return {
         "rows": rows,
         "image": image_url(picture, lossless=True),
@@ -75,10 +75,9 @@ def _scores(result: StoredSlide, scoring: Scoring) -> Context:
     }
 
 
-def _paint_types(
-    result: StoredSlide, density: SlideMap, colours: NDArray[np.int64]
-) -> NDArray[np.uint8]:
+def paint_types(result: StoredSlide, density: SlideMap) -> NDArray[np.uint8]:
     """An RGBA picture with the squares of the density's map: each the mean colour of its nuclei."""
+    colours = np.array(list(type_colours(result.summary.cell_types).values()))
     counts, types = np.zeros((*density.shape, len(colours))), pa.array(result.summary.cell_types)
     columns = ["x_px", "y_px", "cell_type"]
     for batch in result.dataset().to_batches(columns=columns, use_threads=False):

@@ -183,7 +183,7 @@ def hazard_ratio(values: Values, times: Values, events: Values, covariates: Valu
     order = np.argsort(times, kind="stable")
     times, design, events = times[order], design[order], events[order]
     fit = _fit(times, design, events)
-    if not fit.bse[0] < _INFINITE_ERROR:
+    if not 0 < fit.bse[0] < _INFINITE_ERROR:
         raise Untestable(_SEPARATED)
     *log_ratio, p = _estimate(fit.params[0], fit.bse[0], np.inf)
     without = _fit(times, design[:, 1:], events).llf if basis.size else fit.model.loglike([0])
