@@ -58,6 +58,19 @@ def test_a_wrong_threshold_is_told_what_would_do(wrong):
         scoring(1, **{"stain.positive_threshold_od": wrong})
 
 
+def test_a_tinge_in_every_nucleus_is_not_positive():
+    specimen = Specimen(vectors=(HEMATOXYLIN, DAB), positive_share=0, strength=0.6)
+    truth = render_image(specimen)
+    haze = 0.3 * truth.depths[0] * (truth.labels > 0)
+    rgb = render([truth.depths[0], haze], [HEMATOXYLIN, DAB], specimen.glass)
+    settings = wsi_pipeline.load_settings(
+        None, {"stain.vectors": (HEMATOXYLIN, DAB)}, stains="h-dab"
+    )
+    nuclei = wsi_pipeline.analyse_image(rgb, settings, mpp=0.5).nuclei.to_pandas()
+    assert nuclei.dab_mean.median() > 0.12
+    assert nuclei.positive.mean() < 0.01
+
+
 def test_the_background_is_the_median_between_the_nuclei_near_by():
     depth = np.random.default_rng(0).integers(0, 60, (60, 80), np.uint8)
     occupied = np.zeros_like(depth)
@@ -103,6 +116,10 @@ def test_each_of_two_chromogens_has_its_own_grades_and_scores(dual, tmp_path):
         assert row[f"{stain}_grade_2_nuclei"] == (nuclei[f"{stain}_grade"] == 2).sum()
         assert row[f"{prefix}hotspot_positive_fraction"] > row[f"{prefix}positive_fraction"]
     assert row.allred_score > row.warp_red_allred_score
+    wsi_pipeline.export(tmp_path / "first/dual", tmp_path / "dual.geojson")
+    features = json.loads((tmp_path / "dual.geojson").read_text())["features"]
+    classes = [feature["properties"]["classification"].get("name") for feature in features]
+    assert classes.count("Warp red") == (nuclei.warp_red_positive & ~nuclei.positive).sum() > 0
 
     options["settings"] |= {"score.second_threshold_od": 0.6, "score.second_compartment": "nucleus"}
     again = wsi_pipeline.run(slide, tmp_path / "first", **options)

@@ -16,8 +16,8 @@ def add_settings_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--stains",
         metavar="NAME|FILE",
-        help="a preset (h-e, the default; h-dab, papanicolaou, giemsa, pas, trichrome), "
-        "or a file of hues or fixed vectors",
+        help="a preset (h-e, the default; h-dab, h-red, h-aec, h-dab-red, methyl-green-dab, "
+        "papanicolaou, giemsa, pas, trichrome), or a file of hues or fixed vectors",
     )
 
 
@@ -25,8 +25,7 @@ def add_detector_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--detector",
         metavar="NAME|FILE",
-        help="network (the default for H&E and H-DAB), sgms (the papers' method), "
-        "or a file from `train`",
+        help="network (the default), sgms (the papers' method), or a file from `train`",
     )
 
 

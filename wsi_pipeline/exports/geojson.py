@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.classification.cell_types import type_colours
 from wsi_pipeline.exports.selection import Selection, measurement_columns
+from wsi_pipeline.measure.columns import stain_title
+from wsi_pipeline.measure.markers import Marker, markers_in
 from wsi_pipeline.regions.annotations import cell_type_of
 from wsi_pipeline.slide.info import SlideInfo
 
@@ -48,6 +50,8 @@ def _features(
     ]  # fmt: skip
     if "cell_type" in batch.schema.names:
         parts += [',"classification":', _type_classes(batch, types)]
+    elif len(markers := markers_in(batch.schema.names)) > 1:
+        parts += [',"classification":', _marker_classes(batch, *markers)]
     elif "positive" in batch.schema.names:
         parts += [',"classification":', pc.if_else(batch["positive"], _POSITIVE, _NEGATIVE)]
     places = [name for name in ("region", "region_class", "core") if name in batch.schema.names]
@@ -61,6 +65,23 @@ def _features(
         for name in measurement_columns(batch.schema)
     ]
     return _concatenate(*parts, "}}}")
+
+
+def _marker_classes(batch: pa.RecordBatch, first: Marker, second: Marker) -> pa.StringArray:
+    """Each nucleus's class on a slide of two chromogens: those that it is positive for."""
+    names = [stain_title(marker.stain) for marker in (first, second)]
+    one, other, both = map(
+        json.dumps,
+        (
+            {"name": names[0], "color": [250, 62, 62]},
+            {"name": names[1], "color": [255, 170, 0]},
+            {"names": names, "color": [200, 0, 200]},
+        ),
+    )
+    has_first, has_second = (batch[marker.column("positive")] for marker in (first, second))
+    return pc.if_else(
+        has_second, pc.if_else(has_first, both, other), pc.if_else(has_first, one, _NEGATIVE)
+    )
 
 
 def _type_classes(batch: pa.RecordBatch, types: Sequence[str]) -> pa.StringArray:

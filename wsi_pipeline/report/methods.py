@@ -10,7 +10,7 @@ from wsi_pipeline.nuclei.built_in import NETWORK, SGMS
 from wsi_pipeline.regions.tma.array_map import UNCERTAIN
 from wsi_pipeline.report.listing import Row
 from wsi_pipeline.report.page import listed
-from wsi_pipeline.stain.model import SHARE_OF_STRONG, THRESHOLD_RANGE_OD
+from wsi_pipeline.stain.model import ABOVE_TINGE_OD, SHARE_OF_STRONG, THRESHOLD_RANGE_OD
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.summary import Summary
 
@@ -21,8 +21,9 @@ _COMPARTMENTS = {
     "membrane": "its peaks in 16 directions, up to {body_um:g} µm from the nucleus, averaged",
 }
 _CLOSED_MEMBRANES = " (up to 12 µm for a closed membrane, which counted for the cell within it)"
-_AUTOMATIC = "{:.0%} of the slide's strong stain (kept between {:g} and {:g})".format(
-    SHARE_OF_STRONG, *THRESHOLD_RANGE_OD
+_AUTOMATIC = (
+    f"{SHARE_OF_STRONG:.0%} of the slide's strong stain and {ABOVE_TINGE_OD:g} above its negative "
+    f"nuclei (kept between {THRESHOLD_RANGE_OD[0]:g} and {THRESHOLD_RANGE_OD[1]:g})"
 )
 _ABOVE_BACKGROUND = (
     f"Below {DEFINITE_OD:g}, a positive nucleus also had to reach {BACKGROUND_FACTOR:g} times the "

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from wsi_pipeline.stain.colour import Floats, angle_deg, unit
 from wsi_pipeline.stain.unmix import solve_depths
 
+_TINGE_RATIO, _BLACK_OD, _LEAST_COLOURS = 1.5, 1.0, 20
 _MAX_COLOURS = 20_000
 _FOREIGN_DEG = 5, 10
 """Over this range of angles outside the stains' cone, a colour ceases to count."""
@@ -47,6 +48,23 @@ def find_anchors(
         for depth, power in zip(solve_depths(density, directions), powers, strict=True)
     ]
     return directions * (present * strengths)[:, None]
+
+
+def find_tinges(density: Floats, vectors: Floats) -> tuple[float, ...]:
+    """Each stain's depth in the purer of the nuclei that show the first stain; 0 for the first.
+
+    A dull counterstain, or a haze, gives negative nuclei some depth of the chromogen.
+
+    Args:
+        density: The slide's colours, as (3, n).
+        vectors: Its stains, as (stains, 3).
+    """
+    own, *others = depths = solve_depths(density, vectors).round(3)
+    depths = depths[:, (own > _TINGE_RATIO * np.max(others, axis=0)) & (own < _BLACK_OD)]
+    if depths.shape[1] < _LEAST_COLOURS:
+        return (0.0,) * len(vectors)
+    in_nuclei = depths[1:, depths[0] >= np.quantile(depths[0], 0.9, method="lower")]
+    return (0.0, *np.quantile(in_nuclei, 0.25, axis=1, method="lower").tolist())
 
 
 def _quantile(values: Floats, weights: Floats, share: float) -> float:

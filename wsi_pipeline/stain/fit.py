@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from wsi_pipeline.stain.anchors import find_anchors
+from wsi_pipeline.stain.anchors import find_anchors, find_tinges
 from wsi_pipeline.stain.clusters import HueClusters, cluster_hues
 from wsi_pipeline.stain.colour import Floats, angle_deg, as_vectors, is_too_brown, unit
 from wsi_pipeline.stain.cone import find_corners, widen
@@ -105,6 +105,7 @@ def _fit(density: Floats, coarse: Floats, settings: StainSettings) -> tuple[dict
         "vectors": as_vectors(vectors),
         "present": tuple((present | settings.assume_present).tolist()),
         "anchors": as_vectors(find_anchors(density, vectors, present, [p.nuclear for p in priors])),
+        "tinges": find_tinges(density, vectors) if settings.chromogens else (),
         "hue_histogram": _rounded(clusters.histogram / clusters.histogram.sum()),
         "mixture": Mixture(
             weights=_rounded(clusters.mixture.weights),

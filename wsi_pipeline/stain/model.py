@@ -8,9 +8,10 @@ from pydantic import Field, model_validator
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.stain.presets import Vector
 
-SHARE_OF_STRONG, THRESHOLD_RANGE_OD = 0.14, (0.11, 0.25)
+SHARE_OF_STRONG, ABOVE_TINGE_OD, THRESHOLD_RANGE_OD = 0.14, 0.1, (0.11, 0.25)
 """The automatic threshold for nuclei follows the slide's strong stain, as the eye does: beside
-black nuclei a tan one is negative, and on a pale slide it is positive."""
+black nuclei a tan one is negative, and on a pale slide it is positive. The threshold is also well
+above what negative nuclei have."""
 
 
 class Mixture(Record):
@@ -46,6 +47,8 @@ class StainModel(Record):
     """False for a stain that is not on the slide. Its vector is then the preset's."""
     anchors: tuple[Vector, ...] = ()
     """Optical density of each stain where it is pure and strong. Normalisation matches these."""
+    tinges: tuple[float, ...] = ()
+    """On a slide with a chromogen, the depth of each stain in negative nuclei."""
     hue_histogram: tuple[float, ...] = Field(default=(), repr=False)
     """Saturation-weighted share of each hue (eq. 4). Bin l of L is centred on 360 l / L degrees."""
     mixture: Mixture = Mixture()
@@ -70,9 +73,9 @@ class StainModel(Record):
         Args:
             chromogen: The name of one of the stains.
         """
-        least, most = THRESHOLD_RANGE_OD
-        share = SHARE_OF_STRONG * self.strengths[self.names.index(chromogen)]
-        return round(min(max(share, least), most), 2)
+        stain, (least, most) = self.names.index(chromogen), THRESHOLD_RANGE_OD
+        clear = ABOVE_TINGE_OD + (self.tinges[stain] if self.tinges else 0)
+        return round(min(max(SHARE_OF_STRONG * self.strengths[stain], clear, least), most), 2)
 
     def with_threshold(self, threshold_od: float | Literal["auto"]) -> Self:
         """The model with that threshold, if it has a chromogen to apply it to.

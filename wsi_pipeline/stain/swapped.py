@@ -15,7 +15,7 @@ from wsi_pipeline.stain.sample import WHITE, block_densities
 
 SWAPPED = (
     "The colours look as if red and blue were swapped, which spoils the nuclei and every score. "
-    "Check how the file was exported."
+    "Check how the file was exported, unless the tissue is mostly blood."
 )
 
 _BLOCK_PX, _SURROUNDING_BLOCKS, _MAX_SIDE_PX = 4, 5, 2048
