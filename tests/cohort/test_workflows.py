@@ -1,7 +1,11 @@
+import shutil
+
 import pandas as pd
 import pytest
+import shapely
 
-from wsi_pipeline import open_results
+from tests.classification.scenes import write_examples
+from wsi_pipeline import compare, open_results
 
 TRUE_AREA_RATIO = (11.05 / 9.1) ** 2
 SIZE = "epithelial_area_um2_median"
@@ -41,6 +45,15 @@ def test_the_walkthrough_goes_on_to_a_comparison_and_survival_curves(example_stu
         assert (
             example_study.folder / "results/study" / file.name
         ).read_bytes() == file.read_bytes()
+
+
+def test_compare_says_that_a_saved_exclusion_has_not_been_applied(example_study, tmp_path):
+    results = shutil.copytree(example_study.folder / "results", tmp_path / "results")
+    (results / "review").mkdir(exist_ok=True)
+    exclusion = [("Ignore*", shapely.box(0, 0, 300, 300))]
+    write_examples(results / "review/exclusions/003-A.geojson", exclusion)
+    found = compare(results, tmp_path / "study", group="grade", feature=SIZE)
+    assert ["new exclusions: 003-A. Run `summarize`" in one for one in found.warnings] == [True]
 
 
 def test_snakemake_chains_the_slides_into_a_study_and_reruns_only_what_changed(walkthrough):

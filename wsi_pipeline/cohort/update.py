@@ -2,16 +2,18 @@
 
 import logging
 from collections.abc import Collection, Iterable
+from itertools import compress
 from typing import NamedTuple
 
 from wsi_pipeline.cluster.connect import Where
-from wsi_pipeline.cohort.listing import require_slides
+from wsi_pipeline.cohort.listing import read_each, require_slides
 from wsi_pipeline.cohort.publish import check_results_folder, write_cohort_files
 from wsi_pipeline.cohort.results import Results
-from wsi_pipeline.cohort.study.record import editing
+from wsi_pipeline.cohort.study.record import Study, editing
 from wsi_pipeline.cohort.study.tasks import RecordedTasks
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.pipeline.plan import plan_slide
 from wsi_pipeline.pipeline.progress import Outcome, Progress
 from wsi_pipeline.pipeline.runner import Runner
 from wsi_pipeline.store import layout
@@ -66,3 +68,18 @@ def bring_up_to_date(
             f"{results}: cannot write the cohort's tables ({error.strerror or error}). "
             "Check the folder's rights and free space."
         ) from error
+
+
+def list_behind(results: Results) -> list[str]:
+    """The finished slides that lack some decision of the record. Nothing is written."""
+    study, tasks = Study(results.folder), RecordedTasks(results.folder)
+
+    def is_behind(slide_id: str) -> bool:
+        stored = results[slide_id].summary
+        if stored.run_status != "ok" or (task := tasks.read(slide_id, stored, study)) is None:
+            return False
+        if task.problem is not None or task.metadata != stored.metadata:
+            return True
+        return plan_slide(task, results[slide_id].folder, stored, mend=False).first is not None
+
+    return list(compress(results, read_each(results.folder, is_behind, list(results))))

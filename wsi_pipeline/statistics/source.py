@@ -11,12 +11,13 @@ from wsi_pipeline.cohort import manifest
 from wsi_pipeline.cohort.listing import require_slides
 from wsi_pipeline.cohort.results import Results
 from wsi_pipeline.cohort.spreadsheet import read_sheet
+from wsi_pipeline.cohort.update import list_behind
 from wsi_pipeline.cohort.verdicts import REJECTED
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.remote import Place, locate
 from wsi_pipeline.report.methods import describe_analysis
-from wsi_pipeline.statistics.entries import column_key
+from wsi_pipeline.statistics.entries import abridged, column_key
 from wsi_pipeline.store.summary import read_summary
 
 
@@ -63,8 +64,14 @@ def _of_results(results: Results) -> Source:
     usual = used.groupby(kinds, dropna=False)["settings_digest"].agg(lambda one: one.mode().min())
     alike = used[used["settings_digest"].isin(usual)].groupby("settings_digest", sort=False)
     methods = [describe_analysis([results[name] for name in rows["slide_id"]]) for _, rows in alike]
-    behind = pd.concat([rows for rows in (slides, results.cores) if len(rows)])
-    return Source(str(results.folder), table, behind, results.warnings, methods)
+    members = pd.concat([rows for rows in (slides, results.cores) if len(rows)])
+    warnings = list(results.warnings)
+    if behind := list_behind(results):
+        warnings.append(
+            f"Not up to date with all decisions, such as new exclusions: {abridged(behind)}. "
+            "Run `summarize`, then compare again."
+        )
+    return Source(str(results.folder), table, members, warnings, methods)
 
 
 def _check_header(table: object, names: list[str]) -> None:
