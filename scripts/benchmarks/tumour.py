@@ -4,6 +4,7 @@ python scripts/benchmarks/tumour.py [rendered] [tils] [ki67] [cost] [--folder DI
 """
 
 import argparse
+import logging
 import sys
 import tempfile
 import tracemalloc
@@ -181,6 +182,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(parts))
     parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir(), "wsi-benchmark"))
     arguments = parser.parse_args()
+    logging.disable()
     for name in arguments.names or parts:
         print(name, flush=True)
         with tempfile.TemporaryDirectory() as scratch:

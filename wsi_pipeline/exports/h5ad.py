@@ -25,8 +25,8 @@ from wsi_pipeline.store.result import StoredSlide
 _SPOT_UM = 7.0
 """Diameter of the dot that squidpy draws for a nucleus."""
 
-_PLAIN = ("nucleus_id", "touches_edge", "x_px", "y_px", "width_px", "height_px")
-_PLAIN += ("distance_to_tumour_um",)
+_PLACE = ("x_px", "y_px", "width_px", "height_px", "distance_to_tumour_um")
+_PLAIN = ("nucleus_id", "touches_edge", *_PLACE)
 _NOT_MEASURES = ("x_um", "y_um", *_PLAIN)
 _VERSIONS = {"anndata": "0.1.0", "dict": "0.1.0"}
 

@@ -85,8 +85,8 @@ class TileMeasures:
             values |= {f"{name}_nuclei": own, f"{name}_share": own / shared_by}
         values |= {f"{name}_mean": means.of(name) for name in self._measures}
         for at, kind in enumerate(self._kinds.values()):
-            own = slice(at * count, (at + 1) * count)
-            values |= {f"{kind}_{name}_mean": by_type.of(name)[own] for name in self._shapes}
+            part = slice(at * count, (at + 1) * count)
+            values |= {f"{kind}_{name}_mean": by_type.of(name)[part] for name in self._shapes}
         return values | {name: means.of(name) for name in self._features}
 
     def _read_features(self, ids: NDArray[np.uint32], points: Points) -> dict[str, NDArray]:

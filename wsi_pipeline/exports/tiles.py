@@ -42,7 +42,7 @@ def tile_rows(slides: Sequence[Labelled], side_um: float) -> Rows:
             f"--tiles is {side_um:g}. Give a square's side in µm, from {SIDES_UM[0]} to "
             f"{SIDES_UM[1]:,}."
         )
-    stored, measured = set(), {}
+    stored, measured = set[str](), dict[str, pa.DataType]()
     for slide in slides:
         measures = TileMeasures(slide.selection.result)
         stored.update(measures.stored)

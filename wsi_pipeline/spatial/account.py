@@ -42,7 +42,7 @@ class Account:
     def __init__(
         self, survey: Survey, regions: Regions | None, markers: Sequence[str], settings: MapSettings
     ) -> None:
-        self.survey, self._regions, self._settings = survey, regions, settings
+        self.survey, self._regions, self._settings = survey, regions or Regions([]), settings
         self._bands, kinds = Bands(settings.margin_um), len(survey.roles.tumour)
         self._sums: dict[tuple[str, str], dict[str, float]] = defaultdict(lambda: defaultdict(int))
         self._band_mm2 = np.zeros(BANDS)
@@ -88,10 +88,8 @@ class Account:
         chosen = (keys, *(keys[cells.grades[prefix] > 0] for prefix in self._markers))
         for counts, own in zip(self._band_nuclei, chosen, strict=True):
             counts += np.bincount(own, minlength=counts.size).reshape(counts.shape)
-        for counts, own in zip(
-            self._in_aggregates, (in_aggregate, in_aggregate & is_immune), strict=True
-        ):
-            counts += np.bincount(places.aggregate[own], minlength=counts.size)
+        for counts, rows in zip(self._in_aggregates, (in_aggregate, is_immune), strict=True):
+            counts += np.bincount(places.aggregate[rows & in_aggregate], minlength=counts.size)
         return places, ZONE_OF_BAND[bands]
 
     def aggregates(self) -> list[Aggregate]:
@@ -172,7 +170,7 @@ class Account:
 
     def _add(self, points: Points, amounts: Amounts) -> None:
         parts: dict[tuple[str, str], Any] = {_WHOLE: slice(None)}
-        for index, rows in self._regions.members(*points) if self._regions else ():
+        for index, rows in self._regions.members(*points):
             name, class_name, _ = self._regions.regions[index]
             parts["regions", name] = rows
             parts.setdefault(("classes", class_name), np.zeros(points.shape[1], bool))[rows] = True

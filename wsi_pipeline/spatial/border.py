@@ -40,7 +40,8 @@ def find_border(
         return (segments.middles + distance_um * segments.normals) / scale
 
     closed = lattice.close(section, GAP_UM)
-    on_slide = ((beyond(_SEGMENT_UM / 2) > 0) & (beyond(_SEGMENT_UM / 2) < size)).all(axis=0)
+    next_px = beyond(_SEGMENT_UM / 2)
+    on_slide = np.logical_and(*((next_px > 0) & (next_px < size)))
     meets_host = on_slide.copy()
     for distance_um in range(-_SEGMENT_UM, RIM_UM + 1, _SEGMENT_UM):
         meets_host &= closed.flat[lattice.squares_of(beyond(distance_um))]

@@ -103,7 +103,7 @@ def figures(sums: Sums) -> dict[str, float]:
             covered, stroma = covered + sums["edge_til_um2"], stroma + sums["edge_stroma_mm2"]
         if stroma >= LEAST_STROMA_MM2:
             found["stromal_til_percent"] = min(covered / 1e4 / stroma, 100.0)
-    for name in sums if (cells := sums.get("tumour_nuclei")) else ():
+    for name in sums if (cells := sums.get("tumour_nuclei", 0)) else ():
         if name.endswith("tumour_positive"):
             found[f"{name}_fraction"] = sums[name] / cells
         elif name.endswith("tumour_grades"):

@@ -50,7 +50,7 @@ class Tiling(NamedTuple):
         """
         amounts: NDArray = marked
         for axis in (0, 1):
-            edges = np.arange(tiles[axis], tiles[axis + 2] + 1) * self[axis + 1]
+            edges = np.arange(tiles[axis], tiles[axis + 2] + 1) * self[1:][axis]
             edges = edges.clip(within_px[1 - axis], within_px[3 - axis]) / self.grid.step[axis]
             amounts = _between(amounts, edges.clip(0, self.grid.shape[axis]) / SQUARE_PX).T
         return (amounts.ravel() * (SQUARE_PX**2 * np.prod(self.grid.pixel_um) / 1e6)).round(12)

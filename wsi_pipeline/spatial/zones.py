@@ -50,4 +50,4 @@ def share_within(depth_um: NDArray[np.floating], side_um: float) -> NDArray[np.f
 
 def by_zone(by_band: ArrayLike) -> NDArray[np.float64]:
     """The sum in each of `ZONES` of some amounts by band."""
-    return np.bincount(ZONE_OF_BAND, np.asarray(by_band))
+    return np.bincount(ZONE_OF_BAND, np.asarray(by_band)).astype(np.float64)

@@ -51,4 +51,4 @@ def _tumour_cells(rows: Batches, flag: str, task: Task) -> Batches:
         chosen &= pc.field("cell_type").isin(list(compress(types, Roles.of(types).scored)))
     read = [*names, "zone", "aggregate", *["cell_type"] * bool(types)]
     tables = (rows.read(index, read).filter(chosen).select(names) for index in range(len(rows)))
-    return Batches(list(filter(len, tables)))
+    return Batches([table for table in tables if len(table)])
