@@ -135,7 +135,7 @@ def photographed(name: str, results: Path, slide: Path, place: str = "") -> Iter
         sync_playwright() as playwright,
     ):
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1200, "height": 680})
+        page = browser.new_page(viewport={"width": 1200, "height": 720})
         page.goto(f"{viewer.url}#{place}")
         yield page
         page.get_by_text("All saved").wait_for()
@@ -144,16 +144,19 @@ def photographed(name: str, results: Path, slide: Path, place: str = "") -> Iter
 
 
 def photograph_viewer(folder: Path) -> None:
-    with photographed(
-        "viewer", folder / "h-e", folder / "h-e.tif", "x=640&y=400&scale=1.3"
-    ) as page:
+    (manifest := folder / "ki67.csv").write_text(
+        "path,slide_id,patient_id,antibody\nh-dab.tif,007-Ki67,007,Ki-67\n"
+    )
+    wsi_pipeline.run(manifest, folder / "ki67", stains="h-dab")
+    with photographed("viewer", folder / "ki67", manifest, "x=960&y=570&scale=0.62") as page:
         page.get_by_label("Exclude").check()
-        page.mouse.move(220, 520)
+        page.mouse.move(190, 520)
         page.mouse.down()
         for angle in np.linspace(0, 6.2, 30):
-            page.mouse.move(130 + 90 * np.cos(angle), 520 + 70 * np.sin(angle))
+            page.mouse.move(115 + 75 * np.cos(angle), 520 + 60 * np.sin(angle))
         page.mouse.up()
-        page.get_by_text("excluded").wait_for()
+        page.get_by_label("Look").check()
+        page.locator("#figures").get_by_text("Excluded").wait_for()
 
 
 def photograph_microarray(folder: Path) -> None:
@@ -161,6 +164,7 @@ def photograph_microarray(folder: Path) -> None:
     wsi_pipeline.run(slide, folder / "array", stains="h-dab", tma=write_map(folder / "map.csv"))
     with photographed("microarray", folder / "array", slide) as page:
         page.get_by_label("Outlines").uncheck()
+        page.click("#map", position={"x": 540, "y": 330})
 
 
 def main() -> None:

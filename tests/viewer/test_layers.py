@@ -2,6 +2,8 @@
 
 import io
 import re
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -110,3 +112,17 @@ def test_a_narrow_page_shows_the_verdict_and_the_picture(new_tab, marker_viewer,
     for selector in ("#map", "#rejected", "#saved", "#search", "#undo"):
         box = user.page.locator(selector).bounding_box()
         assert 60 < box["x"] + box["width"] <= width and box["y"] + box["height"] <= 740
+
+
+@pytest.mark.parametrize("folder", ["format-1", "format-2/study"])
+def test_every_slide_of_an_earlier_format_is_shown(new_tab, tmp_path, folder):
+    results = shutil.copytree(Path(__file__).parents[1] / "fixtures" / folder, tmp_path / "old")
+    with wsi_pipeline.view(results, no_browser=True) as viewer:
+        user = new_tab()
+        user.visit(viewer.url)
+        user.wait().press("m")
+        for slide_id, row in table(results, "slides").query("run_status == 'ok'").iterrows():
+            user.page.select_option("#slides", slide_id)
+            assert f"Nuclei {row.nuclei:,.0f} " in user.wait().text("#figures")
+            user.press("+ + Enter")
+            assert user.wait().text("#legend h3")

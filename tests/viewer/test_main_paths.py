@@ -67,7 +67,8 @@ def test_a_ki67_slide_and_a_microarray_are_reviewed_by_keyboard_alone(
     assert drawn.equals(shapely.box(200, 400, 320, 520))
 
     user.press("/")
-    user.type("p4")
+    user.type("p")
+    user.press("ArrowDown 4")
     user.sees("#found", "array, core B4 patient P4 array, core C4 patient P4")
     user.press("ArrowDown ArrowDown Enter")
     user.sees("#judged", "Verdict on core C4 of patient P4")

@@ -17,6 +17,7 @@ _SCORES = {
 _TUMOUR = {
     "tumour_positive_fraction": ("Index in tumour cells", "{:.1%}"),
     "tumour_mm2": ("Tumour", "{:,.4g} mm²"),
+    "tumour_source": ("Tumour's source", "{}"),
     "stromal_til_percent": ("Stromal TILs", "{:.0f}%"),
     "lymphoid_aggregates": ("Lymphoid aggregates", "{:,}"),
 }

@@ -43,7 +43,7 @@ function progress(slides) {
   return `${[...slides.values()].filter(isDone).length} judged`;
 }
 
-export const withUnsavedReason = () => [...state.slides.values()].find((one) => one.draft);
+export const withUnsavedReason = () => [...state.slides.values()].find((one) => one.draft !== null);
 
 /** The header's words, and their tone. */
 function savedness() {
@@ -70,17 +70,17 @@ function showProblems() {
   const waiting = unsent().map((step) => step.title);
   const named = [...waiting.slice(0, MOST_NAMED), ...waiting.length > MOST_NAMED ? ["…"] : []];
   const held = waiting.length ? ` Waiting to be saved: ${named.join("; ")}.` : "";
+  const giveUp = waiting.length > 1 ? "Give up the first" : "Give up";
   const { busy, failure } = state.server ?? {};
   const lasting = state.trouble || busy ? [] : [failure, ...new Set(readingErrors())];
   const problems = [
-    ...state.trouble ? [[state.trouble.message + held, held && "Give up", "unsent"]] : [],
+    ...state.trouble ? [[state.trouble.message + held, held && giveUp, unsent()[0]?.body.key]] : [],
     ...refused().map((one) => [`Not saved: ${one.title}. ${one.refusal}`, "Dismiss", one.body.key]),
     ...lasting.filter(Boolean).map((text) => [text]),
   ];
   set("problem", { hidden: !problems.length });
   fill("problem", problems, ([text, action, key]) => {
-    const onclick = () =>
-      forget(key === "unsent" ? unsent() : state.steps.filter((one) => one.body.key === key));
+    const onclick = () => forget(key);
     const button = action ? [element("button", { onclick }, action)] : [];
     return element("p", {}, element("span", {}, text), ...button);
   });

@@ -12,7 +12,7 @@ import { showLegend } from "./legend.js";
 import { showPanel } from "./panel.js";
 import { redraw } from "./scene.js";
 import { listenToSearch, showMatches } from "./search.js";
-import { current, onChange, picture, state, update } from "./state.js";
+import { current, onChange, picture, savedReason, state, update } from "./state.js";
 import { keepInTouch, unsent } from "./steps.js";
 
 onChange(() => {
@@ -38,7 +38,8 @@ for (const radio of document.getElementsByName("tool")) {
   radio.onchange = () => chooseTool(radio.value);
 }
 $("slides").onchange = ({ target }) => target.value && open(target.value);
-$("reason").oninput = ({ target }) => update(current(), { draft: target.value });
+$("reason").oninput = ({ target }) =>
+  update(current(), { draft: target.value === savedReason() ? null : target.value });
 $("type").oninput = ({ target }) => update(state, { typeName: target.value });
 $("tumour-edit").onchange = ({ target }) => update(state, { tumourEdit: target.value });
 $("close-nucleus").onclick = () => update(current(), { clicked: null });

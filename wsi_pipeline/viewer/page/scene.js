@@ -82,7 +82,7 @@ function drawSlide(context) {
   };
   tiles.draw(context, picture(), { id, layer: pictureLayer() }, screen, detail);
   if (layers.mask) overlay("mask", 1);
-  if (layers.zones && picture().tumour) overlay("zones", 0.3);
+  if (layers.zones && picture().tumour) overlay("zones", 0.45);
   if (heatMap()) overlay(heatMap().name, showsOutlines() ? 0.45 : 0.7);
   if (showsOutlines()) drawOutlines(context);
   context.lineJoin = "round";

@@ -51,6 +51,10 @@ export function listenToSearch() {
     const stops = [$("search"), ...$("found").children];
     const by = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (event.key === "Escape") return update(state, { search: "" });
+    if (/^\S$/.test(event.key)) { // More of the name is no shortcut, wherever it is typed.
+      $("search").focus();
+      return event.stopPropagation();
+    }
     if (by) stops[stops.indexOf(event.target) + by]?.focus();
     else if (event.key === "Enter" && event.target === $("search")) stops[1]?.click();
     else return;

@@ -100,8 +100,9 @@ export function verdictOn(id, core = WHOLE) {
   return own?.body ?? stored ?? { qc_status: "", qc_reason: "" };
 }
 
-export const reason = () =>
-  current().draft ?? (subject() === null ? "" : verdictOn(state.id, subject()).qc_reason);
+export const savedReason = () => subject() === null ? "" : verdictOn(state.id, subject()).qc_reason;
+
+export const reason = () => current().draft ?? savedReason();
 
 /** The wanted column if the slide has it, or else the slide's most telling one. */
 export const column = () =>

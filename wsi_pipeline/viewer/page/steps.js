@@ -26,8 +26,8 @@ export function take(title, body, news = "") {
   wake();
 }
 
-export function forget(steps) {
-  update(state, { steps: state.steps.filter((one) => !steps.includes(one)) });
+export function forget(key) {
+  update(state, { steps: state.steps.filter((one) => one.body.key !== key) });
 }
 
 /** Save steps, and between them listen to the server, for as long as the page is open. */
