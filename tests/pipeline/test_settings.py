@@ -23,9 +23,9 @@ def test_defaults_file_is_current_and_changes_nothing():
 
 def test_later_sources_win(tmp_path):
     file = tmp_path / "mine.toml"
-    file.write_text("[measure]\r\nring_um = 3\r\nmax_radius_um = 30\r\n", encoding="utf-8-sig")
+    file.write_text("[measure]\r\nring_um = 3\r\nmax_radius_um = 40\r\n", encoding="utf-8-sig")
     settings = load_settings(file, ["measure.ring_um = 4", "execution.mode=threads"], stains="pas")
-    assert (settings.measure.ring_um, settings.measure.max_radius_um) == (4, 30)
+    assert (settings.measure.ring_um, settings.measure.max_radius_um) == (4, 40)
     assert (settings.execution.mode, settings.stain.preset) == ("threads", "pas")
 
 
@@ -61,7 +61,7 @@ def digests(*overrides, detector="network"):
     ("change", "kept"),
     [
         ("tissue.find_ink=false", 0),
-        ("measure.max_radius_um=30", 1),
+        ("measure.max_radius_um=40", 1),
         ("measure.ring_um=3", 2),
         ("stain.positive_threshold_od=0.3", 3),
         ("measure.ring_um=2", 4),

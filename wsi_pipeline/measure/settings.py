@@ -28,7 +28,7 @@ class MeasureSettings(Record):
         "A membrane that closes round the cell is followed to 12 µm.",
     )
     max_radius_um: float = Field(
-        default=20.0,
+        default=30.0,
         ge=2,
         le=100,
         description="Objects that reach farther than this from their centroid are not nuclei.",
