@@ -31,7 +31,7 @@ class Batch(NamedTuple):
     inputs: Tensor
     """The crops (rows, columns, 3), as ``encode_density`` gives them."""
     uncluttered: Tensor
-    """The inputs without the pigment, dust and red cells that were drawn."""
+    """The inputs without the pigment, dust, red cells and DAB outside nuclei that were drawn."""
     has_dab: Tensor
     style: Tensor
     maps: Tensor
@@ -89,9 +89,12 @@ class Batches(Dataset[Batch]):
         types = (known.take(crop.labels, axis=0) * weights[..., None]).reshape(*squares, -1)
 
         is_redrawn = not field.has_dab and rng.random() < 0.3
-        plain = (immunostain if is_redrawn else restain)(crop, field.stains, rng)
+        if is_redrawn:
+            plain, density = immunostain(crop, field.stains, rng)
+        else:
+            plain = density = restain(crop, field.stains, rng)
         has_dab = field.has_dab or is_redrawn
-        density = self._with_clutter(plain, crop, has_dab, rng)
+        density = self._with_clutter(density, crop, has_dab, rng)
         twin, inputs = deepcopy(rng), scan(density, rng)
         uncluttered = inputs if density is plain else scan(plain, twin)
         maps, types = _true_maps(crop), types.sum(1).sum(2) / TYPE_PX**2
@@ -107,7 +110,7 @@ class Batches(Dataset[Batch]):
     def _with_clutter(
         self, density: Singles, crop: Crop, has_dab: bool, rng: np.random.Generator
     ) -> Singles:
-        if rng.random() < 0.07 * self.clutter:
+        if rng.random() < 0.14 * self.clutter:
             density = add_dust(density, crop, rng)
         if not has_dab and rng.random() < 0.06 * self.clutter:
             density = add_red_cells(density, crop, rng)

@@ -29,8 +29,8 @@ def add_dust(density: Singles, crop: Crop, rng: np.random.Generator) -> Singles:
     """Fragments of dead nuclei, under 3 µm wide, in the colour of the whole ones."""
     if not crop.labels.any():
         return density
-    colour = density[crop.labels > 0].mean(0) * np.float32(rng.uniform(0.6, 2.2))
-    spots = _spots(crop, round(log_uniform(20, 300, rng)), 0.7, rng.uniform(1.8, 3), rng)
+    colour = density[crop.labels > 0].mean(0) * np.float32(rng.uniform(0.6, 3))
+    spots = _spots(crop, round(log_uniform(30, 500, rng)), 0.7, rng.uniform(1.8, 3), rng)
     return density + (blurred(spots, 0.6) * (1 - crop.coverage))[..., None] * colour
 
 

@@ -21,7 +21,7 @@ _GIANT_TRIES = 4
 def add_mitosis(crop: Crop, rng: np.random.Generator) -> Crop:
     """One mitotic figure, labelled as one nucleus: a plate, a rosette, two plates or three arms."""
     shape = crop.labels.shape
-    centre, size = rng.uniform(8, np.subtract(shape, 8)), log_uniform(5, 14, rng)
+    centre, size = rng.uniform(8, np.subtract(shape, 8)), log_uniform(6, 14, rng)
     threads = np.zeros(shape, np.float32)
     for start, heading in _chromosomes(size, rng):
         bend = heading + rng.normal(0, 0.35, 16).cumsum() / 2

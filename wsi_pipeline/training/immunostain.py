@@ -14,8 +14,10 @@ _METHYL_GREEN, _FAST_RED = (0.97, 0.17, 0.17), (0.16, 0.86, 0.48)
 _GREY, _BEIGE = (0.62, 0.58, 0.53), (0.40, 0.55, 0.73)
 
 
-def immunostain(crop: Crop, stains: StainModel, rng: np.random.Generator) -> Singles:
-    """Optical density with a blue counterstain, and DAB in nuclei or around them."""
+def immunostain(
+    crop: Crop, stains: StainModel, rng: np.random.Generator
+) -> tuple[Singles, Singles]:
+    """Optical density in a counterstain and DAB: without any DAB outside nuclei, and with it."""
     inside = blurred(crop.coverage, rng.uniform(0.4, 1.0))
     depths = np.maximum(crop.density @ np.linalg.pinv(stains.vectors).astype(np.float32), 0)
     # Eosin hardly absorbs red, so that channel shows the chromatin with less noise.
@@ -36,8 +38,9 @@ def immunostain(crop: Crop, stains: StainModel, rng: np.random.Generator) -> Sin
     if where < 0.6:
         brown = _nuclear_dab(crop, chromatin, rng)
         blue *= np.exp(-rng.uniform(0, 2) * brown)
+    outside = np.zeros_like(brown)
     if 0.54 < where < 0.95:
-        brown = brown + _dab_outside(crop, protein, rng) * (1 - inside * rng.uniform(0.85, 1))
+        outside += _dab_outside(crop, protein, rng) * (1 - inside * rng.uniform(0.85, 1))
     haze = protein * min(counterstain, 0.3) * rng.uniform(0, 0.45)
     colours = [
         (_METHYL_GREEN if rng.random() < 0.15 else _SKY_BLUE, _VIOLET),
@@ -45,7 +48,8 @@ def immunostain(crop: Crop, stains: StainModel, rng: np.random.Generator) -> Sin
         (_GREY, _BEIGE),
     ]
     vectors = np.array([between(*ends, rng) for ends in colours])
-    return np.stack([blue, brown, haze], axis=-1, dtype=np.float32) @ vectors
+    plain = np.stack([blue, brown, haze], axis=-1, dtype=np.float32) @ vectors
+    return plain, plain + outside[..., None] * vectors[1]
 
 
 def _by_nucleus(crop: Crop, values: np.ndarray) -> Singles:
