@@ -45,7 +45,10 @@ def test_a_turn_and_a_map_outlast_every_run_that_does_not_name_them(bench, tmp_p
         == 0
     )
     assert patients_by_positivity(bench) == TURNED[::-1]
-    assert bench.run(ARRAY, tma="none", regions="none").cores.empty
+    bench.run(ARRAY, tma_turn=180)
+    assert bench.run(ARRAY, tma="none", tma_turn="none", regions="none").cores.empty
+    bench.run(ARRAY, tma=bench.map)
+    assert patients_by_positivity(bench) == TURNED[::-1]
 
 
 def test_a_new_map_says_that_it_keeps_the_turn(bench, tmp_path, caplog):
@@ -114,6 +117,13 @@ def test_a_review_follows_its_scan_to_another_id(bench, rows, options):
     assert not any("review" in warning for warning in results.warnings)
     with pytest.raises(wsi_pipeline.UsageError, match="another id or another scan"):
         save_verdict(on_screen, Verdict("accepted", ""))
+
+
+def test_a_verdict_typed_under_a_former_id_is_not_passed_over_in_silence(bench):
+    bench.run({"a": "he0"})
+    bench.run({"b": "he0"})
+    (bench.results / "review.csv").write_text("slide_id,qc_status\na,rejected\n")
+    assert "go by a former id" in wsi_pipeline.summarize(bench.results).warnings[0]
 
 
 def test_a_manifest_under_a_new_name_does_not_pool_a_rejected_scan_again(bench):

@@ -53,37 +53,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    from inspect import signature
+
     from wsi_pipeline.cli.progress import ConsoleProgress
     from wsi_pipeline.commands.run import run
 
+    options = {
+        name: one for name, one in vars(arguments).items() if name in signature(run).parameters
+    }
+    options |= {
+        "settings": arguments.set,
+        "summarize": not arguments.no_summarize,
+        "allow_failed": True,
+    }
     with ConsoleProgress() as progress:
-        run(
-            arguments.inputs,
-            arguments.output,
-            config=arguments.config,
-            settings=arguments.set,
-            mpp=arguments.mpp,
-            stains=arguments.stains,
-            detector=arguments.detector,
-            regions=arguments.regions,
-            tumour=arguments.tumour,
-            tma=arguments.tma,
-            tma_turn=arguments.tma_turn,
-            tma_flip=arguments.tma_flip,
-            tma_anchor=arguments.tma_anchor,
-            classifier=arguments.classifier,
-            compartment=arguments.compartment,
-            tile_size=arguments.tile_size,
-            workers=arguments.workers,
-            scheduler=arguments.scheduler,
-            cluster=arguments.cluster,
-            only=arguments.only,
-            part=arguments.part,
-            overwrite=arguments.overwrite,
-            summarize=not arguments.no_summarize,
-            allow_failed=True,
-            progress=progress,
-        )
+        run(**options, progress=progress)
     if line := progress.closing_line(arguments.output, summarized=not arguments.no_summarize):
         print(line)
     return int(progress.failed > 0 and not arguments.allow_failed)

@@ -17,9 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     from wsi_pipeline.commands.view import view
 
-    for name in ("SIGTERM", "SIGHUP"):  # Like Ctrl-C, they let the tables take in the last steps.
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), signal.default_int_handler)
+    # Like Ctrl-C, these let the tables take in the last steps. Under nohup, SIGHUP stays ignored.
+    endings: list[int] = []
+    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda number, _: endings.append(number))
     with (
         view(
             arguments.results,
@@ -30,6 +32,6 @@ def execute(arguments: argparse.Namespace) -> int:
         suppress(KeyboardInterrupt),
     ):
         print(f"Open {viewer.url}\nPress Ctrl-C to stop. Each step is saved at once.", flush=True)
-        while True:
-            time.sleep(1)
+        while not endings:
+            time.sleep(0.2)
     return 0

@@ -1,6 +1,7 @@
 """The slides that a results folder holds, finished or not."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from wsi_pipeline.cohort.slide_result import SlideResult
@@ -23,6 +24,8 @@ class Listing(NamedTuple):
     """No longer in it, since a manifest lists the same pixels under another id."""
     set_aside: tuple[str, ...] = ()
     """The names under which the reviews of replaced scans are kept."""
+    misplaced: tuple[str, ...] = ()
+    """The former ids under which a review still stands."""
     behind: tuple[str, ...] = ()
     """Finished slides that are known to lack some of the user's decisions."""
 
@@ -36,7 +39,6 @@ def require_slides(folder: Folder) -> None:
 
 def list_slides(folder: Folder, ids: Iterable[str] | None = None) -> Listing:
     """Read the summaries of all slides, or of ``ids``. Other files and folders are passed over."""
-
     study, outdated, left = Study(folder), (folder / layout.FAILURES).names(), set()
 
     def read(name: str) -> SlideResult | bool:
@@ -57,23 +59,24 @@ def list_slides(folder: Folder, ids: Iterable[str] | None = None) -> Listing:
     taken = {pixels_of(one.summary) for name, one in finished.items() if name in listed} - {None}
     renamed = {n for n, one in finished.items() if pixels_of(one.summary) in taken} - listed
     renamed |= left
-    gone = dropped | renamed
+    gone, reviewed = dropped | renamed, _reviewed(study)
     return Listing(
         {name: result for name, result in finished.items() if name not in gone},
         tuple(name for name, result in found.items() if result is True and name not in gone),
         tuple(name for name in names if found[name] and name in dropped and name not in renamed),
         tuple(sorted(renamed)),
-        _set_aside(study),
+        tuple(sorted(filter(is_set_aside, reviewed))),
+        tuple(sorted(reviewed & renamed)),
     )
 
 
-def _set_aside(study: Study) -> tuple[str, ...]:
+def _reviewed(study: Study) -> set[str]:
+    """The names that have a verdict or marks. A faulty review.csv is named by the tables."""
     files = (name for folder in layout.MARKS.values() for name in study.files.names(folder))
-    names = {
-        *map(study.sheet.slide_of, study.sheet.rows),
-        *(one.removesuffix(".geojson") for one in files),
-    }
-    return tuple(sorted(filter(is_set_aside, names)))
+    names = {name.removesuffix(".geojson") for name in files}
+    with suppress(UsageError):
+        names.update(map(study.sheet.slide_of, study.sheet.rows))
+    return names
 
 
 def pixels_of(summary: Summary) -> tuple[str | None, ...] | None:

@@ -173,6 +173,11 @@ def _warnings(members: Sequence[Member], listing: Listing) -> list[str]:
         warnings.append(
             f"Not up to date with all decisions: {_named(listing.behind)}. `summarize` says why."
         )
+    if listing.misplaced:  # A former id is often a revealing file name.
+        warnings.append(
+            f"In review.csv or review/, some slides ({len(listing.misplaced)}) go by a former id, "
+            "and that review is not used. Give it their present id, or delete it."
+        )
     if listing.set_aside:
         warnings.append(
             f"The review of a scan that was replaced is set aside: {_named(listing.set_aside)}. "

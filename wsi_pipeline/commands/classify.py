@@ -18,6 +18,7 @@ from wsi_pipeline.classification.confusion import Confusion
 from wsi_pipeline.cluster.connect import Where
 from wsi_pipeline.cohort.listing import list_slides, require_slides
 from wsi_pipeline.cohort.results import Results
+from wsi_pipeline.cohort.study.choices import kind_key
 from wsi_pipeline.cohort.study.record import Study, editing
 from wsi_pipeline.cohort.study.tasks import RecordedTasks
 from wsi_pipeline.cohort.update import bring_up_to_date
@@ -94,8 +95,11 @@ def classify(
         check_classifier(classifier, own, [one.kind for one in slides])
 
     with editing(folder) as study:
-        for kind in [(own.detector, own.stains)] if own else {one.kind for one in slides}:
-            study.set_classifier(kind, own)
+        if own is not None:
+            study.set_classifier((own.detector, own.stains), own)
+        else:
+            kinds = [*study.common.classifiers, *(kind_key(one.kind) for one in slides)]
+            study.set_common(classifiers=dict.fromkeys(kinds))
     cohort, errors = bring_up_to_date(folder, where=where, progress=progress)
     if errors:
         raise SlideError(f"{len(errors)} of {len(cohort)} slides failed. {min(errors.values())}")

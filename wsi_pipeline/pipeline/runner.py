@@ -64,11 +64,6 @@ class Renewal(NamedTuple):
     done: Folder
     """Holds an empty file for each slide that has been."""
 
-    def note(self, slide_id: str) -> None:
-        if slide_id in self.pending:
-            (self.done / slide_id).write_bytes(b"")
-            self.pending.remove(slide_id)
-
 
 class _Due(NamedTuple):
     """A slide that needs the workers."""
@@ -110,6 +105,8 @@ class Runner:
             elif slide_id in failed_before:
                 (failures / slide_id).remove()
                 (self.results / slide_id / layout.TMA_DOUBT).remove()
+            if self.renewal is not None and outcome.error is None and not outcome.skipped:
+                (self.renewal.done / slide_id).write_bytes(b"")
             self.progress.finish(outcome)
 
         due, looked_at = {}, read_each(self.results, self._look, slide_ids)
@@ -249,7 +246,7 @@ class Runner:
             self._check_not_stopped()
             return record_failure(task, folder, error)
         if self.renewal is not None:
-            self.renewal.note(slide_id)
+            self.renewal.pending.discard(slide_id)
         if task.tma is not None:
             self.record.settle(slide_id)
         stages = "".join(f"{one.name}, " for one in stages_from(plan.first) if one is not TABULATE)

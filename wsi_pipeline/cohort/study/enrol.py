@@ -59,9 +59,8 @@ def enrol(study: Study, slides: Sequence[Named], *, overwrite: bool) -> list[str
     for name, aside in replaced.items():
         study.set_choices(aside, live[name])
         study.set_choices(name, live[name].for_another_scan())
-    reviewed = _pass_on_reviews(
-        study, {name: [aside] for name, aside in replaced.items()}, replaced
-    )
+    asides = {name: [aside] for name, aside in replaced.items()}
+    reviewed = set(_pass_on_reviews(study, asides, replaced))
 
     heirs, leaving = _find_heirs(study, arrivals, named, set(replaced.values()))
     inherited = {heir: study.choices(source) for source, ids in heirs.items() for heir in ids}
@@ -81,19 +80,15 @@ def enrol(study: Study, slides: Sequence[Named], *, overwrite: bool) -> list[str
         if overwrite or not read_finished(study.results / name):
             facts["former_defaults"] = {}
         new = old.changed(slide.change).model_copy(update=facts)
-        if not (new.tma or new.drawn_cores):  # The options of a mixed cohort are not meant for it.
-            new = new.model_copy(update={"orientation": old.orientation, "anchors": old.anchors})
+        if not (new.tma or new.drawn_cores):  # A mixed cohort's turn is not meant for it.
+            reading = {
+                key: getattr(new, key) and getattr(old, key) for key in ("orientation", "anchors")
+            }
+            new = new.model_copy(update=reading)
         study.set_choices(name, new)
         notes += _remarks(study, name, old, new, slide.change.values)
         if name in replaced and replaced[name] not in leaving:
-            lost = [
-                key for key in OF_THE_SCAN if getattr(live[name], key) and not getattr(new, key)
-            ]
-            if words := [_WORDS.get(key, key) for key in lost] + ["review"] * (name in reviewed):
-                notes.append(
-                    f"{name} is another scan now. These are set aside, and return with the old "
-                    f"scan: its {', '.join(words)}."
-                )
+            notes += _losses(name, live[name], new, was_reviewed=name in reviewed)
     return notes
 
 
@@ -111,20 +106,17 @@ def _find_heirs(
     listed, given_up = study.listed, study.dropped | just_replaced
 
     for slide in arrivals:
-        slide_id, values = slide.entry.slide_id, slide.change.values
-        ranks = {}
+        slide_id, change, ranks = slide.entry.slide_id, slide.change, {}
+        own_aside = set_aside_name(slide_id, slide.fingerprint or "")
+        patient = slide.entry.metadata.get("patient_id")
         for name, one in by_scan[slide.fingerprint].items():
             # One scan can have several ids, each for the regions of another patient.
-            regions = values.get(
-                "regions", None if "regions" in slide.change.blank else one.regions
-            )
-            is_alike = _digest(regions) == _digest(one.regions)
-            if is_alike or name in given_up or is_set_aside(name):
-                is_own = name == set_aside_name(slide_id, slide.fingerprint or "")
-                is_patients = one.metadata.get("patient_id") == slide.entry.metadata.get(
-                    "patient_id"
-                )
-                ranks[name] = is_own, is_alike, name in given_up, is_patients, is_set_aside(name)
+            kept = None if "regions" in change.blank else one.regions
+            is_alike = _digest(change.values.get("regions", kept)) == _digest(one.regions)
+            is_free, is_aside = name in given_up, is_set_aside(name)
+            if is_alike or is_free or is_aside:
+                is_patients = one.metadata.get("patient_id") == patient
+                ranks[name] = name == own_aside, is_alike, is_free, is_patients, is_aside
         if ranks:
             heirs[source := max(ranks, key=ranks.__getitem__)].append(slide_id)
             is_outlisted = slide_id in listed and source not in listed and source not in named
@@ -168,9 +160,16 @@ def _remarks(
         yield f"{name}: its map no longer has {old.orientation}."
     elif old.orientation and new.tma not in (None, old.tma) and "orientation" not in named:
         yield f"{name}: the new map keeps {old.orientation}. To undo that, add --tma-turn none."
-    if (
-        "tumour" in named
-        and new.tumour
-        and b"coordinates" in (study.files.read(file := marks_file(name, "tumour")) or b"")
-    ):
+    file = marks_file(name, "tumour")
+    if "tumour" in named and new.tumour and b"coordinates" in (study.files.read(file) or b""):
         yield f"{name}: the tumour that was drawn in the viewer overrules --tumour. See {file}."
+
+
+def _losses(name: str, old: Choices, new: Choices, *, was_reviewed: bool) -> Iterator[str]:
+    """What a replaced scan had that its successor lacks."""
+    lost = [key for key in OF_THE_SCAN if getattr(old, key) and not getattr(new, key)]
+    if words := [_WORDS.get(key, key) for key in lost] + ["review"] * was_reviewed:
+        yield (
+            f"{name} is another scan now. These are set aside, and return with the old scan: "
+            f"its {', '.join(words)}."
+        )

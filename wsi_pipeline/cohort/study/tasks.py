@@ -63,13 +63,19 @@ class RecordedTasks:
         forced = {"slide.force_mpp": True} if "mpp" in choices.from_manifest else {}
         values = choices.former_defaults | choices.settings | forced | dict(self.execution)
         settings = _load_settings(json.dumps(values))
-        detector = self._detector(study, choices, settings, stored, has_file=slide is not None)
+        detector: Detector | None = Earlier.of(stored.detector) if stored else None
+        if detector is None or detector.name != choices.detector:
+            detector = self._detector(study, choices.detector, settings)
+        elif slide is not None:  # Nuclei that are kept go by the weights that found them.
+            chosen = self._detector(study, choices.detector, settings)
+            detector = chosen if features_of(chosen) == features_of(detector) else detector
+        kind = kind_key(kind_of(detector, settings))
         task = Task(
             slide and slide.entry.path.absolute(),
             settings,
             choices.mpp,
             detector,
-            _classifier(study, slide_id, kind_key(kind_of(detector, settings)), stored),
+            _classifier(study, self.results / slide_id, kind, stored),
             _array_map(study, choices),
             drawn_regions=self._drawing(study, choices.regions),
             drawn_tumour=self._drawing(study, choices.tumour),
@@ -91,26 +97,11 @@ class RecordedTasks:
         for note in notes:
             logger.warning("%s", note)
 
-    def _detector(
-        self,
-        study: Study,
-        choices: Choices,
-        settings: Settings,
-        stored: Summary | None,
-        *,
-        has_file: bool,
-    ) -> Detector:
-        """Nuclei that are kept go by the detector that found them, though its weights are gone."""
-        name, kept = choices.detector, Earlier.of(stored.detector) if stored else None
-        if kept is None or kept.name != name:
-            kept = None
-        elif not has_file:
-            return kept
+    def _detector(self, study: Study, name: str, settings: Settings) -> Detector:
         key = name, settings.model_dump_json(include={"network", "detection"})
         if key not in self._detectors:
             self._detectors[key] = self._choose(study, name, settings)
-        chosen = self._detectors[key]
-        return kept if kept and features_of(kept) != features_of(chosen) else chosen
+        return self._detectors[key]
 
     def _choose(self, study: Study, name: str, settings: Settings) -> Detector:
         if name in (NETWORK, SGMS):
@@ -153,31 +144,23 @@ def recorded_classifier(study: Study, kind: str) -> Classifier | None:
 
 
 def _classifier(
-    study: Study, slide_id: str, kind: str, stored: Summary | None
+    study: Study, folder: Folder, kind: str, stored: Summary | None
 ) -> AnyClassifier | None:
-    if kind not in study.common.classifiers:
-        is_taught = stored is not None and stored.classifier is not None
-        return (
-            LostClassifier(stored.classifier or "", stored.cell_types)
-            if stored and is_taught
-            else None
-        )
-    if (
-        stored
-        and not stored.classifier
-        and not (study.results / slide_id / layout.DETECTIONS).exists()
-    ):
-        return None  # Types are taught by the detections, which format 1 did not keep.
+    """The folder's classifier for a kind of slide. Where it has none, a result keeps its types."""
+    if stored is not None:
+        if stored.classifier and kind not in study.common.classifiers:
+            return LostClassifier(stored.classifier, stored.cell_types)
+        if not stored.classifier and not (folder / layout.DETECTIONS).exists():
+            return None  # Types are taught by the detections, which format 1 did not keep.
     return recorded_classifier(study, kind)
 
 
 def _array_map(study: Study, choices: Choices) -> ArrayMap | None:
     if (name := choices.tma or choices.drawn_cores) is None:
         return None
-    reading = (
-        {"orientation": choices.orientation, "anchors": choices.anchors} if choices.tma else {}
-    )
-    return ArrayMap.model_validate_json(_read_copy(study, name)).model_copy(update=reading)
+    array = ArrayMap.model_validate_json(_read_copy(study, name))
+    reading = {"orientation": choices.orientation, "anchors": choices.anchors}
+    return array.model_copy(update=reading) if choices.tma else array
 
 
 def _with_marks(task: Task, study: Study) -> Task:

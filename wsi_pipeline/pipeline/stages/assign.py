@@ -22,9 +22,7 @@ from wsi_pipeline.store.batches import Batches, write_batch
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.stages import DETECT, MEASURE
 
-LABELS_KEPT = (
-    "Its label image still shows the nuclei that are excluded, since it has no detections."
-)
+LABELS_KEPT = "Its label image still shows the excluded nuclei, since it has no detections."
 
 
 def run(work: Work) -> None:
@@ -44,11 +42,8 @@ def run(work: Work) -> None:
     if task.exclusions:
         rows = work.hold(work.rows)
         if not was_excluded or (folder / layout.UNREVIEWED).exists():  # Else some rows are gone.
-            work.meanwhile.append(
-                partial(
-                    work.compute, write_rows, work.held_task, rows, work.staged / layout.UNREVIEWED
-                )
-            )
+            arguments = write_rows, work.held_task, rows, work.staged / layout.UNREVIEWED
+            work.meanwhile.append(partial(work.compute, *arguments))
         files = work.map(_store_kept, range(len(work.rows)), rows, work.workspace.parts)
         work.rows = Batches([file for _, file in sorted(files.items()) if file])
     _note_areas(work, *work.compute(_count, work.held_task, work.hold(work.rows), work.result))
