@@ -12,6 +12,7 @@ import numpy as np
 
 from wsi_pipeline.measure.columns import stain_title
 from wsi_pipeline.report.listing import Row
+from wsi_pipeline.report.page import listed
 
 MAX_GROUPS = 60
 MAX_NUMERIC_GROUPS = 8
@@ -29,9 +30,9 @@ _NUCLEAR_FEATURES = {
 }
 _SCORES = {
     "positive_fraction": "Positive fraction",
-    "tumour_positive_fraction": "Positive fraction in the tumour",
+    "tumour_positive_fraction": "Positive fraction in the tumour (source: {})",
     "h_score": "H-score",
-    "stromal_til_percent": "Stromal TILs (%)",
+    "stromal_til_percent": "Stromal TILs (%; source: {})",
     "inflammatory_per_mm2_stroma": "Inflammatory cells per mm² of stroma",
 }
 
@@ -73,8 +74,9 @@ def find_features(samples: Sequence[Row]) -> list[Feature]:
         table = [[row.get(column) for column in columns] for row in samples]
         return np.array(table, float).reshape(-1, len(columns))
 
+    sources = listed(sorted({row.get("tumour_source") or "" for row in samples} - {""}))
     found = [
-        Feature(key, label, False, values(key), key in _SCORES)
+        Feature(key, label.format(sources), False, values(key), key in _SCORES)
         for key, label in (_NUCLEAR_FEATURES | _SCORES).items()
     ]
     names = (name for row in samples for name in (row.get("stain_names") or "").split())

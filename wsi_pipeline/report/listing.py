@@ -27,11 +27,12 @@ _SCORES = (
     Entry("hotspot_positive_fraction", "In the hot spot", percent),
     Entry("h_score", "H-score", _whole),
     Entry("allred_score", "Allred score"),
+    Entry("tumour_positive_fraction", "Positive in the tumour", percent),
+    Entry("tumour_h_score", "H-score in the tumour", _whole),
 )
 _OTHERS = (
-    Entry("tumour_positive_fraction", "Positive in the tumour", percent),
-    Entry("tumour_mm2", "Tumour (mm²)"),
     Entry("tumour_source", "Tumour's source", lambda source: source or NOT_MEASURED),
+    Entry("tumour_mm2", "Tumour (mm²)"),
     Entry("stromal_til_percent", "Stromal TILs", lambda value: percent(value and value / 100)),
     Entry("lymphoid_aggregates", "Lymphoid aggregates"),
     Entry("nuclei", "Nuclei"),

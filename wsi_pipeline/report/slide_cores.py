@@ -14,6 +14,7 @@ from wsi_pipeline.report import slide_pictures as pictures
 from wsi_pipeline.report.listing import Entry, list_entries
 from wsi_pipeline.report.page import Context, percent
 from wsi_pipeline.report.slide_pictures import Frame
+from wsi_pipeline.spatial.numbers import figures, join_statistics
 from wsi_pipeline.store.cores import CoreResult
 from wsi_pipeline.store.result import StoredSlide
 
@@ -76,6 +77,9 @@ def _pooled(cores: Sequence[CoreResult]) -> Context:
         spots = (cast(Context, one).get(marker.column("hotspot")) for one in described)
         hottest = max((spot["positive_fraction"] for spot in spots if spot), default=None)
         row[marker.column("hotspot_positive_fraction")] = hottest
+    mapped = join_statistics([one["map"] for one in described])
+    row |= figures(mapped["slide"])
+    row["tumour_source"] = mapped["source"] if mapped["bands"] else None
     for name in described[0]["types"]:
         own = sum(one["types"][name]["slide"]["nuclei"] for one in described)
         row[f"share of {name}"] = own / nuclei
