@@ -7,11 +7,20 @@ import pytest
 from hypothesis import settings
 
 import wsi_pipeline
+from tests.viewer.reviewer import InFirefox
 from wsi_pipeline.synthetic.render import write_slide
 from wsi_pipeline.synthetic.specimen import Specimen
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+NO_NETWORK = {
+    "network.dns.disabled": True,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+    "app.normandy.enabled": False,
+    "messaging-system.rsexperimentloader.enabled": False,
+}
 
 
 def lacks(what):
@@ -46,6 +55,19 @@ def browser():
         yield playwright.chromium.launch(
             executable_path=chromium, args=["--disable-gpu", "--disable-quic"]
         )
+
+
+@pytest.fixture(scope="module")
+def firefox():
+    from marionette_driver.marionette import Marionette
+
+    binary = shutil.which("firefox-esr") or shutil.which("firefox") or lacks("Firefox on PATH")
+    marionette = Marionette(bin=binary, port=0, headless=True, gecko_log="-", prefs=NO_NETWORK)
+    marionette.start_session()
+    marionette.set_window_rect(width=1280, height=820)
+    yield InFirefox(marionette)
+    marionette.quit(clean=True, in_app=False)
+    marionette.cleanup()
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The cohort report and a slide's report, driven in Chromium."""
+"""The cohort report and a slide's report, driven in Chromium and in Firefox."""
 
 import re
 
@@ -104,6 +104,30 @@ def test_the_view_and_the_place_are_kept(page, example_study, way_back):
         page.go_back() if way_back == "Back" else page.get_by_text("All slides").click()
         expect(link).to_be_focused()
     assert view(page) == before
+
+
+def test_firefox_sorts_enlarges_a_field_and_finds_its_way_back(firefox, example_study):
+    def seen():
+        names = "[...document.querySelectorAll('#slides .id')].map(cell => cell.innerText)"
+        return firefox.run(names), firefox.text("#legend"), firefox.run("Math.round(scrollY)")
+
+    firefox.visit((example_study.folder / "results/report.html").as_uri())
+    firefox.click('[data-factor="lab"] button')
+    for _ in range(2):
+        firefox.click("#slides th button")
+    link = '#slides .id a[href^="012-A"]'
+    firefox.ask(link, "scrollIntoView({block: 'center'})")
+    before = seen()
+    assert before[0][:3] == ["broken", "blank", "012-A"] and "north" in before[1] and before[2]
+    firefox.click(link)
+    firefox.sees("h1", "012-A")
+    firefox.until(lambda: firefox.run("document.readyState"), "complete".__eq__)
+    firefox.click(".enlarge")
+    firefox.press("ArrowRight")
+    firefox.sees("dialog", "Field 2")
+    firefox.press("Escape")
+    firefox.click(".kind a")
+    firefox.until(seen, lambda now: now == before)
 
 
 def test_to_check_shows_the_doubtful_in_the_same_order_and_a_link_shows_the_same(

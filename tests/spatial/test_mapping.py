@@ -186,6 +186,13 @@ def test_the_report_names_the_source_and_plots_the_profile(taught, page):
     assert "taught" in section.locator("figcaption").inner_text()
     assert f"{til:.1f}%" in section.inner_text()
     assert "Distance from the border" in section.locator("svg.plot").get_attribute("aria-label")
+    assert "source: taught" in page.inner_text(".headline")
+
+    page.goto((taught / "results/report.html").as_uri())
+    shown = (page.inner_text(f'#slides [data-label^="{name}"]') for name in ("Tumour's", "Stromal"))
+    assert list(shown) == ["taught", f"{til:.1f}%"]
+    methods = page.inner_text("#methods")
+    assert all(words in methods for words in ("tumour class", "500 µm", "TILs", "aggregates"))
 
 
 def test_tiles_agree_with_pandas(taught, tmp_path):

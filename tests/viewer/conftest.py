@@ -3,17 +3,8 @@ import shutil
 import pytest
 
 import wsi_pipeline
-from tests.conftest import lacks
-from tests.viewer.reviewer import InChromium, InFirefox
+from tests.viewer.reviewer import InChromium
 from tests.viewer.study import analyse_markers, analyse_sections
-
-NO_NETWORK = {
-    "network.dns.disabled": True,
-    "network.captive-portal-service.enabled": False,
-    "network.connectivity-service.enabled": False,
-    "app.normandy.enabled": False,
-    "messaging-system.rsexperimentloader.enabled": False,
-}
 
 
 @pytest.fixture(scope="session")
@@ -67,19 +58,6 @@ def new_tab(browser):
 def user(new_tab, viewer):
     """A reviewer in Chromium, who sees all of slide a at scale 1."""
     return new_tab().start(viewer)
-
-
-@pytest.fixture(scope="module")
-def firefox():
-    from marionette_driver.marionette import Marionette
-
-    binary = shutil.which("firefox-esr") or shutil.which("firefox") or lacks("Firefox on PATH")
-    marionette = Marionette(bin=binary, port=0, headless=True, gecko_log="-", prefs=NO_NETWORK)
-    marionette.start_session()
-    marionette.set_window_rect(width=1280, height=820)
-    yield InFirefox(marionette)
-    marionette.quit(clean=True, in_app=False)
-    marionette.cleanup()
 
 
 @pytest.fixture(params=["chromium", "firefox"])

@@ -74,9 +74,12 @@ def find_features(samples: Sequence[Row]) -> list[Feature]:
         table = [[row.get(column) for column in columns] for row in samples]
         return np.array(table, float).reshape(-1, len(columns))
 
-    sources = listed(sorted({row.get("tumour_source") or "" for row in samples} - {""}))
+    def sources(key: str) -> str:
+        named = {row.get("tumour_source") for row in samples if row.get(key) is not None}
+        return listed(sorted(filter(None, named)))
+
     found = [
-        Feature(key, label.format(sources), False, values(key), key in _SCORES)
+        Feature(key, label.format(sources(key)), False, values(key), key in _SCORES)
         for key, label in (_NUCLEAR_FEATURES | _SCORES).items()
     ]
     names = (name for row in samples for name in (row.get("stain_names") or "").split())

@@ -10,6 +10,7 @@ from wsi_pipeline.nuclei.built_in import NETWORK, SGMS
 from wsi_pipeline.regions.tma.array_map import UNCERTAIN
 from wsi_pipeline.report.listing import Row
 from wsi_pipeline.report.page import listed
+from wsi_pipeline.spatial.numbers import figures
 from wsi_pipeline.stain.model import ABOVE_TINGE_OD, SHARE_OF_STRONG, THRESHOLD_RANGE_OD
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.summary import Summary
@@ -22,13 +23,30 @@ _COMPARTMENTS = {
 }
 _CLOSED_MEMBRANES = " (up to 12 µm for a closed membrane, which counted for the cell within it)"
 _AUTOMATIC = (
-    f"{SHARE_OF_STRONG:.0%} of the slide's strong stain and {ABOVE_TINGE_OD:g} above its negative "
-    f"nuclei (kept between {THRESHOLD_RANGE_OD[0]:g} and {THRESHOLD_RANGE_OD[1]:g})"
+    f"That threshold was {SHARE_OF_STRONG:.0%} of the slide's strong stain, or {ABOVE_TINGE_OD:g} "
+    f"above its negative nuclei if that was more, and kept between {THRESHOLD_RANGE_OD[0]:g} and "
+    f"{THRESHOLD_RANGE_OD[1]:g}. Below {DEFINITE_OD:g}, a positive nucleus also had to reach "
+    f"{BACKGROUND_FACTOR:g} times the median of the tissue within 8 µm, plus "
+    f"{BACKGROUND_MARGIN_OD:g}."
 )
-_ABOVE_BACKGROUND = (
-    f"Below {DEFINITE_OD:g}, a positive nucleus also had to reach {BACKGROUND_FACTOR:g} times the "
-    f"median of the tissue within 8 µm, plus {BACKGROUND_MARGIN_OD:g}."
-)
+_NESTS = "up to {join_um:g} µm apart, with the stroma between them"
+_TUMOURS = {
+    "drawn": "The tumour was taken from a drawn outline",
+    "taught": f"The tumour was outlined around nests of the tumour class {_NESTS}",
+    "epithelium": f"Nests of epithelium, benign or not, {_NESTS}, were taken for the tumour",
+}
+_OF_MAPS = {
+    "tumour_mm2": "The tumour's border was where it met other tissue, and its inner and "
+    "outer margins reached {margin_um:g} µm from there.",
+    "tumour_positive_fraction": "Where a tumour was outlined, the hot spot and the tumour's own "
+    "scores were of the cells inside it, or of its tumour cells if cells had been classed.",
+    "stromal_til_percent": "Stromal TILs were the share of the tumour's stroma that mononuclear "
+    "immune cells covered, each taken as its nucleus plus {immune_rim_um:g} µm (after Salgado et "
+    "al., 2015).",
+    "lymphoid_aggregates": "Lymphoid aggregates were compact patches of at least {aggregate_cells} "
+    "immune cells, at {aggregate_per_mm2:,.0f} per mm² or more and twice the density around them.",
+}
+"""How each of these columns was made."""
 
 
 def describe_analysis(results: Sequence[StoredSlide]) -> str:
@@ -40,6 +58,7 @@ def describe_analysis(results: Sequence[StoredSlide]) -> str:
         _stains(summaries[0]),
         _nuclei(summaries[0]),
         _scores(results[0]),
+        _tumour(results),
         _cores(results),
     )
     return " ".join(sentence for part in parts for sentence in part)
@@ -116,9 +135,10 @@ def _nuclei(summary: Summary) -> Iterator[str]:
     name = summary.detector.get("name", SGMS)
     detectors = {
         SGMS: "stain-guided mean shift, watershed and Bayesian refinement (Zhou et al., 2013)",
-        NETWORK: "the program's own convolutional network",
+        NETWORK: "the program's own U-Net, from optical densities",
     }
-    yield f"Nuclei were detected by {detectors.get(name, f'the detector {name}')}."
+    other = f"a {'trained network' if name.startswith(f'{NETWORK}-') else 'detector'} named {name}"
+    yield f"Nuclei were detected by {detectors.get(name, other)}."
     if summary.cell_types:
         by = "a classifier trained on marked examples" if summary.classifier else "the network"
         yield f"Cells were classed as {listed(summary.cell_types)} by {by}."
@@ -143,13 +163,13 @@ def _scores(result: StoredSlide) -> Iterator[str]:
             where += _CLOSED_MEMBRANES
         if scoring.is_above_background:
             second, third = score["grade_2_od"], score["grade_3_od"]
-        positive = _AUTOMATIC if scoring.is_above_background else f"{first:g}"
+        positive = "a threshold for each slide" if scoring.is_above_background else f"{first:g}"
         yield (
-            f"Each cell was graded for {_in_sentence(scoring.marker.stain)} by {where}: positive "
-            f"(1+) from an optical density of {positive}, 2+ from {second:g} and 3+ from {third:g}."
+            f"Each cell was graded for {_in_sentence(scoring.marker.stain)} by {where}, in optical "
+            f"density: positive (1+) from {positive}, 2+ from {second:g} and 3+ from {third:g}."
         )
         if scoring.is_above_background:
-            yield _ABOVE_BACKGROUND
+            yield _AUTOMATIC
     yield (
         "The positive fraction is the share of all cells that were positive. The H-score, from 0 "
         "to 300, is the sum of each grade times the percentage of cells that had it. The Allred "
@@ -157,6 +177,21 @@ def _scores(result: StoredSlide) -> Iterator[str]:
         "grade. The hot spot is the most positive round window, of at most 1 mm in radius, that "
         f"held {score['hotspot_nuclei']:,} cells."
     )
+
+
+def _tumour(results: Sequence[StoredSlide]) -> Iterator[str]:
+    maps = [result.statistics["map"] for result in results]
+    found = {name for one in maps for name in figures(one["slide"])}
+    if "epithelium_mm2" in found:
+        yield "Tissue was divided into epithelium and stroma by the prevailing cell type."
+    if (settings := results[0].summary.settings.get("map")) is None:  # An earlier format has none.
+        return
+    sources = Counter(one["source"] for one in maps if one["source"])
+    for source, count in sorted(sources.items()):
+        yield _TUMOURS[source].format(**settings) + _on(count, len(maps))
+    for column, sentence in _OF_MAPS.items():
+        if column in found:
+            yield sentence.format(**settings)
 
 
 def _cores(results: Sequence[StoredSlide]) -> Iterator[str]:

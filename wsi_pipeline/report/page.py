@@ -59,7 +59,7 @@ def stain_colour(vector: ArrayLike, depth: float = 0.8) -> str:
 def image_url(pixels: NDArray[np.uint8], *, lossless: bool = False, quality: int = 85) -> str:
     """A data URL of an RGB image, or of an RGBA one if ``lossless``."""
     file, kind = io.BytesIO(), "png" if lossless else "jpeg"
-    Image.fromarray(pixels).save(file, kind, quality=quality, compress_level=3)
+    Image.fromarray(pixels).save(file, kind, quality=quality, compress_level=1)
     return file_url(file.getvalue(), kind)
 
 

@@ -93,27 +93,33 @@ class Plot:
 
     def __html__(self) -> Markup:
         (width, height), (x_label, y_label) = self._size, self._labels
-        text = Markup('<text x="{:g}" y="{:g}" text-anchor="{}">{}</text>').format
-        rule = Markup('<path class="{}" d="M{:g} {:g}{}"/>').format
+        left, right, bottom = self._left, self._right, self._bottom
+        xs = self._x([value for value, _ in self._x_ticks]).tolist()
+        ys = self._y([value for value, _ in self._y_ticks]).tolist()
         parts = []
-        for value, label in self._y_ticks:
-            (y,) = self._y([value])
-            parts += [rule("grid", self._left, y, f"H{self._right}")]
-            parts += [text(self._left - 6, y + 4, "end", label)]
-        parts += [*self._marks, rule("axis", self._left, self._bottom, f"H{self._right}")]
-        for value, label in self._x_ticks:
-            (x,) = self._x([value])
-            parts += [rule("axis", x, self._bottom, "v4")]
-            parts += [text(x, self._bottom + 18, "middle", label)]
-        parts.append(text((self._left + self._right) / 2, height - 5, "middle", x_label))
-        upright = text(-(self._top + self._bottom) / 2, 13, "middle", y_label)
-        parts.append(Markup('<g transform="rotate(-90)">{}</g>').format(upright))
+        for y, (_, label) in zip(ys, self._y_ticks, strict=True):
+            parts += [_rule("grid", left, y, f"H{right}"), _text(left - 6, y + 4, label, "end")]
+        parts += [*self._marks, _rule("axis", left, bottom, f"H{right}")]
+        for x, (_, label) in zip(xs, self._x_ticks, strict=True):
+            parts += [_rule("axis", x, bottom, "v4"), _text(x, bottom + 18, label)]
+        parts.append(_text((left + right) / 2, height - 5, x_label))
+        parts.append(
+            f'<g transform="rotate(-90)">{_text(-(self._top + bottom) / 2, 13, y_label)}</g>'
+        )
         svg = Markup('<svg class="plot" viewBox="0 0 {} {}" role="img" aria-label="{}">{}</svg>')
         description = " by ".join(filter(None, (y_label, x_label)))
-        return svg.format(width, height, description, Markup().join(parts))
+        return svg.format(width, height, description, Markup("".join(parts)))
 
     def _x(self, values: ArrayLike) -> NDArray[np.float64]:
         return np.interp(np.asarray(values), self._x_range, (self._left, self._right)).round(1)
 
     def _y(self, values: ArrayLike) -> NDArray[np.float64]:
         return np.interp(np.asarray(values), self._y_range, (self._bottom, self._top)).round(1)
+
+
+def _text(x: float, y: float, label: str, anchor: str = "middle") -> str:
+    return f'<text x="{x:g}" y="{y:g}" text-anchor="{anchor}">{escape(label)}</text>'
+
+
+def _rule(kind: str, x: float, y: float, path: str) -> str:
+    return f'<path class="{kind}" d="M{x:g} {y:g}{path}"/>'
