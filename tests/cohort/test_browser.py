@@ -118,7 +118,7 @@ def test_firefox_sorts_enlarges_a_field_and_finds_its_way_back(firefox, example_
     link = '#slides .id a[href^="012-A"]'
     firefox.ask(link, "scrollIntoView({block: 'center'})")
     before = seen()
-    assert before[0][:3] == ["broken", "blank", "012-A"] and "north" in before[1] and before[2]
+    assert before[0][:2] == ["012-A", "011-A"] and "north" in before[1] and before[2]
     firefox.click(link)
     firefox.sees("h1", "012-A")
     firefox.until(lambda: firefox.run("document.readyState"), "complete".__eq__)

@@ -95,7 +95,7 @@ def test_outlines_lie_on_dark_pixels_and_can_be_hidden(show):
     assert changed.any() and not ndimage.binary_erosion(changed, np.ones((13, 13))).any()
     expect(report.locator("#tissue g.overlay")).to_be_visible()
     assert report.locator("#stains img").count() == 3
-    assert report.locator("svg.plot").count() == 3
+    assert report.locator(":is(#nuclei, #stains) svg.plot").count() == 3
     report.set_viewport_size({"width": 400, "height": 800})
     assert report.evaluate("document.documentElement.scrollWidth") == 400
 

@@ -192,7 +192,7 @@ def test_the_report_names_the_source_and_plots_the_profile(taught, page):
     shown = (page.inner_text(f'#slides [data-label^="{name}"]') for name in ("Tumour's", "Stromal"))
     assert list(shown) == ["taught", f"{til:.1f}%"]
     methods = page.inner_text("#methods")
-    assert all(words in methods for words in ("tumour class", "500 µm", "TILs", "aggregates"))
+    assert all(words in methods for words in ("tumour class", "150 µm", "TILs", "aggregates"))
 
 
 def test_tiles_agree_with_pandas(taught, tmp_path):
