@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import shapely
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 from playwright.sync_api import Page, sync_playwright
@@ -20,12 +19,16 @@ import wsi_pipeline
 from wsi_pipeline.classification.cell_types import type_colours
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
+from wsi_pipeline.report.slide_tumour import paint_zones
+from wsi_pipeline.spatial.zones import Bands
 from wsi_pipeline.synthetic.render import render_image
 from wsi_pipeline.synthetic.specimen import Specimen
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.cases.marks import with_blur
 from tests.cases.scenes import MPP, Scene, marker_scene, tumour_scene
+from tests.cases.tumours import carcinoma, render
+from tests.classification.scenes import write_scene
 from tests.microarrays import write_map, write_microarray
 
 PICTURES = Path(__file__).parents[1] / "docs" / "pictures"
@@ -74,16 +77,38 @@ def tumour_size(scene: Scene, result: wsi_pipeline.SlideResult) -> Figure:
     return figure
 
 
-def stromal_lymphocytes(scene: Scene, result: wsi_pipeline.SlideResult) -> Figure:
-    (figure, left, right), tissues = beside(scene), result.tissue_types()
-    height, width = np.multiply(tissues.values.shape, tissues.square_px)
-    colours = ListedColormap(["white", "#f3b5b0", "#c8e9cf"])
-    right.imshow(tissues.values, colours, vmin=0, vmax=2, extent=(0, width, height, 0))
-    lymphocytes = result.nuclei().query("cell_type == 'Lymphocyte'")
-    right.scatter(lymphocytes.x_px, lymphocytes.y_px, 9, "#0a6fb5")
-    left.set_title("H&E")
-    right.set_title("Epithelium (red), stroma (green), lymphocytes")
-    right.axis("off")
+def tumour_zones(folder: Path) -> Figure:
+    scene, margin_um = render(carcinoma(tils_per_mm2=3000)), 200
+    slide = write_scene(folder / "carcinoma.tif", scene)
+    result = wsi_pipeline.run(slide, folder / "zones", settings={"map.margin_um": margin_um})[
+        "carcinoma"
+    ]
+    figure, found = Figure((12, 4), dpi=100, layout="constrained"), result.tumour_map()
+    left, middle, right = figure.subplots(1, 3)
+    picture, frame = paint_zones(found)
+    for axes, title in (
+        (left, "H&E"),
+        (middle, "Zones, border and aggregates; source: epithelium"),
+    ):
+        axes.imshow(scene.rgb)
+        axes.set_title(title)
+        axes.axis("off")
+    middle.imshow(picture, extent=(0, frame.width, frame.height, 0))
+    for line in found.border.geoms:
+        middle.plot(*line.xy, color="black")
+    for outline, _ in found.aggregates:
+        middle.plot(*outline.exterior.xy, color="#006eff")
+    bands, edges = result.statistics["map"]["bands"], Bands(margin_um).edges_um
+    for (name, colour), counts in zip(
+        type_colours(result.summary.cell_types).items(), bands["nuclei"], strict=True
+    ):
+        density = np.divide(counts, np.where(np.array(bands["mm2"]) > 0.005, bands["mm2"], np.nan))
+        right.plot(
+            (edges[1:] + edges[:-1]) / 2, density[1:-1], color=np.divide(colour, 255), label=name
+        )
+    right.axvline(0, color="black", linewidth=0.8)
+    right.set(xlabel="Distance from the border (µm)", ylabel="Nuclei per mm²")
+    right.legend()
     return figure
 
 
@@ -176,7 +201,7 @@ def main() -> None:
         result = classified(tumour, Path(scratch))
         figures = {
             "tumour-size": tumour_size(tumour, result),
-            "stromal-lymphocytes": stromal_lymphocytes(tumour, result),
+            "tumour-zones": tumour_zones(Path(scratch)),
             "outlines": outlines(),
             "ki67-hot-spot": hot_spot(ki67, analyse(ki67, Path(scratch), "h-dab")),
         }

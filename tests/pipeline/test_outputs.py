@@ -155,7 +155,8 @@ def test_regions_keep_their_nuclei_unchanged(slide, undisturbed, tmp_path):
     whole = pd.read_parquet(undisturbed / "nuclei.parquet")
     expected = whole[shapely.contains_xy(outline, whole.x_px, whole.y_px)].reset_index(drop=True)
     found = result.nuclei().sort_values("nucleus_id", ignore_index=True)
-    pd.testing.assert_frame_equal(found[whole.columns], expected)
+    own = whole.columns.drop(["distance_to_tumour_um", "zone", "tissue_type", "aggregate"])
+    pd.testing.assert_frame_equal(found[own], expected[own])
     assert set(zip(found.region, found.region_class, strict=True)) == {("A", "Tumor")}
     assert np.unique(result.labels().compute())[1:].tolist() == found.nucleus_id.tolist()
     assert result.summary.analysed_mm2 == pytest.approx(outline.area * 0.25 / 1e6, rel=0.01)

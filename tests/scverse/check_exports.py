@@ -1,5 +1,7 @@
 """The scverse opens the exports of a real slide. scripts/check-scverse runs this file."""
 
+from pathlib import Path
+
 import anndata
 import numpy as np
 import pytest
@@ -39,6 +41,16 @@ def test_squidpy_finds_neighbourhoods(name, key, results, tmp_path):
             nuclei, cluster_key=key, n_perms=20, seed=0, show_progress_bar=False
         )
         assert np.nanmax(np.diag(nuclei.uns[f"{key}_nhood_enrichment"]["zscore"])) > 3
+
+
+def test_the_manuals_example_finds_a_niche_of_epithelium(results, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    wsi_pipeline.export(results["skin"], "cohort.h5ad")
+    page = (Path(__file__).parents[2] / "docs/other-tools.md").read_text("utf-8")
+    exec(page.split("```py\n")[1].split("```")[0], names := {})
+    cells = names["nuclei"].obs
+    shares = (cells.cell_type == "epithelial").groupby(cells["nhood_niche_res=0.05"]).mean()
+    assert shares.max() > 0.8 and shares.min() < 0.2
 
 
 @pytest.mark.parametrize("options", [{}, {"box": (700, 900, 1500, 1700)}])

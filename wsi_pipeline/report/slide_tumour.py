@@ -18,7 +18,7 @@ from wsi_pipeline.store.result import StoredSlide
 _PICTURE_PX = 900
 _LEAST_BAND_MM2 = 0.005
 """A band of less tissue than this has too noisy a density to plot."""
-_OPACITY = 150
+_OPACITY = 130
 _GREY = "#555b6b"
 
 
