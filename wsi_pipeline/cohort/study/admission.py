@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import chain
 
 from wsi_pipeline.cohort.inputs import SlideEntry
 from wsi_pipeline.cohort.study.choices import kind_key
@@ -94,7 +93,7 @@ def _check_for_map(draft: Study, naming: Naming, every: Sequence[SlideEntry]) ->
     reading = naming.options["tma_turn"], naming.options["tma_anchor"]
     if naming.options["tma"] is None and any(one not in (None, "", "none") for one in reading):
         recorded = filter(None, (draft.choices(one.slide_id) for one in every))
-        if not any(one.tma for one in chain(every, recorded)):
+        if not any(one.tma for one in every) and not any(one.tma for one in recorded):
             raise UsageError(
                 "--tma-turn, --tma-flip and --tma-anchor need a map. Give it with --tma."
             )
