@@ -43,7 +43,7 @@ class Classification(NamedTuple):
     examples: dict[str, int]
     """The nuclei that each class was learnt from."""
     confusion: Confusion
-    """Of each slide's examples, as classed from those of other slides. Empty with only one."""
+    """How each slide's examples are classed from the other slides'. Empty with one slide."""
 
 
 class Teachable(NamedTuple):

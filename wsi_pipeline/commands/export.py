@@ -56,6 +56,7 @@ def export(
     """Stream nuclei, tiles or stain maps to the local file ``output``, and return its path.
 
     Args:
+        output: The file to write. Its ending chooses the format.
         result: A slide's folder (RESULTS/ID), a whole results folder, or either one opened.
         format: "csv", "parquet" or "h5ad", and for one slide also "geojson", "ome-tiff" or
             "spatialdata"; by default, what the file's name says. GeoJSON and CSV are compressed

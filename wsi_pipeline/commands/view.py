@@ -37,6 +37,7 @@ def view(
     """Serve the viewer on this machine's loopback, in the background, until it is closed.
 
     Args:
+        results: The results folder.
         inputs: Where the slides are, as for ``run``. Without them, the stored stains are drawn.
         port: By default, any that is free.
         no_browser: Open no browser. The link is the result's ``url``.

@@ -10,9 +10,9 @@ from wsi_pipeline.exports.selection import Selection
 from wsi_pipeline.spatial.names import TISSUES, ZONES, aggregate_name
 
 CELL_ID = "cell_id"
-"""Unique in a cohort: the slide's id, a colon, and the ``nucleus_id``."""
+"""A cell's id, unique in a cohort: the slide's id, a colon, and the ``nucleus_id``."""
 TILE_ID = "tile_id"
-"""The same for a tile, with its ``x_px`` and ``y_px``."""
+"""A tile's id, unique in a cohort: the slide's id, and the tile's ``x_px`` and ``y_px``."""
 Labels = Mapping[str, str]
 _FIXED_WORDS = {"zone": ZONES, "tissue_type": TISSUES}
 
@@ -30,7 +30,7 @@ class Labelled(NamedTuple):
 
     selection: Selection
     labels: Labels
-    """Its ``slide_id``, its patient and the manifest's other columns."""
+    """The slide's ``slide_id``, its patient and the manifest's other columns."""
     core_labels: Mapping[str, Labels]
     """On a microarray, those of each core, which take the place of the slide's."""
 

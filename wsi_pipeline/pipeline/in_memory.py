@@ -72,7 +72,14 @@ def analyse_image(
     detector: DetectorChoice = None,
     classifier: ClassifierChoice = None,
 ) -> Analysis:
-    """The nuclei that ``run`` would find in a file, or in an RGB array (rows, columns, 3)."""
+    """The nuclei that ``run`` would find in a file, or in an RGB array (rows, columns, 3).
+
+    Args:
+        source: An RGB array, or an image's path.
+        mpp: Its pixel size in µm.
+        settings: The settings, from `load_settings`.
+        detector, classifier: As for ``run``.
+    """
     settings = settings or Settings()
     chosen, own = choose_detector(detector, settings), read_classifier(classifier)
     if own is not None:

@@ -82,6 +82,11 @@ def load_settings(
 
     Overrides map dotted keys to values, or are "KEY=VALUE" strings as given to ``--set``.
     The value "none" stands for the default.
+
+    Args:
+        config: A TOML file, or settings to start from.
+        overrides: Values by dotted key, or "key=value" strings.
+        stains: A preset's name, or a file of stains.
     """
     return _validate(_gather(config, overrides, stains), source="Settings")
 

@@ -31,7 +31,7 @@ class TumourMap(NamedTuple):
     zones: NDArray[np.uint8]
     """A map from the slide's corner: 1 to 4 for `ZONES`, and 0 off the tissue or without tumour."""
     tissues: NDArray[np.uint8]
-    """The same for `TISSUES`."""
+    """A map like ``zones``, with 1 and 2 for `TISSUES`."""
     square_px: tuple[float, float]
     """Height and width of the maps' squares in level-0 pixels."""
 

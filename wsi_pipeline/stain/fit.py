@@ -42,6 +42,11 @@ def fit_stains(
 
     ``background`` is the RGB of glass, which is otherwise estimated. Glass in the input does no
     harm. Loose pixels (n, 3) are accepted too, but cannot be averaged against noise.
+
+    Args:
+        rgb: uint8 pixels, with R, G and B last.
+        settings: The ``stain`` section of the settings. By default the stains are H&E.
+        background: The colour of the glass, if it is known.
     """
     settings = settings or StainSettings()
     images = [rgb] if isinstance(rgb, np.ndarray) else rgb

@@ -32,7 +32,7 @@ class Cut(NamedTuple):
 
     @property
     def bounds_px(self) -> NDArray[np.float64]:
-        """Its xmin, ymin, xmax and ymax on the slide."""
+        """The cut's xmin, ymin, xmax and ymax on the slide."""
         return np.multiply(self.squares.finer(SQUARE_PX), self.grid.step * 2)[[1, 0, 3, 2]]
 
     @property

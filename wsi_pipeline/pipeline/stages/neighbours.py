@@ -31,7 +31,7 @@ def count_neighbours(
 def count_taught_neighbours(
     rows: Batches, index: int, task: Task, bounds_px: NDArray[np.float64], grid: Grid
 ) -> Counts:
-    """The same for a batch, among all the rows. ``bounds_px`` are those of every batch."""
+    """Count a batch's neighbours by type among all rows. ``bounds_px`` are every batch's."""
     reach_px = np.multiply.outer([-1, 1], (NEIGHBOURHOOD_UM + 1) / grid.level_0_um[::-1])
     low, high = bounds_px[index].reshape(2, 2) + reach_px
     is_near = ((bounds_px[:, :2] <= high) & (bounds_px[:, 2:] >= low)).all(axis=1)
