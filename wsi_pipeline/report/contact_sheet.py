@@ -32,12 +32,9 @@ def _draw(preview: Preview) -> str:
     for place, own in preview.patches:
         top, left, bottom, right = (place * (squares.shape * 2)).round().astype(int)
         if bottom > top and right > left:
-            found = Image.fromarray(own).resize(
-                (right - left, bottom - top), Image.Resampling.NEAREST
-            )
-            np.copyto(
-                squares[top:bottom, left:right], found, where=np.greater(found, Square.TISSUE)
-            )
+            size = right - left, bottom - top
+            found = np.asarray(Image.fromarray(own).resize(size, Image.Resampling.NEAREST))
+            np.copyto(squares[top:bottom, left:right], found, where=found > Square.TISSUE)
     mask = Image.fromarray(paint_squares(squares))
     picture = Image.fromarray(preview.rgb).resize(mask.size).convert("RGBA")
     picture.alpha_composite(mask)
@@ -48,7 +45,7 @@ def _draw(preview: Preview) -> str:
         counts[Square.GLASS] = 0
         counts[Square.TISSUE] //= 3  # An artefact colours a dot if it takes a quarter of the patch.
         y, x = place.reshape(2, 2).mean(axis=0) * picture.size[::-1]
-        if kind := Square(counts.argmax()):
+        if kind := Square(int(counts.argmax())):
             radius = _DOT_PX / 2 if kind is Square.TISSUE else _DOT_PX
             box = (x - radius, y - radius, x + radius, y + radius)
             pen.ellipse(box, fill=SQUARE_KINDS[kind][1], outline="black")
