@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import binding
+from numba.extending import register_jitable
 
 from wsi_pipeline.core.cache import cache_folder
 
@@ -30,7 +31,7 @@ def kernel(function: Function) -> Function:
     Numba notices changes to a kernel's own file only, so a kernel uses kernels and constants of
     its own module, or the fixed names of an array's slots, and takes all else as an argument.
     """
-    compile_ = numba.njit(nogil=True, error_model="numpy")
+    compile_ = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     compiled = compile_(function)
     chosen = _CONFIG.CACHE_DIR
     _CONFIG.CACHE_DIR = chosen or _cache_folder()
@@ -41,3 +42,8 @@ def kernel(function: Function) -> Function:
     finally:
         _CONFIG.CACHE_DIR = chosen
     return cast(Function, compiled)
+
+
+def subkernel(function: Function) -> Function:
+    """Compile a function that only kernels call. It needs no entry from Python, and no cache."""
+    return cast(Function, register_jitable(error_model="numpy")(function))

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.core.compiled import kernel, subkernel
 from wsi_pipeline.measure.masks import Masks
 from wsi_pipeline.stain.unmix import STORED_SCALE
 
@@ -121,7 +121,7 @@ def _find_owners(
             steps[row, x] = step_of[distance] if is_near else 0
 
 
-@kernel
+@subkernel
 def _sector(box: NDArray[np.int64], index: int | np.int64, row: int, column: int) -> int:
     """One of 16 equal sectors round the middle of a nucleus's box, from comparisons alone."""
     y = 2 * row + 1 - box[index, 0] - box[index, 2]

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.core.compiled import kernel, subkernel
 from wsi_pipeline.measure.masks import Masks, binary_array, joined_bytes
 
 UNIT = 32
@@ -125,7 +125,7 @@ def _trace_all(
                 break
 
 
-@kernel
+@subkernel
 def _walk_gates(
     pixels: NDArray[np.uint8], start: int, stride: int, x: int, y: int, gates: NDArray[np.int64]
 ) -> tuple[int, int]:
@@ -157,7 +157,7 @@ def _walk_gates(
             out_x, out_y = out_y, -out_x
 
 
-@kernel
+@subkernel
 def _place_gates(gates: NDArray[np.int64], edges: NDArray[np.uint8], top: int, left: int) -> None:
     """Turn each gate's pixel into its vertex. Between two nuclei there is no soft edge."""
     for gate in gates:
@@ -175,7 +175,7 @@ def _place_gates(gates: NDArray[np.int64], edges: NDArray[np.uint8], top: int, l
         gate[_ROOM_IN], gate[_ROOM_OUT] = shift - low, high - shift
 
 
-@kernel
+@subkernel
 def _join_gates(gates: NDArray[np.int64], count: int, vertices: NDArray[np.int32], end: int) -> int:
     """Append a closed ring through the gates to ``vertices[:end]``, and return its new end."""
     corner = 0

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.core.compiled import kernel, subkernel
 from wsi_pipeline.measure.outlines import UNIT, Outlines
 
 _PIECES = 8
@@ -64,7 +64,7 @@ def _sum_all(
         row[6] = max(outside / (_PIECES * twice), 0.0)
 
 
-@kernel
+@subkernel
 def _twice_hull_area(ring: NDArray[np.int32]) -> int:
     """Wrap the ring from its top-left vertex. A simple polygon meets its hull in its own order."""
     count, first = len(ring) - 1, 0

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.core.compiled import kernel, subkernel
 from wsi_pipeline.stain.colour import Floats, optical_density, unit
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.stain.presets import Vector
@@ -107,7 +107,7 @@ def _solve(density: Singles, stains: Floats, depths: Singles) -> None:
         _solve_three(density, stains[0], stains[1], depths)
 
 
-@kernel
+@subkernel
 def _solve_two(density: Singles, m: Floats, inverse: Floats, depths: Singles) -> None:
     """Outside the cone one free depth is negative, and the other stain alone fits best.
 
@@ -123,7 +123,7 @@ def _solve_two(density: Singles, m: Floats, inverse: Floats, depths: Singles) ->
             depths[stain, column] = max(min(free, alone), _ZERO)
 
 
-@kernel
+@subkernel
 def _on_face(first: float, second: float, cosine: float) -> tuple[float, float]:
     """Non-negative depths of two stains, from the projections on them."""
     scale = 1 / (1 - cosine * cosine)
@@ -133,7 +133,7 @@ def _on_face(first: float, second: float, cosine: float) -> tuple[float, float]:
     )
 
 
-@kernel
+@subkernel
 def _solve_three(density: Singles, m: Floats, inverse: Floats, depths: Singles) -> None:
     """Outside the cone the solution is on a face: the one whose third stain would not help.
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.core.compiled import kernel, subkernel
 from wsi_pipeline.core.grid import SQUARE_PX
 from wsi_pipeline.core.windows import over_window
 from wsi_pipeline.slide.pixels import Colour
@@ -37,7 +37,7 @@ class SquareFeatures(NamedTuple):
         return (self.lightest - self.darkest).max(axis=0)
 
 
-@kernel
+@subkernel
 def _sum_band(rows: NDArray[np.uint8], top: int, band: NDArray[np.uint16]) -> None:
     """Add up four rows. The last row and the last pixel are repeated to fill cut-short squares."""
     last, width = rows.shape[0] - 1, rows.shape[1]
@@ -49,7 +49,7 @@ def _sum_band(rows: NDArray[np.uint8], top: int, band: NDArray[np.uint16]) -> No
         band[i] = band[i - 3]
 
 
-@kernel
+@subkernel
 def _add_detail(band: NDArray[np.uint16], out: NDArray[np.uint16]) -> None:
     """Add up green's second differences over 2 px and first differences over 6 px, per square."""
     for square in range(out.size // 3):

@@ -7,7 +7,7 @@ for a positive nucleus, and a redrawn slide no longer shows it the true colours.
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.core.compiled import kernel, subkernel
 from wsi_pipeline.nuclei.network.palette import is_redrawn
 from wsi_pipeline.stain.colour import Floats, is_too_brown, optical_density
 from wsi_pipeline.stain.model import StainModel
@@ -92,7 +92,7 @@ def _red_cell_looks(zones: NDArray[np.int64]) -> NDArray[np.bool_]:
     return np.stack([is_smooth, is_hollow, is_piece | (roughness[_BAND:].max(axis=0) < 0.07)])
 
 
-@kernel
+@subkernel
 def _is_inside(labels: NDArray[np.int32], y: int, x: int, by: int) -> bool:
     if min(y, x) < by or y + by >= labels.shape[0] or x + by >= labels.shape[1]:
         return False

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.core.compiled import kernel, subkernel
 from wsi_pipeline.nuclei.network.layers import FOREGROUND, INNER, TYPE_PX
 from wsi_pipeline.nuclei.network.maps import Maps
 from wsi_pipeline.nuclei.network.votes import LEAST_FOREGROUND, LEAST_PX, RADIUS_PX, count_votes
@@ -43,8 +43,9 @@ def paint_nuclei(maps: Maps) -> Painted:
         *np.zeros((5, count), np.int32),
         *(np.zeros((count, part.shape[2]), np.int32) for part in (maps.types, maps.features)),
     )
-    limits = LEAST_FOREGROUND, LEAST_PX, _CANVAS_PX
-    _paint_all(*ballot, *Maps._make(map(np.ascontiguousarray, maps)), *limits, painted)
+    limits = LEAST_FOREGROUND, LEAST_PX
+    room = np.empty(_CANVAS_PX**2, np.int16), np.empty(_CANVAS_PX**2, np.int32)
+    _paint_all(*ballot, *Maps._make(map(np.ascontiguousarray, maps)), *limits, *room, painted)
     return painted
 
 
@@ -58,15 +59,18 @@ def _paint_all(
     features: NDArray[np.uint8],
     least_foreground: int,
     least_px: int,
-    canvas_px: int,
+    canvas: NDArray[np.int16],
+    stack: NDArray[np.int32],
     painted: Painted,
 ) -> None:
     """Each peak is worked out on a canvas: its bounding box, with a border of two pixels."""
-    canvas, stack = np.empty(canvas_px**2, np.int16), np.empty(canvas_px**2, np.int32)
     for index in range(len(peaks)):
         own = pixels[starts[index] : starts[index + 1]]
-        top, left = own[0, 0] - 2, own[:, 1].min() - 2
-        rows, columns = own[-1, 0] + 3 - top, own[:, 1].max() + 3 - left
+        first = last = own[0, 1]
+        for at in range(len(own)):
+            first, last = min(first, own[at, 1]), max(last, own[at, 1])
+        top, left = own[0, 0] - 2, first - 2
+        rows, columns = own[-1, 0] + 3 - top, last + 3 - left
         if not _draw(own, top, left, canvas[: rows * columns], columns):
             if _keep_largest_piece(canvas[: rows * columns], columns, stack) < least_px:
                 continue
@@ -87,7 +91,7 @@ def _paint_all(
             _look_beyond(canvas, (top, left, rows, columns), maps, index + 1, painted)
 
 
-@kernel
+@subkernel
 def _draw(
     own: NDArray[np.int32], top: int, left: int, canvas: NDArray[np.int16], columns: int
 ) -> bool:
@@ -108,7 +112,7 @@ def _draw(
     return runs == joined_rows + 1 == own[-1, 0] + 1 - own[0, 0]
 
 
-@kernel
+@subkernel
 def _flood(
     canvas: NDArray[np.int16],
     start: int,
@@ -129,7 +133,7 @@ def _flood(
     return size
 
 
-@kernel
+@subkernel
 def _keep_largest_piece(canvas: NDArray[np.int16], columns: int, stack: NDArray[np.int32]) -> int:
     piece, best, largest = _FIRST_PIECE, 0, 0
     for at in range(len(canvas)):
@@ -142,18 +146,19 @@ def _keep_largest_piece(canvas: NDArray[np.int16], columns: int, stack: NDArray[
     return largest
 
 
-@kernel
+@subkernel
 def _mark_outside(
     canvas: NDArray[np.int16], rows: int, columns: int, stack: NDArray[np.int32]
 ) -> None:
     """What stays empty is a hole. The outer border keeps the flood on the canvas."""
-    canvas[:columns] = canvas[(rows - 1) * columns : rows * columns] = _OUTSIDE
+    for x in range(columns):
+        canvas[x] = canvas[(rows - 1) * columns + x] = _OUTSIDE
     for y in range(rows):
         canvas[y * columns] = canvas[(y + 1) * columns - 1] = _OUTSIDE
     _flood(canvas, columns + 1, (-columns, -1, 1, columns), _OUTSIDE, stack)
 
 
-@kernel
+@subkernel
 def _add_up(
     canvas: NDArray[np.int16],
     place: tuple[int, int, int, int],
@@ -186,13 +191,13 @@ def _add_up(
     foreground[label], deepest[label] = total, greatest
 
 
-@kernel
+@subkernel
 def _add_times(sums: NDArray[np.int32], values: NDArray[np.uint8], times: np.int32) -> None:
     for at in range(len(sums)):
         sums[at] += times * values[at]
 
 
-@kernel
+@subkernel
 def _look_beyond(
     canvas: NDArray[np.int16],
     place: tuple[int, int, int, int],

@@ -67,11 +67,11 @@ def count_votes(maps: NDArray[np.uint8]) -> Ballot:
     stride = columns + 2 * _BORDER
     targets = np.empty(len(pixels), np.int32)
     _find_targets(maps, pixels, _OFFSETS, LEAST_FOREGROUND, stride, targets)
-    votes = np.zeros((rows + 2 * _BORDER) * stride, np.int32)
-    peaks = _find_peaks(targets, stride, _SMOOTHING, votes)
+    peaks = _find_peaks(targets, stride, (rows + 2 * _BORDER) * stride)
     places = np.stack(np.divmod(peaks, stride), axis=1) - _BORDER
-    _merge_peaks(places, np.lexsort(places.T[::-1]), targets)
-    return Ballot(*_group(pixels, targets, places, LEAST_PX))
+    sizes, joins = np.zeros(len(peaks), np.int64), np.arange(len(peaks))
+    _merge_peaks(places, np.lexsort(places.T[::-1]), targets, sizes, joins)
+    return _group(pixels, targets, places)
 
 
 @kernel
@@ -115,13 +115,32 @@ def _find_targets(
         targets[index] = (row + _BORDER) * stride + column + _BORDER
 
 
-@kernel
-def _find_peaks(
-    targets: NDArray[np.int32], stride: int, smoothing: NDArray[np.int32], votes: NDArray[np.int32]
-) -> NDArray[np.int64]:
+def _find_peaks(targets: NDArray[np.int32], stride: int, area: int) -> NDArray[np.int64]:
     """List the peaks of the smoothed votes, and turn each target into its peak's number, or -1."""
-    places, counts = np.empty(len(targets), np.int32), np.zeros(len(targets), np.int32)
-    numbers, size = np.zeros(len(votes), np.int32), 0
+    places, counts, uphill = np.zeros((3, len(targets)), np.int32)
+    numbers, votes = np.zeros((2, area), np.int32)
+    size = _climb(targets, stride, _SMOOTHING, places, counts, uphill, numbers, votes)
+    is_peak = uphill[:size] == np.arange(size)
+    peak_numbers = np.where(is_peak, np.cumsum(is_peak, dtype=np.int32) - 1, -1)
+    for _ in range(_CLIMBS):
+        peak_numbers = peak_numbers.take(uphill[:size])
+    targets[:] = peak_numbers.take(targets)
+    return places[:size][is_peak].astype(np.int64)
+
+
+@kernel
+def _climb(
+    targets: NDArray[np.int32],
+    stride: int,
+    smoothing: NDArray[np.int32],
+    places: NDArray[np.int32],
+    counts: NDArray[np.int32],
+    uphill: NDArray[np.int32],
+    numbers: NDArray[np.int32],
+    votes: NDArray[np.int32],
+) -> int:
+    """Number the places that have votes, and find the highest near each. Returns their count."""
+    size = 0
     for index in range(len(targets)):
         at = np.uintp(targets[index])
         if not numbers[at]:
@@ -136,7 +155,6 @@ def _find_peaks(
                 at = places[place] + (y - _SPREAD) * stride + x - _SPREAD
                 votes[np.uintp(at)] += counts[place] * smoothing[y] * smoothing[x]
 
-    uphill = np.empty(size, np.int32)
     for place in range(size):
         best = highest = 0
         for y in range(-_CLIMB_PX, _CLIMB_PX + 1):
@@ -145,21 +163,18 @@ def _find_peaks(
                 height = votes[np.uintp(at)] * (numbers[np.uintp(at)] > 0)
                 best, highest = (at, height) if height > highest else (best, highest)
         uphill[place] = numbers[best] - 1
-    is_peak = uphill == np.arange(size)
-    peak_numbers = np.where(is_peak, np.cumsum(is_peak) - 1, -1)
-    for _ in range(_CLIMBS):
-        peak_numbers = peak_numbers[uphill]
-    for index in range(len(targets)):
-        targets[index] = peak_numbers[np.uintp(targets[index])]
-    return places[:size][is_peak].astype(np.int64)
+    return size
 
 
 @kernel
 def _merge_peaks(
-    peaks: NDArray[np.int64], by_row: NDArray[np.intp], owners: NDArray[np.int32]
+    peaks: NDArray[np.int64],
+    by_row: NDArray[np.intp],
+    owners: NDArray[np.int32],
+    sizes: NDArray[np.int64],
+    joins: NDArray[np.int64],
 ) -> None:
     """A peak's pixels go to the largest peak that is too near to be another nucleus."""
-    sizes, joins = np.zeros(len(peaks), np.int64), np.arange(len(peaks))
     for owner in owners:
         if owner >= 0:
             sizes[owner] += 1
@@ -180,12 +195,27 @@ def _merge_peaks(
             owners[index] = joins[owners[index]]
 
 
-@kernel
 def _group(
-    pixels: NDArray[np.int32], owners: NDArray[np.int32], peaks: NDArray[np.int64], least: int
-) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int32]]:
+    pixels: NDArray[np.int32], owners: NDArray[np.int32], peaks: NDArray[np.int64]
+) -> Ballot:
     """A counting sort of the pixels that lie near enough to their peak."""
-    sizes = np.zeros(len(peaks), np.int64)
+    sizes, following = np.zeros(len(peaks), np.int64), np.full(len(peaks), -1)
+    _count_near(pixels, owners, peaks, sizes)
+    kept = np.flatnonzero(sizes >= LEAST_PX)
+    starts = np.append(0, np.cumsum(sizes[kept]))
+    following[kept], grouped = starts[:-1], np.empty((starts[-1], 2), np.int32)
+    _deal_out(pixels, owners, following, grouped)
+    return Ballot(peaks[kept], starts, grouped)
+
+
+@kernel
+def _count_near(
+    pixels: NDArray[np.int32],
+    owners: NDArray[np.int32],
+    peaks: NDArray[np.int64],
+    sizes: NDArray[np.int64],
+) -> None:
+    """Count each peak's pixels, and disown those that are too far from it."""
     for index in range(len(pixels)):
         peak = owners[index]
         if peak >= 0:
@@ -194,16 +224,19 @@ def _group(
                 sizes[peak] += 1
             else:
                 owners[index] = -1
-    kept = np.flatnonzero(sizes >= least)
-    starts, following = np.zeros(len(kept) + 1, np.int64), np.full(len(peaks), -1)
-    for index in range(len(kept)):
-        following[kept[index]] = starts[index]
-        starts[index + 1] = starts[index] + sizes[kept[index]]
-    grouped = np.empty((starts[-1], 2), np.int32)
+
+
+@kernel
+def _deal_out(
+    pixels: NDArray[np.int32],
+    owners: NDArray[np.int32],
+    following: NDArray[np.int64],
+    grouped: NDArray[np.int32],
+) -> None:
+    """Put each pixel in the next free row of its peak."""
     for index in range(len(pixels)):
         peak = owners[index]
         if peak >= 0 and following[peak] >= 0:
             grouped[following[peak], 0] = pixels[index, 0]
             grouped[following[peak], 1] = pixels[index, 1]
             following[peak] += 1
-    return peaks[kept], starts, grouped

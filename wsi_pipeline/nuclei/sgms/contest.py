@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.core.compiled import kernel, subkernel
 from wsi_pipeline.nuclei.shapes import BOTTOM, LEFT, RIGHT, TOP
 from wsi_pipeline.nuclei.watershed import Groups
 
@@ -177,7 +177,7 @@ def _paint(
                     labels[row, column] = index + 1
 
 
-@kernel
+@subkernel
 def _paint_largest_piece(
     runs: NDArray[np.int32],
     left: int,
@@ -211,7 +211,7 @@ def _paint_largest_piece(
                 labels[runs[y, 0], column] = label
 
 
-@kernel
+@subkernel
 def _flood(scratch: NDArray[np.int32], start: int, width: int, old: np.int64, new: np.int64) -> int:
     """Change the 4-connected piece of ``old`` at ``start`` to ``new``, and return its size."""
     box, queue = scratch[0], scratch[1]

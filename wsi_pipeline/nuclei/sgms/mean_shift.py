@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.core.compiled import kernel, subkernel
 
 GUIDES = 3
 """Two stains and the light source."""
@@ -49,7 +49,7 @@ def mean_shift(
         _shift(planes, guides.astype("f4"), falloff, np.float32(guide_weight), window, shifted)
 
 
-@kernel
+@subkernel
 def _gaussian(a: np.float32, b: np.float32, c: np.float32, falloff: np.float32) -> np.float32:
     """exp(-t) as (1 - t/8)^8, which vectorises and rounds alike on every processor."""
     weight = max(np.float32(1) - (a * a + b * b + c * c) * falloff, _ZERO)
@@ -58,7 +58,7 @@ def _gaussian(a: np.float32, b: np.float32, c: np.float32, falloff: np.float32) 
     return weight * weight
 
 
-@kernel
+@subkernel
 def _nearest(value: np.float32) -> np.int32:
     """Rounding by np.rint crashes in loops that are vectorised for a generic processor."""
     return np.int32(value + np.float32(32768.5)) - 32768
@@ -92,7 +92,7 @@ def _shift(
                     planes[channel, row, x] = shifted[channel, x]
 
 
-@kernel
+@subkernel
 def _shift_row(
     window: NDArray[np.float32],
     guides: NDArray[np.float32],

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.core.compiled import kernel, subkernel
 
 LANES = 128
 STEPS = 8
@@ -109,7 +109,7 @@ def _pack(
             corners[y, x] = above | below << 16
 
 
-@kernel
+@subkernel
 def _sample(
     flat: NDArray[np.uint32],
     width: int,
@@ -201,7 +201,7 @@ def _cast_rays(ellipse: Floats, directions: Floats, lines: Floats) -> None:
             line[_SLANT * LANES + lane] = normal / (np.float32(4) * root)
 
 
-@kernel
+@subkernel
 def _edges(values: Floats, slant: Floats, costs: Floats, edges: Floats) -> None:
     """How fast the signal falls at each step of a ray. Two steps at each end are shut."""
     damping, scale = costs[2], costs[3]
@@ -212,7 +212,7 @@ def _edges(values: Floats, slant: Floats, costs: Floats, edges: Floats) -> None:
             edges[at + 2 * LANES] = fall / (_ONE + abs(fall) * damping)
 
 
-@kernel
+@subkernel
 def _sweep(edges: Floats, stiffness: np.float32, turn: int, sums: Floats) -> None:
     """The best sum of edges over the paths that arrive at each point, going round one way.
 
@@ -230,7 +230,7 @@ def _sweep(edges: Floats, stiffness: np.float32, turn: int, sums: Floats) -> Non
             here[at + 2 * LANES] = max(last[at + 2 * LANES], max(near, far)) + edge[at + 2 * LANES]
 
 
-@kernel
+@subkernel
 def _best_radii(
     sums: Floats, radii: Floats, tolerance: np.float32, found: Floats, strengths: Floats
 ) -> None:
