@@ -16,7 +16,9 @@ from tests.study.bench import LEFT, RIGHT, Bench, feature, killed_after, write_f
 from wsi_pipeline.cli.main import main
 from wsi_pipeline.cohort.review import save_verdict
 from wsi_pipeline.cohort.verdicts import Verdict
+from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.pipeline import execute
+from wsi_pipeline.store.summary import write_summary
 
 THRESHOLD = {"stain.positive_threshold_od": 2.0}
 ARRAY = {"tma": "array"}
@@ -256,6 +258,17 @@ def test_an_exclusion_after_a_run_gives_the_result_of_one_before_it(bench, tmp_p
     assert redone.nuclei().equals(direct.nuclei()) and redone.statistics == direct.statistics
     assert np.array_equal(redone.labels().compute(), direct.labels().compute())
     assert np.unique(redone.labels().compute())[1:].tolist() == redone.nuclei().nucleus_id.tolist()
+
+
+def test_a_default_that_has_changed_since_blocks_no_review_and_ends_with_its_result(bench):
+    summary = bench.run({"a": "he0"})["a"].summary
+    summary.settings["measure"]["max_radius_um"] = 21.0
+    write_summary(Folder(bench.results / "a"), summary)
+    bench.exclude("a", LEFT)
+    kept = bench.run({"a": "he0"})["a"].summary
+    assert kept.excluded_mm2 > 0 and kept.settings["measure"]["max_radius_um"] == 21
+    renewed = bench.run({"a": "he0"}, overwrite=True)["a"].summary
+    assert renewed.settings["measure"] == wsi_pipeline.Settings().measure.model_dump(mode="json")
 
 
 def test_a_slide_of_format_1_takes_an_exclusion_and_gives_it_back(bench):

@@ -58,7 +58,7 @@ def admit(
     record = RecordedTasks(results, at_hand, naming.detector, execution, naming.copies)
 
     _enter(draft, naming, every)
-    enrol(draft, slides, overwrite=overwrite)
+    enrol(draft, slides)
     _check_for_map(draft, naming, every)
     check = partial(_check_slide, record, draft, overwrite=overwrite)
     kinds = list(filter(None, read_each(results, check, at_hand)))
@@ -66,7 +66,7 @@ def admit(
 
     with editing(results) as study:
         _enter(study, naming, every)
-        notes = enrol(study, slides, overwrite=overwrite)
+        notes = enrol(study, slides)
         if (taught := naming.classifier) is not None:
             study.set_classifier((taught.detector, taught.stains), taught)
         elif naming.named_classifier is not None:

@@ -5,10 +5,13 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import JsonValue
 
+from wsi_pipeline.core.config import dotted
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.nuclei.built_in import NETWORK, SGMS
 from wsi_pipeline.pipeline.classifiers import Kind
+from wsi_pipeline.pipeline.settings import default_settings
 from wsi_pipeline.regions.tma.array_map import Anchor, Orientation
+from wsi_pipeline.store.summary import Summary
 
 UNKNOWN_SCAN = "unknown"
 """The fingerprint of a slide whose file could not be read."""
@@ -46,9 +49,10 @@ class Choices(Record):
     metadata: dict[str, str] = {}
     detector: str = NETWORK
     settings: dict[str, JsonValue] = {}
-    """The settings that the user has named, by dotted key."""
-    former_defaults: dict[str, JsonValue] = {}
-    """The defaults of the release that made its result. They last as long as that result."""
+    """The settings that the user has named, by dotted key, with None for those taken back.
+
+    Any other stays as the slide's result has it, even if a later release has another default.
+    """
     mpp: float | None = None
     regions: str | None = None
     tumour: str | None = None
@@ -69,20 +73,17 @@ class Choices(Record):
         fields, settings = dict(self), dict(self.settings)
         if "detector" in values:
             other = "network." if values["detector"] == SGMS else "detection."
-            settings = {key: value for key, value in settings.items() if not key.startswith(other)}
+            settings |= {key: None for key in settings if key.startswith(other)}
         if values.get("drawn_cores") not in (None, self.drawn_cores):  # They name a new map.
             values.setdefault("tma", None)
-        for key, value in values.items():
-            target = settings if "." in key else fields
-            target.pop(key, None)
-            target |= {} if value is None else {key: value}
+        settings |= {key: value for key, value in values.items() if "." in key}
+        fields |= {key: value for key, value in values.items() if "." not in key}
         from_manifest = set(self.from_manifest).difference(values).union(change.from_manifest)
         fields |= {
             "settings": dict(sorted(settings.items())),
-            "former_defaults": {k: v for k, v in self.former_defaults.items() if k not in values},
             "from_manifest": sorted(from_manifest),
         }
-        return self.model_validate(fields)
+        return self.model_validate({key: one for key, one in fields.items() if one is not None})
 
     def for_another_scan(self) -> Self:
         """Only the choices that say how a slide is analysed."""
@@ -102,3 +103,10 @@ class FolderChoices(Record):
 
 def kind_key(kind: Kind) -> str:
     return " ".join([kind[0], *kind[1]])
+
+
+def settings_of(stored: Summary) -> dict[str, JsonValue]:
+    """The settings of a result that are not today's defaults, by dotted key."""
+    defaults, passing = default_settings(), ("execution.", "slide.force_mpp")
+    own = ((key, value) for key, value in dotted(stored.settings) if not key.startswith(passing))
+    return {key: value for key, value in own if value != defaults.get(key, value)}

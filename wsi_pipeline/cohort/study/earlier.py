@@ -5,13 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 from wsi_pipeline.classification.classifier import Classifier
-from wsi_pipeline.cohort.study.choices import Choices, CorePlaces
+from wsi_pipeline.cohort.study.choices import Choices, CorePlaces, settings_of
 from wsi_pipeline.cohort.study.files import Files, copy_name
-from wsi_pipeline.core.config import dotted
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.nuclei.built_in import NETWORK, SGMS
-from wsi_pipeline.pipeline.settings import default_settings
 from wsi_pipeline.pipeline.task import AS_READ
 from wsi_pipeline.regions.tma.array_map import ArrayMap
 from wsi_pipeline.store import layout
@@ -39,16 +37,15 @@ def folder_choices(files: Files) -> tuple[str, dict[str, Any], list[Classifier]]
     results = (read_finished(files.results / name) for name in files.results.names())
     if (stored := next(filter(None, results), None)) is None:
         return NETWORK, {}, []
-    scoring = {key: value for key, value in _settings(stored)[0].items() if is_scoring(key)}
+    scoring = {key: value for key, value in _named(stored, {}).items() if is_scoring(key)}
     return SGMS if stored.detector.get("name", SGMS) == SGMS else NETWORK, scoring, []
 
 
 def choices_of(files: Files, folder: Folder, stored: Summary) -> Choices:
     """The choices that give a stored result."""
-    origin, (named, former) = stored.origin, _settings(stored)
+    origin, remembered = stored.origin, _read_choices(files).get("scoring", {})
     assert origin is not None
-    remembered = _read_choices(files).get("scoring", {})
-    named |= {key: value for key, value in former.items() if remembered.get(key) == value}
+    named = _named(stored, remembered)
     was_named = stored.format_version == 2 and remembered.get("score.compartment") == "nucleus"
     was_warned = any(one.outside_warning in stored.warnings for one in stored.scorings)
     if origin.is_compartment_named or (was_named and not was_warned):
@@ -69,7 +66,6 @@ def choices_of(files: Files, folder: Folder, stored: Summary) -> Choices:
         metadata=stored.metadata,
         detector=stored.detector.get("name", SGMS),
         settings=named,
-        former_defaults={key: value for key, value in former.items() if key not in named},
         mpp=origin.mpp,
         from_manifest=("mpp",) * origin.mpp_forced,
         **fields,
@@ -85,19 +81,12 @@ def places_of(folder: Folder, stored: Summary) -> CorePlaces | None:
     return None
 
 
-def _settings(stored: Summary) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings of a result that are not today's defaults: the user's, and the former ones."""
-    defaults = default_settings()
-    own = {
-        key: value
-        for key, value in dotted(stored.settings)
-        if value != defaults.get(key, value)
-        and not key.startswith(("execution.", "slide.force_mpp"))
-    }
+def _named(stored: Summary, remembered: dict[str, Any]) -> dict[str, Any]:
+    """The settings of a result that a user must have chosen, or that its folder remembers."""
     stamp = stored.stages.get(FIT.name)
-    is_earlier = stamp is not None and stamp.version <= _LAST_FORMER_FIT
-    former = {k: v for k, v in own.items() if is_earlier and v == FORMER_DEFAULTS.get(k)}
-    return {key: value for key, value in own.items() if key not in former}, former
+    former = FORMER_DEFAULTS if stamp and stamp.version <= _LAST_FORMER_FIT else {}
+    own = settings_of(stored).items()
+    return {key: one for key, one in own if one != former.get(key) or one == remembered.get(key)}
 
 
 def _read_choices(files: Files) -> dict[str, Any]:

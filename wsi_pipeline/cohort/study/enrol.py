@@ -38,7 +38,7 @@ def identify(study: Study, slide: Named, *, is_first_run: bool) -> Named:
     return slide
 
 
-def enrol(study: Study, slides: Sequence[Named], *, overwrite: bool) -> list[str]:
+def enrol(study: Study, slides: Sequence[Named]) -> list[str]:
     """Give each slide's id the decisions about its scan, and then what the run names.
 
     The manifests must be in the record already. Returns what the user should be told.
@@ -76,10 +76,8 @@ def enrol(study: Study, slides: Sequence[Named], *, overwrite: bool) -> list[str
     for name, slide in named.items():
         own = live[name].for_another_scan() if name in replaced else live.get(name)
         old = inherited.get(name) or own or fresh
-        facts: dict[str, object] = {"fingerprint": slide.fingerprint or old.fingerprint}
-        if overwrite or not read_finished(study.results / name):
-            facts["former_defaults"] = {}
-        new = old.changed(slide.change).model_copy(update=facts)
+        known = {"fingerprint": slide.fingerprint or old.fingerprint}
+        new = old.changed(slide.change).model_copy(update=known)
         if not (new.tma or new.drawn_cores):  # A mixed cohort's turn is not meant for it.
             reading = {
                 key: getattr(new, key) and getattr(old, key) for key in ("orientation", "anchors")

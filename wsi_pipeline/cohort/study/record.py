@@ -146,7 +146,7 @@ class Study:
     def _read(self, kind: type[Entry], name: str) -> Entry | None:
         try:
             content = self.files.read(name)
-            return None if content is None else kind.model_validate_json(content)
+            return None if content is None else kind.model_validate_json(content, extra="ignore")
         except ValidationError as error:
             raise UsageError(
                 f"{self.results / name} is damaged. Delete it, and run again with all your options."

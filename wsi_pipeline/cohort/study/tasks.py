@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from wsi_pipeline.classification.classifier import Classifier
-from wsi_pipeline.cohort.study.choices import Choices, kind_key
+from wsi_pipeline.cohort.study.choices import Choices, kind_key, settings_of
 from wsi_pipeline.cohort.study.files import Copy
 from wsi_pipeline.cohort.study.named import Named
 from wsi_pipeline.cohort.study.record import Study, editing, marks_file
@@ -61,8 +61,13 @@ class RecordedTasks:
         if slide and slide.fingerprint not in (None, choices.fingerprint):
             slide = None  # Another run has given the id to another scan.
         forced = {"slide.force_mpp": True} if "mpp" in choices.from_manifest else {}
-        values = choices.former_defaults | choices.settings | forced | dict(self.execution)
-        settings = _load_settings(json.dumps(values))
+        values = {
+            **(settings_of(stored) if stored else {}),
+            **choices.settings,
+            **forced,
+            **self.execution,
+        }
+        settings = _load_settings(json.dumps({k: v for k, v in values.items() if v is not None}))
         detector: Detector | None = Earlier.of(stored.detector) if stored else None
         if detector is None or detector.name != choices.detector:
             detector = self._detector(study, choices.detector, settings)
