@@ -102,6 +102,13 @@ def ki67(scratch: Path, _: Path) -> None:
         index[name] = (dots["class"] == "positive").mean()
     every = results.slides.set_index("slide_id").positive_fraction
     print(f"  all cells: {100 * (every - index).abs().mean():.1f} points off in a field")
+    own = pd.Series(
+        {
+            name: results[name].nuclei().positive[one.truth.isin(["positive", "negative"])].mean()
+            for name, one in matched.items()
+        }
+    )
+    print(f"  the annotators' tumour cells: {100 * (own - index).abs().mean():.1f}")
 
     rows = []
     for seed in range(8):
@@ -164,7 +171,8 @@ def cost(scratch: Path, slides: Path) -> None:
     )
     tracemalloc.stop()
 
-    outline = shapely.Point(33_500, 37_500).buffer(15_000, quad_segs=500)
+    height, width = TISSUE_3_GPX.shape
+    outline = shapely.Point(width / 4, height / 2).buffer(height / 5, quad_segs=500)
     drawn = write_examples(scratch / "drawn.geojson", [("Tumor", outline)])
     for what, words in {
         "margin": ("--set", "map.margin_um=300"),
