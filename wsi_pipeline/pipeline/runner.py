@@ -1,4 +1,8 @@
-"""Bringing many slides up to date on one cluster. They overlap, and a failure stops no other."""
+"""Bringing many slides up to date on one cluster. They overlap, and a failure stops no other.
+
+Each slide has a thread that submits a few pieces of work at a time. It reads its `Task` from the
+record under the slide's lock, and again once that is freed, so that no edit made meanwhile is lost.
+"""
 
 from __future__ import annotations
 
