@@ -62,7 +62,7 @@ def agreement(_: argparse.Namespace) -> None:
 
 def calibration(options: argparse.Namespace) -> None:
     """How often a cohort with no effect gives a finding, and an interval covers a planted one."""
-    print("| groups | adjusted for | findings: groups, survival, by q alone | covered: both |")
+    print("groups | adjusted for | findings: groups, survival, by q alone | covered: both")
     for sizes, adjust in DESIGNS:
         question, rows = Question("group", None, "months", "died", adjust), []
         for seed in range(options.cohorts):
@@ -81,10 +81,7 @@ def calibration(options: argparse.Namespace) -> None:
                 row.append((covers >= 0).astype(float).mean())
             rows.append(row)
         shares = [f"{share:.1%}" for share in np.nanmean(rows, axis=0)]
-        print(
-            f"| {sizes} | {', '.join(adjust)} | {', '.join(shares[:3])} | {', '.join(shares[3:])} |",
-            flush=True,
-        )
+        print(sizes, *map(", ".join, (adjust, shares[:3], shares[3:])), sep=" | ", flush=True)
 
 
 def speed(_: argparse.Namespace) -> None:
