@@ -99,6 +99,8 @@ def test_the_header_says_when_the_tables_are_behind(user, results):
     user.press("r")
     user.sees("#saved", "the tables are behind")
     user.sees("#problem", "The tables could not be updated")
+    user.click("#problem button")
+    user.wait("Saved, but the tables are behind")
     (results / "patients.csv").rmdir()
     user.press("p a")
     user.wait()

@@ -2,7 +2,7 @@
 
 import { readingErrors } from "./answers.js";
 import { element, fill, set, setOptions, SIGNS } from "./dom.js";
-import { current, known, listed, picture, state, verdictOn } from "./state.js";
+import { current, known, listed, picture, state, update, verdictOn } from "./state.js";
 import { forget, refused, unsent } from "./steps.js";
 
 const MOST_NAMED = 5;
@@ -67,21 +67,32 @@ function whyNoPicture() {
 
 /** What was not saved stays in sight until the user has dealt with it. */
 function showProblems() {
-  const waiting = unsent().map((step) => step.title);
-  const named = [...waiting.slice(0, MOST_NAMED), ...waiting.length > MOST_NAMED ? ["…"] : []];
-  const held = waiting.length ? ` Waiting to be saved: ${named.join("; ")}.` : "";
-  const giveUp = waiting.length > 1 ? "Give up the first" : "Give up";
-  const { busy, failure } = state.server ?? {};
-  const lasting = state.trouble || busy ? [] : [failure, ...new Set(readingErrors())];
+  const { trouble, server } = state;
+  const errors = trouble || server?.busy ? [] : [server?.failure, ...new Set(readingErrors())];
   const problems = [
-    ...state.trouble ? [[state.trouble.message + held, held && giveUp, unsent()[0]?.body.key]] : [],
-    ...refused().map((one) => [`Not saved: ${one.title}. ${one.refusal}`, "Dismiss", one.body.key]),
-    ...lasting.filter(Boolean).map((text) => [text]),
+    ...trouble ? [outOfTouch()] : [],
+    ...refused().map(({ title, refusal, body: { key } }) => (
+      { text: `Not saved: ${title}. ${refusal}`, action: "Dismiss", key }
+    )),
+    ...errors.filter((text) => text && !state.read.includes(text)).map((text) => (
+      { text, action: "Hide" }
+    )),
   ];
   set("problem", { hidden: !problems.length });
-  fill("problem", problems, ([text, action, key]) => {
-    const onclick = () => forget(key);
+  fill("problem", problems, ({ text, action, key }) => {
+    const onclick = () => key ? forget(key) : update(state, { read: [...state.read, text] });
     const button = action ? [element("button", { onclick }, action)] : [];
     return element("p", {}, element("span", {}, text), ...button);
   });
+}
+
+function outOfTouch() {
+  const [{ message }, steps] = [state.trouble, unsent()];
+  if (!steps.length) return { text: message };
+  const titles = steps.slice(0, MOST_NAMED).map((step) => step.title).join("; ");
+  return {
+    text: `${message} Waiting to be saved: ${titles}${steps.length > MOST_NAMED ? "…" : "."}`,
+    action: steps.length > 1 ? "Give up the first" : "Give up",
+    key: steps[0].body.key,
+  };
 }

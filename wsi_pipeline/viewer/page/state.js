@@ -34,6 +34,8 @@ export const state = {
   typeName: "",
   search: "",
   notice: "",
+  /** The texts of lasting errors that the user has hidden. */
+  read: [],
 };
 
 /** As a `core`, this stands for the slide itself. */

@@ -4,6 +4,8 @@ import { address } from "./api.js";
 
 const KEPT = 250;
 const AT_ONCE = 4;
+/** While more tiles are due, those that arrive within this time share a frame. */
+const BETWEEN_FRAMES_MS = 150;
 
 export class Tiles {
   /** By address, the least recently used first. Null is a tile that is out, or that failed. */
@@ -12,6 +14,7 @@ export class Tiles {
   #wanted = [];
   #loading = 0;
   #visit = 0;
+  #begun = 0;
 
   constructor(onLoad) {
     this.onLoad = onLoad;
@@ -24,7 +27,7 @@ export class Tiles {
 
   /** Start a frame, and forget what earlier ones asked for. A new visit repeats what failed. */
   begin(visit) {
-    this.#wanted = [];
+    [this.#wanted, this.#begun] = [[], performance.now()];
     if (visit !== this.#visit) this.#failed.splice(0).forEach((url) => this.#cache.delete(url));
     this.#visit = visit;
   }
@@ -36,19 +39,34 @@ export class Tiles {
   draw(context, { size, tile_px }, query, box, scale, { standIn = true } = {}) {
     const top = Math.max(Math.ceil(Math.log2(Math.max(...size) / tile_px)), 0);
     const finest = Math.min(Math.max(Math.floor(0.25 - Math.log2(scale)), 0), top);
-    for (let zoom = standIn ? top : finest; zoom >= finest; zoom--) {
-      const side = tile_px * 2 ** zoom;
-      for (const row of indices(box[1], Math.min(box[3], size[1]), side)) {
-        for (const column of indices(box[0], Math.min(box[2], size[0]), side)) {
-          const url = address("tile", { ...query, zoom, row, column });
-          const image = this.#use(url);
-          if (image) {
-            const extent = [image.width * 2 ** zoom, image.height * 2 ** zoom];
-            context.drawImage(image, column * side, row * side, ...extent);
-          } else if (image === undefined && [finest, top].includes(zoom)) this.#wanted.push(url);
-        }
+    const levels = [];
+    for (let zoom = finest; zoom <= (standIn ? top : finest); zoom++) {
+      const level = this.#level({ ...query, zoom }, tile_px, box, size);
+      levels.unshift(level);
+      const lacking = level.filter(({ image }) => image === undefined).map(({ url }) => url);
+      if (zoom === finest) this.#wanted.push(...lacking);
+      else if (zoom === top) this.#wanted.unshift(...lacking);
+      if (level.every(({ image }) => image)) break;
+    }
+    for (const { image, x, y, span } of levels.flat()) {
+      if (image) context.drawImage(image, x, y, image.width * span, image.height * span);
+    }
+    this.#load();
+  }
+
+  /** The tiles of one zoom within a box, each with its image if that is here. */
+  #level(query, tilePx, box, size) {
+    const [span, side, level] = [2 ** query.zoom, tilePx * 2 ** query.zoom, []];
+    for (const row of indices(box[1], Math.min(box[3], size[1]), side)) {
+      for (const column of indices(box[0], Math.min(box[2], size[0]), side)) {
+        const url = address("tile", { ...query, row, column });
+        level.push({ url, image: this.#use(url), x: column * side, y: row * side, span });
       }
     }
+    return level;
+  }
+
+  #load() {
     while (this.#loading < AT_ONCE && this.#wanted.length) this.#fetch(this.#wanted.shift());
   }
 
@@ -72,7 +90,8 @@ export class Tiles {
       this.#cache.delete(old);
     }
     this.#loading--;
-    this.onLoad();
+    this.#load();
+    if (this.isComplete || performance.now() - this.#begun > BETWEEN_FRAMES_MS) this.onLoad();
   }
 }
 
