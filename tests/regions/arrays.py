@@ -65,6 +65,7 @@ def outcome(array, **options):
                 counts["mixed"] += int(
                     np.mean(inside[(inside > 0) & (inside != UNMARKED)] == own) < 0.9
                 )
+        counts["overlooked"] += core.status == "missing" and own in marked
         counts["to review"] += core.status in ("doubled", "displaced")
     return counts
 

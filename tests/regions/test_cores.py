@@ -20,8 +20,9 @@ def find(array, patients=None, **options):
 
 
 def assert_rightly_given(array, **options):
-    """Each core that would be pooled is its patient's, and most cores are."""
+    """Each core that would be pooled is its patient's, and most are. None with tissue is missing."""
     counts = outcome(array, **options)
+    assert counts["overlooked"] == 0, counts
     assert counts["wrong"] == 0 and counts["pooled"] > 0.75 * counts["present"] > 0, counts
 
 
