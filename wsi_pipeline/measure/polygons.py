@@ -81,5 +81,5 @@ def _twice_hull_area(ring: NDArray[np.int32]) -> int:
             dx, dy = ring[at, 0] - x, ring[at, 1] - y
             if best_x * dy <= best_y * dx and (dx or dy):
                 best_x, best_y, done = dx, dy, ahead
-        twice += x * best_y - y * best_x
+        twice += int(x * best_y - y * best_x)
     return twice

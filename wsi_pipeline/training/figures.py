@@ -25,7 +25,7 @@ def add_mitosis(crop: Crop, rng: np.random.Generator) -> Crop:
     threads = np.zeros(shape, np.float32)
     for start, heading in _chromosomes(size, rng):
         bend = heading + rng.normal(0, 0.35, 16).cumsum() / 2
-        steps = np.stack([np.sin(bend), np.cos(bend)], axis=1)[: rng.integers(3, 5 + size)] / 2
+        steps = np.stack([np.sin(bend), np.cos(bend)], axis=1)[: rng.integers(3, int(5 + size))] / 2
         places = np.rint(centre + start + steps.cumsum(0)).astype(int)
         threads[*places[((places >= 0) & (places < shape)).all(axis=1)].T] = 1
     depth = np.minimum(blurred(threads, rng.uniform(0.55, 1.3)) * rng.uniform(1.1, 2.5), 1)
@@ -34,7 +34,7 @@ def add_mitosis(crop: Crop, rng: np.random.Generator) -> Crop:
     body = ndimage.binary_dilation(mask, iterations=2)
     if rng.random() < 0.75:
         radii = size * rng.uniform(1.1, 1.7, 2) + 3
-        body[ellipse(*centre, *radii, shape, rng.uniform(-3, 3))] = True
+        body[ellipse(*centre, *radii, shape=shape, rotation=rng.uniform(-3, 3))] = True
     depth *= log_uniform(0.55, 1.6, rng) * (1 + rng.uniform(0, 0.2) * texture(shape, 1.0, rng))
     density = _cytoplasm(crop, rng)
     density += depth[..., None] * between(_BLUE_CHROMATIN, _DULL_CHROMATIN, rng)
