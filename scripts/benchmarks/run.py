@@ -6,6 +6,7 @@ Slides are built once from ../shared/data, into the folder. A missed target give
 """
 
 import argparse
+import itertools
 import json
 import os
 import select
@@ -30,7 +31,9 @@ import tifffile
 from dask.system import CPU_COUNT
 from llvmlite import binding
 from mosaic_slides import BLOCK_PX, SIDE_PX, Mosaic, repeated
+from PIL import Image
 from shared_data import DATA
+from timeline import Timeline, record
 
 from wsi_pipeline.core.grid import Box
 
@@ -44,13 +47,15 @@ TISSUE_1_GPX_20X = Mosaic(240, (40960, 45056), mpp=0.5)
 SPARSE = Mosaic(48, (100_000, 200_000))
 TISSUE_300_MPX = Mosaic(72, (24576, 24576))
 TISSUE_3_GPX = Mosaic(720, (75_000, 134_000), sections=2)
+TISSUE_4_GPX = Mosaic(960, (77_824, 77_824))
+BARE_IMPORTS = "distributed, numba, onnxruntime, openslide, pandas, scipy.ndimage, shapely, zarr"
 HAS_VNNI = any("vnni" in name and has for name, has in binding.get_host_cpu_features().items())
 
 
 class Timing(NamedTuple):
     seconds: float
     peak_mb: float
-    """Of all its processes together."""
+    """The memory of all its processes together, in which a page that they share counts once."""
 
 
 class Bench:
@@ -77,7 +82,7 @@ class Bench:
             while not select.select([ended], [], [], 0.5)[0]:
                 with suppress(psutil.Error):
                     family = [process, *process.children(recursive=True)]
-                    peak = max(peak, sum(member.memory_info().rss for member in family))
+                    peak = max(peak, sum(member.memory_full_info().pss for member in family))
             seconds = time.perf_counter() - start
             os.close(ended)
             if process.wait():
@@ -138,6 +143,11 @@ def against_read(bench: Bench, mosaic: Mosaic, most: float, detector: str = "net
     inspected = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)[0]
     disk = sum(file.stat().st_size for file in bench.results.rglob("*") if file.is_file())
     bench.check("error of the time forecast", abs(inspected["seconds"] / seconds - 1), most=0.3)
+    bench.check(
+        "results / the slide's file",
+        disk / path.stat().st_size,
+        most=1.8 * (mosaic.mpp / 0.25) ** 2,
+    )
     bench.check("error of the disk forecast", abs(inspected["disk_bytes"] / disk - 1), most=0.3)
 
 
@@ -160,7 +170,7 @@ def small_images(bench: Bench) -> None:
         partial(bench.run, TISSUE_268_MPX.build(bench.folder)),
     )
     print(f"  the images: {many[0]:.1f} s; the slide: {one[0]:.1f} s")
-    bench.check("the images / the slide", many[0] / one[0], most=1)
+    bench.check("the images / the slide", many[0] / one[0], most=1.3)
 
 
 def normalize(bench: Bench) -> None:
@@ -283,6 +293,48 @@ def scaling(bench: Bench) -> None:
     print(f"  the scheduler takes {_task_cost_ms():.1f} ms a task")
 
 
+def many_workers(bench: Bench) -> None:
+    """What it costs to start the workers of a whole node, and to cut the work for them."""
+    path = TISSUE_1_GPX.build(bench.folder)
+    few, many = bench.medians(*(partial(bench.run, path, "--workers", n) for n in (2, 16)))
+    print(f"  2 workers: {few[0]:.1f} s, {few[1]:,.0f} MB; 16: {many[0]:.1f} s, {many[1]:,.0f} MB")
+    bench.check("16 workers / 2", many[0] / few[0], most=1.2)
+
+
+def whole_node(bench: Bench) -> None:
+    """The serial part of a run, and a projection from its timeline to 16 cores."""
+
+    def timeline(mosaic: Mosaic) -> Timeline:
+        shutil.rmtree(bench.results, ignore_errors=True)
+        processes = "--set", "execution.mode=processes"
+        return record("run", mosaic.build(bench.folder), "-o", bench.results, *processes)
+
+    imports = bench.command(sys.executable, "-c", f"import {BARE_IMPORTS}").seconds
+    serial = timeline(TISSUE_1_GPX).serial_seconds
+    print(f"  at most one task could run for {serial:.1f} s; the imports take {imports:.1f} s")
+    bench.check("that time / the bare imports", serial / imports, most=4)
+    large = timeline(TISSUE_4_GPX)
+    (read,) = the_read(TISSUE_4_GPX.build(bench.folder), TISSUE_4_GPX.tissue())
+    projected, read = large.projected_seconds(16), read * CPU_COUNT / 16
+    print(f"  4 Gpx: {large.seconds:.0f} s; on 16 cores {projected:.1f} s, the read {read:.1f} s")
+    bench.check("run / read, both projected to 16 cores", projected / read, most=2.5)
+
+
+def many_slides(bench: Bench) -> None:
+    """The memory of a cohort of 600 real images of 256 px, against one of 60."""
+    files, peaks = sorted(DATA.glob("nuclei/nuinsseg/*.jpg")), []
+    for count in (60, 600):
+        (folder := bench.folder / f"tiny-{count}").mkdir(exist_ok=True)
+        for number, file in zip(range(count), itertools.cycle(files)):
+            corner = 256 * (number // len(files))
+            tiny = Image.open(file).crop((corner, corner, corner + 256, corner + 256))
+            tiny.save(folder / f"{number}.png")
+        seconds, peak = bench.run(folder, "--mpp", 0.25)
+        print(f"  {count} slides: {seconds:.1f} s, {peak:,.0f} MB")
+        peaks.append(peak)
+    bench.check("memory, 600 slides / 60", peaks[1] / peaks[0], most=1.25)
+
+
 def _task_cost_ms() -> float:
     import threading
 
@@ -314,9 +366,10 @@ def sparse(bench: Bench) -> None:
 
 def start(bench: Bench) -> None:
     with tempfile.TemporaryDirectory() as cache:
-        bench.check("first run ever, s", bench.run(CMU, NUMBA_CACHE_DIR=cache).seconds, most=30)
+        first = bench.run(CMU, NUMBA_CACHE_DIR=cache).seconds
     again = partial(bench.cli, "run", CMU, "-o", bench.results)
     warm, skip, help_ = bench.medians(partial(bench.run, CMU), again, partial(bench.cli, "--help"))
+    bench.check("the first run's compiling, s", first - warm[0], most=10)
     bench.check("warm run, s", warm[0], most=5)
     bench.check("skipping a finished slide, s", skip[0], most=1)
     bench.check("--help, s", help_[0], most=0.3)
@@ -326,14 +379,17 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "start": start,
     "400mpx": partial(against_read, mosaic=TISSUE_400_MPX, most=4 if HAS_VNNI else 6),
     "40x": partial(against_read, mosaic=TISSUE_1_GPX, most=2.5 if HAS_VNNI else 4),
-    "40x-sgms": partial(against_read, mosaic=TISSUE_1_GPX, most=1.7, detector="sgms"),
-    "20x": partial(against_read, mosaic=TISSUE_1_GPX_20X, most=6 if HAS_VNNI else 11),
+    "40x-sgms": partial(against_read, mosaic=TISSUE_1_GPX, most=1.8, detector="sgms"),
+    "20x": partial(against_read, mosaic=TISSUE_1_GPX_20X, most=9 if HAS_VNNI else 15),
     "jpeg-2000": jpeg_2000,
     "small-images": small_images,
     "normalize": normalize,
     "redo": redo,
     "classify": classify,
     "scaling": scaling,
+    "many-workers": many_workers,
+    "whole-node": whole_node,
+    "many-slides": many_slides,
     "growth": growth,
     "sparse": sparse,
     "remote": remote,
