@@ -22,6 +22,7 @@ MANIFESTS, _CHOICES, _WEIGHTS = ".manifests", ".choices.json", ".detectors"
 FORMER_DEFAULTS: dict[str, Any] = {
     "stain.positive_threshold_od": 0.2,
     "measure.max_radius_um": 20.0,
+    "network.min_probability": 0.48,
 }
 """The defaults of formats 1 and 2 that have changed since. No user chose these values."""
 _LAST_FORMER_FIT = 3

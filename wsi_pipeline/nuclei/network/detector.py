@@ -28,7 +28,7 @@ from wsi_pipeline.stain.model import StainModel
 
 _CENTROID_REACH_PX = DRIFT_PX + VOTE_REACH_PX + 2
 """How far from a nucleus's centroid the maps decide it."""
-_DAB_GAIN, _DAB_LOG_ODDS = 1.5, 0.75
+_DAB_GAIN, _DAB_LOG_ODDS = 1.5, 1.25
 """Real counterstains beside DAB are paler than those in training, and their nuclei less distinct.
 So densities are raised by this factor, and every object's log odds by this much."""
 
