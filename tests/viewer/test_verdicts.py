@@ -145,7 +145,9 @@ def test_a_microarray_is_judged_only_as_the_page_says(new_tab, marker_viewer, ma
 
 
 def test_undo_crosses_slides_and_spares_another_tabs_verdict(user, new_tab, viewer, results):
-    user.press("r p r")
+    user.press("r p e")
+    user.type("=torn;  twice")
+    user.press("Enter r")
     other = new_tab().start(viewer)
     user.wait().press("Control+z")
     user.wait()

@@ -32,7 +32,7 @@ from wsi_pipeline.viewer.tiles import TILE_PX, Tiles
 
 Json = dict[str, Any]
 
-_NO_TYPE = (170, 170, 170)
+_NO_TYPE = "#aaaaaa"
 
 
 class Desk:
@@ -76,16 +76,16 @@ class Desk:
             if (verdict := verdicts.get(subject(slide_id, core)))
         ]
 
-    def examples(self) -> Json:
-        """The nuclei that are marked, by type and slide, and each slide's marks that hit none."""
+    def examples(self, slide_id: str) -> Json:
+        """On the slides like one: the marked nuclei by type and slide, and marks that hit none."""
         types: dict[str, Counter[str]] = defaultdict(Counter)
         missed = []
-        for slide_id, result in self._snapshot.pictured():
-            counts, misses = self._count_examples(slide_id, result)
-            missed += [(slide_id, misses)] if misses else []
+        for other in self._snapshot.slides_like(slide_id):
+            counts, misses = self._count_examples(other)
+            missed += [(other, misses)] if misses else []
             for name, count in counts.items():
                 known = (one for one in types if one.casefold() == name.casefold())
-                types[next(known, name)][slide_id] += count
+                types[next(known, name)][other] += count
         return {
             "types": [
                 {"name": name, "colour": hex_colour(rgb), "slides": list(types[name].items())}
@@ -98,23 +98,18 @@ class Desk:
     def slide(self, slide_id: str) -> Json:
         """A slide's numbers, and what can be drawn of it if it has a picture."""
         snapshot = self._snapshot
-        has_picture = slide_id in dict(snapshot.pictured())
-        picture = self._picture(slide_id, snapshot) if has_picture else None
+        picture = self._picture(slide_id, snapshot) if snapshot.has_picture(slide_id) else None
         return snapshot.numbers(slide_id) | {"picture": picture}
 
     def marks(self, slide_id: str) -> Json:
         slide = MarkedSlide(self._snapshot.result(slide_id))
         examples = slide.parts("example")
-        types = self.examples()["types"] if examples else []
-        colours = {one["name"].casefold(): one["colour"] for one in types}
+        types = self.examples(slide_id)["types"] if examples else []
+        colours = defaultdict(lambda: _NO_TYPE, {t["name"].casefold(): t["colour"] for t in types})
         return {
             "exclusions": [_drawn(part) for _, part in slide.parts("exclusion")],
             "examples": [
-                _drawn(part)
-                | {
-                    "name": name,
-                    "colour": colours.get(cell_type_of(name).casefold(), hex_colour(_NO_TYPE)),
-                }
+                _drawn(part) | {"name": name, "colour": colours[cell_type_of(name).casefold()]}
                 for name, part in examples
             ],
             "tumour": layers.rings_of([part for _, part in slide.parts("tumour")]),
@@ -157,8 +152,9 @@ class Desk:
             "cores": cores,
         }
 
-    def _count_examples(self, slide_id: str, result: StoredSlide) -> tuple[Counter[str], int]:
+    def _count_examples(self, slide_id: str) -> tuple[Counter[str], int]:
         """A slide's examples are counted again only when they or its nuclei have changed."""
+        result = self._snapshot.result(slide_id)
         if not (features := read_marks(result, "example")):
             return Counter(), 0
         basis = self._snapshot.stamp(slide_id), features

@@ -80,10 +80,10 @@ class _Api(_Guarded):
         await self._answer(self._change, name, self.settings["writer"])
 
     def _read(self, desk: Desk, name: str) -> Any:
-        if name in ("status", "study", "verdicts", "examples"):
+        if name in ("status", "study", "verdicts"):
             return getattr(desk, name)()
         slide_id, argument = self.get_query_argument("id", strip=False), self.get_query_argument
-        if name in ("slide", "marks"):
+        if name in ("slide", "marks", "examples"):
             return getattr(desk, name)(slide_id)
         tiles = desk.tiles(slide_id)
         if name == "tile" and 0 <= (zoom := int(argument("zoom"))) <= _MAX_ZOOM:

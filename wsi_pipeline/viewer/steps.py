@@ -95,17 +95,18 @@ class Steps:
         return self._marked(slide, slide.outline_tumour(step.how, step.points))
 
     def _judge(self, result: StoredSlide, verdict: Verdict, core: str = "") -> Outcome:
-        verdicts = read_verdicts(result.folder.parent)
-        before = verdicts.get(subject(result.folder.name, core), NO_VERDICT)
-        if verdict == before:
-            return Outcome()
+        def stored() -> Verdict:
+            verdicts = read_verdicts(result.folder.parent)
+            return verdicts.get(subject(result.folder.name, core), NO_VERDICT)
 
         def save(new: Verdict, expected: Verdict) -> None:
             save_verdict(result, new, core, expected)
             self._background.refresh()
 
+        if verdict == (before := stored()):
+            return Outcome()
         save(verdict, before)
-        return Outcome(partial(save, before, verdict))
+        return Outcome(partial(save, before, stored()))  # The sheet may reword a reason.
 
     def _marked(self, slide: MarkedSlide, change: Change | None, if_none: str = "") -> Outcome:
         if change is None:

@@ -43,10 +43,16 @@ class Snapshot:
             self._stamps[slide_id] = str(hash(self.result(slide_id).summary.model_dump_json()))
         return self._stamps[slide_id]
 
-    def pictured(self) -> list[tuple[str, StoredSlide]]:
-        """The id and the result of each slide that has a picture."""
-        results = self._results.items()
-        return [(name, one) for name, one in results if one.summary.run_status != "failed"]
+    def has_picture(self, slide_id: str) -> bool:
+        return slide_id in self._results and self.result(slide_id).summary.run_status != "failed"
+
+    def slides_like(self, slide_id: str) -> list[str]:
+        """The slides with this one's stains and detector, which learn their types together."""
+
+        def kind(name: str) -> list[str | None]:
+            return [self._rows.get(name, {}).get(column) for column in ("stain_names", "detector")]
+
+        return [one for one in filter(self.has_picture, self._rows) if kind(one) == kind(slide_id)]
 
     def subjects(self) -> list[tuple[str, str]]:
         """The id and the core of all that can have a verdict. A slide's own core is ""."""

@@ -32,7 +32,7 @@ export function askWhatIsDue() {
   const { stamp } = picture();
   need(slide, "marks", { id, stamp, revision, visit });
   need(slide, "shapes", { id, stamp });
-  if (state.tool === "example") need(state, "examples", { version, revision, visit });
+  if (state.tool === "example") need(slide, "examples", { id, version, revision, visit });
   if (heatMap()) need(slide, "heat", { id, stamp, layer: layers.heat });
   if (slide.clicked) need(slide, "nucleus", { id, stamp, ...slide.clicked });
   if (outlinesQuery()) need(slide, "outlines", outlinesQuery());

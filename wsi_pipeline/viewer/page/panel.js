@@ -156,7 +156,7 @@ function showTools() {
 }
 
 function showExamples() {
-  const { types = [], missed = [], enough } = known(state, "examples") ?? {};
+  const { types = [], missed = [], enough } = known(current(), "examples") ?? {};
   const rows = types.map(({ name, colour, slides }) => ({
     name,
     colour,
