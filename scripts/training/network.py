@@ -30,7 +30,6 @@ BACKBONE_RATE, DECODER_RATE = 2.5e-4, 1e-3
 DISTILLING_RATE, TUNING_RATE = 5e-3, 3e-4
 UNSTYLED_SHARE = 0.35
 """The share of crops whose style the teacher is not told, so that it learns a common one too."""
-TUNING_CLUTTER, TUNING_FIGURES = 2.0, 0.35
 
 
 def teach(arguments: argparse.Namespace) -> None:
@@ -76,8 +75,8 @@ def distil(arguments: argparse.Namespace) -> None:
 def tune(arguments: argparse.Namespace) -> None:
     """Train a network further to pass over clutter, and to keep mitoses and giants whole."""
     start = decode_weights(arguments.start.read_bytes())
-    batches = _batches(arguments, "student", clutter=TUNING_CLUTTER, figures=TUNING_FIGURES)
-    _imitate(arguments, dequantise(start), batches, TUNING_RATE, start)
+    batches = _batches(arguments, "student", clutter=arguments.clutter, figures=arguments.figures)
+    _imitate(arguments, dequantise(start), batches, arguments.rate, start)
 
 
 def _imitate(
@@ -101,6 +100,10 @@ def _imitate(
         return outline_loss(said, maps, weights) + types
 
     _report(descend(student, student_optimisers(student, rate), batches, loss))
+    if start and arguments.blend:  # Much of what was learnt survives, and less is forgotten.
+        other = dequantise(decode_weights(arguments.blend.read_bytes()))
+        for own, theirs in zip(student.cpu().parameters(), other.parameters(), strict=True):
+            own.data.lerp_(theirs.data, arguments.blend_share)
     # Model-labelled outlines come from the teacher, and would flatter the probability.
     styles = {source.style for source in OUTLINED.values()}
     outlined = (field for field in batches.fields if field.style in styles)
@@ -131,7 +134,7 @@ def _report(losses: Iterator[Tensor]) -> None:
 def main(words: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands, adders = parser.add_subparsers(required=True), {}
-    sizes = {teach: (6800, 32, 192), distil: (35_000, 64, 192), tune: (2000, 8, 128)}
+    sizes = {teach: (6800, 32, 192), distil: (35_000, 64, 192), tune: (3000, 8, 144)}
     for step in (teach, label, distil, tune):
         adders[step] = command = commands.add_parser(step.__name__, help=step.__doc__)
         command.set_defaults(step=step)
@@ -148,7 +151,13 @@ def main(words: list[str] | None = None) -> None:
     origin("--backbone", type=Path, help="model.safetensors of timm/convnext_tiny.fb_in22k")
     origin("--start", type=Path, help="an earlier teacher")
     adders[distil].add_argument("--widths", type=int, nargs=4, default=DEFAULT_WIDTHS)
-    adders[tune].add_argument("--start", type=Path, required=True, help="the model file to tune")
+    add = adders[tune].add_argument
+    add("--start", type=Path, required=True, help="the model file to tune")
+    add("--rate", type=float, default=TUNING_RATE)
+    add("--clutter", type=float, default=2.0, help="multiplies how often clutter is drawn")
+    add("--figures", type=float, default=0.35, help="the share of crops with drawn mitoses")
+    add("--blend", type=Path, help="a model file of the same design to average the result with")
+    add("--blend-share", type=float, default=0.45, help="that file's share of the average")
     arguments = parser.parse_args(words)
     torch.manual_seed(0)
     arguments.step(arguments)

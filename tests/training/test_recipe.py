@@ -88,3 +88,10 @@ def test_tuning_moves_a_network_only_a_little(recipe):
     assert tuned.design == start.design
     before, after = (one.layers["middle"].weight_steps for one in (start, tuned))
     assert 0 < np.abs(after / before - 1).max() < 0.05
+
+
+def test_a_blend_takes_its_share_of_the_other_network(recipe):
+    words = "tune", "shipped.npz", "--start", "shipped.npz", "--rate", "0.1", "-o", "tuned.npz"
+    recipe(*words, "--blend", "shipped.npz", "--blend-share", "1", *TOY)
+    start, tuned = map(decode_weights, (shipped_file(), Path("tuned.npz").read_bytes()))
+    assert np.array_equal(tuned.layers["middle"].weights, start.layers["middle"].weights)

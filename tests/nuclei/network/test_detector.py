@@ -10,6 +10,7 @@ import pytest
 from scipy import ndimage
 
 from tests.cases import nucleus_cases as cases
+from tests.cases.figures import judge_figures
 from tests.nuclei.crops import assert_crops_agree, fit
 from wsi_pipeline import Specimen, analyse_image, detect_nuclei, fit_stains, load_settings
 from wsi_pipeline.core.grid import Box
@@ -108,6 +109,14 @@ def test_accuracy_on_unseen_tissue_has_not_dropped(shared_data, name, f1, qualit
     score = sum(map(cases.score_field, fields), Score())
     assert score.f1 >= f1
     assert (score.panoptic_quality or 0) >= quality
+
+
+@pytest.mark.parametrize(("case", "least"), [("giant_nuclei", 0.85), ("mitoses", 0.6)])
+def test_giants_and_mitoses_are_one_object_each(shared_data, case, least):
+    figures = judge_figures(shared_data, case, seed=7)
+    assert figures.is_whole.mean() >= least
+    assert figures.iou[figures.is_whole].median() > 0.65
+    assert (figures.cell_type == "inflammatory").mean() < 0.05
 
 
 def test_counts_hold_still_on_real_tissue(shared_data):
