@@ -74,7 +74,7 @@ def _pigment(colour: Floats, stains: StainModel) -> Floats:
     red, green, blue = colour
     if "dab" in stains.names:
         golden = (_GOLDEN[0] - red / np.maximum(blue, 1e-9)) / (_GOLDEN[0] - _GOLDEN[1])
-        return golden.clip(0, 1) * (green < 0.7 * blue) * (sum(colour) < _DARKEST_GOLDEN_OD)
+        return golden.clip(0, 1) * (green < 0.64 * blue) * (sum(colour) < _DARKEST_GOLDEN_OD)
     # Red chromogens are chosen so that melanin can be told from them.
     return 1.0 * is_too_brown(colour, stains.vectors)
 
@@ -88,7 +88,7 @@ def _red_cell_looks(zones: NDArray[np.int64]) -> NDArray[np.bool_]:
     is_smooth = (sum(pixels) <= _RED_CELL_PX) & (roughness[_BAND] < 0.14)
     is_hollow = (mean[_CORE] > 0) & (mean[_CORE] < 0.85 * mean[_BAND])
     # A nucleus fades at its rim. A piece that was cut from a red cell does not.
-    is_piece = mean[_BAND] < 1.1 * mean[_RIM]
+    is_piece = mean[_BAND] < np.where(mean[_CORE] > 0, 0.98, 1.06) * mean[_RIM]
     return np.stack([is_smooth, is_hollow, is_piece | (roughness[_BAND:].max(axis=0) < 0.07)])
 
 
