@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import ndimage
 
@@ -113,7 +114,7 @@ def test_accuracy_on_unseen_tissue_has_not_dropped(shared_data, name, f1, qualit
 
 @pytest.mark.parametrize(("case", "least"), [("giant_nuclei", 0.85), ("mitoses", 0.6)])
 def test_giants_and_mitoses_are_one_object_each(shared_data, case, least):
-    figures = judge_figures(shared_data, case, seed=7)
+    figures = pd.concat(judge_figures(shared_data, case, seed) for seed in (6, 7))
     assert figures.is_whole.mean() >= least
     assert figures.iou[figures.is_whole].median() > 0.65
     assert (figures.cell_type == "inflammatory").mean() < 0.05
