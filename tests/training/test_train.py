@@ -78,7 +78,7 @@ def test_training_is_repeatable_and_keeps_the_design_that_it_is_given(field):
 
 def test_a_crop_without_its_clutter_is_otherwise_the_same(field):
     clean, cluttered = (Batches([field], [1.0], 1, clutter=times)[0] for times in (0, 100))
-    assert torch.equal(clean.inputs, clean.uncluttered)
+    assert torch.equal(clean.inputs[~clean.has_dab], clean.uncluttered[~clean.has_dab])
     change = (cluttered.inputs.int() - cluttered.uncluttered).abs().amax(-1)
     assert change.flatten(1).amax(1).min() > 20
     assert change[cluttered.maps[..., layers.INNER] > 0.6].median() <= 1

@@ -33,8 +33,8 @@ def add_mitosis(crop: Crop, rng: np.random.Generator) -> Crop:
 
     body = ndimage.binary_dilation(mask, iterations=2)
     if rng.random() < 0.75:
-        radii = size * rng.uniform(1.1, 1.7, 2) + 3
-        body[ellipse(*centre, *radii, shape=shape, rotation=rng.uniform(-3, 3))] = True
+        (row, column), (down, across) = centre, size * rng.uniform(1.1, 1.7, 2) + 3
+        body[ellipse(row, column, down, across, shape=shape, rotation=rng.uniform(-3, 3))] = True
     depth *= log_uniform(0.55, 1.6, rng) * (1 + rng.uniform(0, 0.2) * texture(shape, 1.0, rng))
     density = _cytoplasm(crop, rng)
     density += depth[..., None] * between(_BLUE_CHROMATIN, _DULL_CHROMATIN, rng)
