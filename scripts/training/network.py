@@ -1,6 +1,18 @@
 """The recipe of the network: teach, label, distil and tune. It uses a GPU where there is one.
 
-It needs `pip install ".[train]" safetensors`. docs/methods/model-card.md gives the steps in order.
+It needs `pip install ".[train]" safetensors`. docs/methods/model-card.md describes the data.
+These steps make weights like the shipped ones:
+
+    recipe="python scripts/training/network.py"
+    $recipe teach --backbone model.safetensors --steps 3200 --side 160 -o first
+    $recipe label first -o labels
+    $recipe teach --start first --labels labels -o teacher
+    $recipe label teacher -o labels
+    $recipe distil teacher --labels labels -o weights.npz
+    $recipe distil teacher --labels labels --widths 48 96 160 256 -o large.npz
+    $recipe tune large.npz --start weights.npz --blend weights.npz --labels labels -o tuned.npz
+    $recipe tune weights.npz --start tuned.npz --blend weights.npz --blend-share 0.35 \\
+        --labels labels --steps 1200 --rate 1.2e-4 --clutter 1.25 --figures 0.15 -o shipped.npz
 """
 
 import argparse
@@ -132,7 +144,9 @@ def _report(losses: Iterator[Tensor]) -> None:
 
 
 def main(words: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     commands, adders = parser.add_subparsers(required=True), {}
     sizes = {teach: (6800, 32, 192), distil: (35_000, 64, 192), tune: (3000, 8, 144)}
     for step in (teach, label, distil, tune):
