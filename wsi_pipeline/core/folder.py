@@ -20,6 +20,8 @@ Value = TypeVar("Value")
 
 _REMOTE_READERS = 16
 
+_LOCAL = fsspec.filesystem("file")
+
 
 def file_system(url: str, **options: Any) -> fsspec.AbstractFileSystem:
     try:
@@ -48,7 +50,11 @@ class Folder:
         return self.url
 
     def __truediv__(self, name: str) -> "Folder":
-        return Folder(f"{self.url}/{name}")
+        if "/" in name or name in ("", "."):
+            return Folder(f"{self.url}/{name}")
+        child = object.__new__(Folder)  # A plain name needs no parsing, which is slow.
+        object.__setattr__(child, "url", f"{self.url.removesuffix('/')}/{name}")
+        return child
 
     @property
     def is_local(self) -> bool:
@@ -64,9 +70,7 @@ class Folder:
 
     @property
     def fs(self) -> fsspec.AbstractFileSystem:
-        if self.is_local:
-            return fsspec.filesystem("file")
-        return file_system(self.url)
+        return _LOCAL if self.is_local else file_system(self.url)
 
     @property
     def path(self) -> str:

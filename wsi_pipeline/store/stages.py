@@ -6,6 +6,7 @@ To add a stage, give it a row in `STAGES` and write ``run(work)`` in the module 
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 
 from pydantic import JsonValue
 
@@ -119,6 +120,7 @@ def stages_from(first: Stage) -> tuple[Stage, ...]:
     return STAGES[STAGES.index(first) :]
 
 
+@cache
 def stage_of(key: str) -> Stage:
     """The first stage that an analysis setting changes."""
     names = {key, f"{key.partition('.')[0]}."}
