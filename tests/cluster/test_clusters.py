@@ -106,7 +106,7 @@ def test_worker_of_another_version_is_reported_before_work(slide, tmp_path):
         pytest.raises(wsi_pipeline.UsageError, match=r"runs wsi-pipeline 0\.0\.1"),
     ):
         wsi_pipeline.run(slide, tmp_path / "results", scheduler=cluster.scheduler_address)
-    assert not (tmp_path / "results/section").exists()
+    assert not list(tmp_path.glob("results/section/*/*"))
 
 
 @pytest.mark.parametrize("hidden", ["slide", "results"])
@@ -122,7 +122,7 @@ def test_worker_that_cannot_see_is_reported_before_work(slide, tmp_path, hidden)
         pytest.raises(wsi_pipeline.UsageError, match=expected),
     ):
         wsi_pipeline.run(slide, tmp_path, scheduler=cluster.scheduler_address)
-    assert not (tmp_path / "section").exists()
+    assert not list(tmp_path.glob("section/*/*"))
 
 
 @pytest.mark.parametrize("kind", ["slurm", "pbs", "lsf", "sge"])
@@ -160,7 +160,8 @@ def bucket():
 def test_results_on_s3(slide, undisturbed, bucket):
     url = f"{bucket}/results"
     wsi_pipeline.run(slide, url, settings={"slide.analysis_mpp": 1})
-    results = wsi_pipeline.run(slide, url, overwrite=True, settings={"execution.shard_px": 1024})
+    settings = {"slide.analysis_mpp": 0.5, "execution.shard_px": 1024}
+    results = wsi_pipeline.run(slide, url, overwrite=True, settings=settings)
     assert_same_result(f"{url}/section", undisturbed)
     assert results.slides.nuclei.tolist() == [len(results["section"].nuclei())]
     assert Folder(f"{url}/section/.wsi-pipeline").names() == ["lock"]

@@ -67,7 +67,7 @@ def test_the_table_sorts_filters_and_leads_to_a_slides_report(page, example_stud
     expect(page.locator("#slides tr.chosen .id")).to_have_text("012-A")
     page.locator("#slides tr.chosen img").click()
     expect(page.locator("h1")).to_contain_text("012-A")
-    expect(page.locator(".headline")).to_contain_text(str(results["012-A"].summary.nuclei))
+    expect(page.locator(".headline").first).to_contain_text(str(results["012-A"].summary.nuclei))
     assert all_images_show(page)
     assert page.locator("svg.plot").count() >= 2
     outlines = page.locator("#fields .overlay").first

@@ -39,7 +39,7 @@ def test_the_walkthrough_goes_on_to_a_comparison_and_survival_curves(example_stu
     assert size["q"] < 0.05
     assert 1 + size["effect"] / size["reference_mean"] == pytest.approx(TRUE_AREA_RATIO, rel=0.08)
     assert pd.read_csv(study / "survival.csv", index_col="feature").loc[SIZE, "ci_low"] > 1
-    assert "own convolutional network" in (study / "report.html").read_text(encoding="utf-8")
+    assert "own U-Net" in (study / "report.html").read_text(encoding="utf-8")
     assert SIZE in example_study.run("python workflows/cohort_study.py")
     for file in study.iterdir():
         assert (

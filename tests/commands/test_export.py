@@ -113,15 +113,17 @@ def test_anndata_opens_the_h5ad(results, tmp_path, slide):
     assert list(data.obs.slide_id.cat.categories) == list(data.uns["spatial"]) == [slide]
 
 
-@pytest.mark.parametrize(("box", "part"), [(None, np.s_[:]), (BOX, np.s_[:, 166:453, 200:650])])
+@pytest.mark.parametrize(("box", "part"), [(None, np.s_[:]), (BOX, np.s_[:, 178:488, 184:600])])
 def test_ome_tiff_holds_the_stored_depths(results, tmp_path, box, part):
     with tifffile.TiffFile(export(results / "plain", tmp_path / "a.ome.tif", box=box)) as tiff:
         stored = SlideResult(results / "plain").depths()[part].compute()
         assert np.array_equal(tiff.asarray(), stored)
         image = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]
     pixels = image["Pixels"]
-    assert ("x = 400, y = 332" if box else "x = 0, y = 0") in image["Description"]
-    assert (pixels["PhysicalSizeY"], pixels["PhysicalSizeX"]) == pytest.approx((0.54, 0.46))
+    assert ("x = 398.6666667, y = 330.5714286" if box else "x = 0, y = 0") in image["Description"]
+    assert (pixels["PhysicalSizeY"], pixels["PhysicalSizeX"]) == pytest.approx(
+        (0.27 * 13 / 7, 0.23 * 13 / 6)
+    )
     assert [channel["Name"] for channel in pixels["Channel"]] == ["hematoxylin", "eosin"]
 
 
@@ -168,4 +170,4 @@ def test_a_file_is_replaced_only_on_request_and_by_a_whole_one(results, tmp_path
         export(tables_only, target, overwrite=True)
     assert [path.read_text() for path in target.parent.iterdir()] == ["mine"]
     assert main(["export", str(results / "plain"), "-o", str(target), "--overwrite"]) == 0
-    assert tifffile.imread(target).shape == (2, 645, 905)
+    assert tifffile.imread(target).shape == (2, 694, 835)

@@ -70,7 +70,8 @@ def test_ids_of_labels_and_table_match_one_to_one(folder, result):
     labels = result.labels().compute()
     ids, areas = np.unique(labels[labels > 0], return_counts=True)
     assert ids.tolist() == table.index.tolist()
-    assert np.allclose(areas * 0.25, table.area_um2)
+    assert np.allclose(shapely.area(shapely.from_wkb(table.geometry)) * 0.25**2, table.area_um2)
+    assert np.allclose(areas * 0.25, table.area_um2, atol=2)  # Outlines run between pixels.
     rows, columns = np.nonzero(labels)
     outlines = shapely.from_wkb(table.geometry.to_numpy())[ids.searchsorted(labels[rows, columns])]
     assert shapely.intersects_xy(outlines, 2 * columns + 1, 2 * rows + 1).all()
@@ -98,7 +99,7 @@ def test_every_level_halves_the_one_below(result):
 
 def test_summary_has_the_fixed_keys_and_repeats_the_run(folder, result, truth):
     summary = json.loads((folder / "summary.json").read_text())
-    assert (summary["format_version"], summary["run_status"], summary["reason"]) == (2, "ok", None)
+    assert (summary["format_version"], summary["run_status"], summary["reason"]) == (3, "ok", None)
     assert summary["nuclei"] == len(result.nuclei())
     assert summary["analysed_mm2"] == pytest.approx(truth.tissue.sum() * 0.25**2 / 1e6, rel=0.1)
     assert summary["analysed_mm2"] == pytest.approx(result.tissue().sum().compute() * 0.25 / 1e6)
@@ -106,7 +107,7 @@ def test_summary_has_the_fixed_keys_and_repeats_the_run(folder, result, truth):
         assert np.dot(stain["vector"], true) > np.cos(np.radians(4))
     repeated = wsi_pipeline.load_settings(overrides=summary["settings"])
     stamps = stamp_stages(repeated, features_of(choose_detector(None, repeated)))
-    assert stamps["score"].digest == summary["settings_digest"]
+    assert stamps["tabulate"].digest == summary["settings_digest"]
     assert str(folder.parents[1]) not in json.dumps(summary)
 
 
@@ -125,7 +126,8 @@ def test_tables_only_then_images(slide, undisturbed, tmp_path):
     assert not (tmp_path / "section/stains.ome.zarr").exists()
     with pytest.raises(wsi_pipeline.UsageError, match=r"output\.images"):
         result.labels()
-    assert wsi_pipeline.run(slide, tmp_path)["section"].labels().any().compute()
+    result = wsi_pipeline.run(slide, tmp_path, settings={"output.images": True})["section"]
+    assert result.labels().any().compute()
 
 
 def test_blank_slide_is_a_result(tmp_path):

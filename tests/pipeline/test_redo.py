@@ -144,7 +144,7 @@ def test_an_exclusion_keeps_its_patient_in_one_row(ki67, done, tmp_path, monkeyp
     ("target", "count", "is_new"),
     [
         ("pipeline.stages.tabulate.write_fields", 1, False),
-        ("core.folder.Folder.remove", 4, True),
+        ("store.workspace._outdated", 6, True),
         ("core.folder.Folder.move", 2, True),
     ],
     ids=["working", "clearing", "moving"],

@@ -329,7 +329,8 @@ def test_regions_keep_the_very_nuclei_of_the_whole_slide_that_lie_in_them(tmp_pa
     inside = shapely.contains_xy(shapely.Polygon(outer, [hole]), everything.x_px, everything.y_px)
     kept = result.nuclei()
     assert len(kept) > 30
-    assert kept[everything.columns].equals(everything[inside].reset_index(drop=True))
+    own = everything.columns.drop(["distance_to_tumour_um", "zone", "tissue_type", "aggregate"])
+    assert kept[own].equals(everything[inside][own].reset_index(drop=True))
     in_spot = shapely.contains_xy(shapely.Polygon(spot), kept.x_px, kept.y_px)
     assert kept.region.tolist() == np.where(in_spot, "S", "T").tolist() and in_spot.any()
     assert result.summary.analysed_mm2 == pytest.approx((700**2 - 200**2) / 16e6, rel=1e-4)

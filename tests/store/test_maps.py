@@ -32,7 +32,7 @@ def test_maps_agree_with_binned_statistics(result, square_um):
 
 def test_squares_cut_short_by_the_edge_count_their_own_area(result, monkeypatch):
     monkeypatch.setattr(result, "mask", lambda: np.ones(result.grid.squares.shape, np.uint8))
-    total_mm2 = 1290 * 0.27 * 1810 * 0.23 / 1e6
+    total_mm2 = (694 * 13 / 7 * 0.27) * (835 * 13 / 6 * 0.23) / 1e6
     assert result.map().analysed_mm2.sum() == pytest.approx(total_mm2)
 
 
