@@ -14,6 +14,7 @@ from tests.runs import assert_same_result, command
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.tiff_writer import write_pyramid
 from wsi_pipeline.pipeline.in_memory import analyse_image
+from wsi_pipeline.pipeline.stages.detect import late_shards
 from wsi_pipeline.synthetic.render import render_image, write_slide
 from wsi_pipeline.synthetic.specimen import Specimen
 
@@ -75,6 +76,14 @@ def test_tissue_is_the_same_however_it_is_cut(mosaic, tmp_path, tile_size, shard
         slide, tmp_path, tile_size=tile_size, workers=workers, settings=settings, detector=detector
     )
     assert_same_result(tmp_path / "mosaic", whole)
+
+
+@pytest.mark.parametrize(
+    ("shards", "threads", "cut"), [(1, 1, 0), (1, 3, 1), (15, 16, 0), (17, 16, 1), (8, 16, 8)]
+)
+def test_only_shards_that_would_keep_threads_waiting_are_cut(shards, threads, cut):
+    sizes = {Box(0, at, 1, at + 1): 256**2 for at in range(shards)}
+    assert len(late_shards(sizes, threads)) == cut
 
 
 def test_tissue_is_the_same_on_a_generic_processor(mosaic, tmp_path):

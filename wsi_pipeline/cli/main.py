@@ -86,7 +86,8 @@ def launch() -> None:
     keep_freed_memory()
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Tables reuse the tiles' memory.
     # Imports make a million lasting objects, and collecting among them is a fifth of the start.
-    gc.set_threshold(200_000, 5, 5)
+    # A higher threshold would let each slide's garbage pile up.
+    gc.set_threshold(20_000, 5, 5)
     sys.stdout, sys.stderr = map(outliving_its_reader, (sys.stdout, sys.stderr))
     status = main()
     gc.freeze()

@@ -108,7 +108,7 @@ def _work(config: Mapping[str, Any], options: dict[str, Any]) -> None:
             sys.exit(_CANNOT_START)
         await worker.finished()
 
-    gc.set_threshold(200_000, 5, 5)
+    gc.set_threshold(5_000)
     gc.enable()
     dask.config.set(config)
     asyncio.run(serve())

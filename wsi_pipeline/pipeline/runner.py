@@ -44,7 +44,7 @@ MOST_REMOTE_BYTES = 10**10
 """While slides at URLs of this size in all are in progress, no other is begun."""
 SMALL_JOB_BYTES = 200_000_000
 """Files smaller than this in all are done before worker processes would have started."""
-MANY_SLIDES = 100
+MANY_SLIDES = 50
 """So many are mostly small images, whose reports and fits would keep threads waiting in turn."""
 
 _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

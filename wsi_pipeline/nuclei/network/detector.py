@@ -19,7 +19,7 @@ from wsi_pipeline.nuclei.network.painting import DRIFT_PX, paint_nuclei
 from wsi_pipeline.nuclei.network.palette import is_redrawn, show, shown_stains
 from wsi_pipeline.nuclei.network.probability import nucleus_probability
 from wsi_pipeline.nuclei.network.scale import Scale
-from wsi_pipeline.nuclei.network.session import open_session
+from wsi_pipeline.nuclei.network.session import open_session, shared_session
 from wsi_pipeline.nuclei.network.settings import NetworkSettings
 from wsi_pipeline.nuclei.network.votes import RADIUS_PX, VOTE_REACH_PX
 from wsi_pipeline.nuclei.network.weights import decode_weights
@@ -85,7 +85,8 @@ class NetworkModel:
         rgb, shown = show(rgb, self.stains), shown_stains(self.stains)
         density = optical_density(np.arange(256)[:, None], shown.background).T.copy()
         table = encode_density(density * (_DAB_GAIN if shown.chromogens else 1))
-        session = open_session(self.weights_file, bool(shown.chromogens))
+        opener = open_session if max(rgb.shape) > piece_px else shared_session
+        session = opener(self.weights_file, bool(shown.chromogens))
         return compute_maps(
             rgb, needed, design=self.design, session=session, table=table, piece_px=piece_px
         )

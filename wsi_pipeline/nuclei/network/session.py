@@ -23,18 +23,26 @@ import onnxruntime
 from onnxruntime import InferenceSession
 
 
-def open_session(weights_file: bytes, has_dab: bool) -> InferenceSession:
-    """A session that works in its caller's thread alone, and keeps its memory until it is dropped.
+def open_session(
+    weights_file: bytes, has_dab: bool, *, keeps_memory: bool = True
+) -> InferenceSession:
+    """A session that works in its caller's thread alone. `run_session` runs it.
 
-    `run_session` runs it.
+    One that ``keeps_memory`` is faster on many pieces, and frees it only when it is dropped.
     """
     onnxruntime.disable_telemetry_events()  # In case the caller has imported it already.
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.enable_mem_pattern = False
+    options.enable_mem_pattern, options.enable_cpu_mem_arena = False, keeps_memory
     graph = _serialised_graph(weights_file, has_dab)
     return InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+@lru_cache(maxsize=2)
+def shared_session(weights_file: bytes, has_dab: bool) -> InferenceSession:
+    """The session for small images, on which opening one would take longer than running it."""
+    return open_session(weights_file, has_dab, keeps_memory=False)
 
 
 def run_session(

@@ -4,8 +4,8 @@ A shard is read once, with its halo, and then worked through in overlapping tile
 bounded reach and every nucleus one owner, so no result depends on where the cuts fall.
 """
 
-import math
-from collections.abc import Sequence
+import heapq
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -34,8 +34,8 @@ from wsi_pipeline.tissue.classes import UNSCANNED, Square
 from wsi_pipeline.tissue.mask import classify_squares
 
 _DEPTHS_PER_STEP = DEPTH_SCALE // STORED_SCALE
-_ROUNDS = 1.5
-"""No task should be more than a thread's share of the slide, divided by this."""
+_COST_OF_QUARTERS = 1.25
+"""Four quarters take this much longer than their shard, since each has its margins."""
 _FEW_SQUARES = (1024 // SQUARE_PX) ** 2
 """A shard with no more to search than this is never cut, since its margins would cost too much."""
 
@@ -61,13 +61,11 @@ def run(work: Work) -> None:
     write_search(work.staged, search)
     images, shards = work.depths, work.found.shards
     images.create_depths(list(zip(model.stains.names, model.stains.vectors, strict=True)))
-    shared, sizes = (work.fit, work.hold(search)), search.sizes(model)
-    threads = work.workers.threads
-    most = sum(sizes.values()) / (_ROUNDS * threads) if threads > 1 else math.inf
+    shared = work.fit, work.hold(search)
+    late = late_shards(search.sizes(model), int(work.workers.threads))
 
     def start_quarters(shard: Box) -> list[Held[Detected]]:
-        """A shard that would keep the other workers waiting is detected by four of them."""
-        if sizes[shard] <= max(most, _FEW_SQUARES) or work.detections.has(shard):
+        if shard not in late or work.detections.has(shard):
             return []
         quarters = shard.tiles(search.shard_px // 2)
         return [
@@ -76,11 +74,26 @@ def run(work: Work) -> None:
             if search.squares(quarter, model).any()
         ]
 
-    work.map(_store_shard, shards, *shared, images, work.detections, own=start_quarters)
+    work.map(_store_detections, shards, *shared, images, work.detections, own=start_quarters)
     work.meanwhile.append(partial(finish_pyramid, work, images, ["depths"], shards))
 
 
-def _store_shard(
+def late_shards(sizes: Mapping[Box, int], threads: int) -> set[Box]:
+    """The shards that would keep other threads waiting, and are better detected in quarters.
+
+    They are found by dealing out the shards, the largest first, each to the least loaded thread.
+    """
+    loads, late = [0] * max(threads, 1), set()
+    share = _COST_OF_QUARTERS * sum(sizes.values()) / len(loads)
+    for shard in sorted(sizes, key=lambda shard: -sizes[shard]):
+        load = loads[0] + sizes[shard]
+        heapq.heapreplace(loads, load)
+        if load > share and sizes[shard] > _FEW_SQUARES:
+            late.add(shard)
+    return late
+
+
+def _store_detections(
     shard: Box,
     task: Task,
     fit: Fit,

@@ -21,7 +21,7 @@ def store_labels(work: Work) -> None:
     writer.create_labels({int(kind): kind.name.lower() for kind in Square if kind > Square.TISSUE})
     mask = work.workers.start(StoredSlide.mask, work.result)
     shards = sorted({*work.compute(_filled_shards, mask, writer), *work.found.shards})
-    work.map(_store_shard, shards, work.hold(work.found), mask, writer)
+    work.map(_store_labels, shards, work.hold(work.found), mask, writer)
     finish_pyramid(work, writer, LABEL_TYPES, shards)
 
 
@@ -48,7 +48,7 @@ def _filled_shards(mask: NDArray[np.uint8], writer: ImageWriter) -> list[Box]:
     return [shard for shard in shards if mask[shard.coarser(SQUARE_PX).slices].any()]
 
 
-def _store_shard(
+def _store_labels(
     shard: Box, task: Task, found: Found, mask: NDArray[np.uint8], writer: ImageWriter
 ) -> None:
     if shard in found.shards:

@@ -57,8 +57,8 @@ def run(work: Work) -> None:
         parts.append(start(describe_cores, task, rows, work.hold(work.cores), work.result))
     fields = read_fields(work.workspace.folder) if work.plan.stored else {}
     report = start(_write_report, task, work.summary, fields, staged, *parts)
-    for finish in work.meanwhile:
-        finish()
+    while work.meanwhile:  # Each holds the work itself, which would not be freed with them.
+        work.meanwhile.pop(0)()
     work.summary = work.workers.get(report)
 
 
