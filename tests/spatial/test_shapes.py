@@ -12,6 +12,7 @@ from tests.cases.tumours import blob, carcinoma, scatter
 from tests.spatial.sections import Mapped, dice
 from wsi_pipeline.regions.regions import Region, Regions
 from wsi_pipeline.regions.tumour import DrawnTumour
+from wsi_pipeline.spatial.border import find_border
 from wsi_pipeline.spatial.lattice import over_disc
 from wsi_pipeline.spatial.numbers import figures
 from wsi_pipeline.spatial.segments import Segments
@@ -75,6 +76,13 @@ def test_the_cut_edge_the_lumen_and_an_exclusion_are_no_border():
         border = Mapped(SECTION, drawn, regions=regions).survey.border
         assert true_border.buffer(70).covers(border)
         assert border.length > 0.85 * true_border.length
+
+
+def test_a_small_nest_in_the_corner_of_an_image_has_its_border():
+    lattice = Mapped(SECTION).survey.lattice
+    nest = shapely.MultiPolygon([shapely.Polygon([(0, 0), (60, 0), (0, 60)])])
+    border = find_border(nest, np.ones(lattice.shape, bool), None, lattice)
+    assert shapely.hausdorff_distance(border, shapely.LineString([(60, 0), (0, 60)])) < 1
 
 
 def test_distances_and_zones_of_a_drawn_tumour_are_shapelys():

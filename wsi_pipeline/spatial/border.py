@@ -51,21 +51,22 @@ def find_border(
         )
         meets_host &= outer | ~inner
 
-    pieces = []
+    # What lies beyond the image is unknown, so the outline has no vote where it is cut off.
+    votes, pieces = np.where(meets_host, 1, -1) * on_slide, []
     for ring in np.split(np.arange(len(segments)), np.flatnonzero(np.diff(segments.lines)) + 1):
-        kept = ring[_prevails(meets_host[ring], segments.lengths[ring]) & on_slide[ring]]
+        kept = ring[_prevails(votes[ring], segments.lengths[ring]) & on_slide[ring]]
         for run in np.split(kept, np.flatnonzero(np.diff(kept) > 1) + 1) if len(kept) else ():
             vertices = np.hstack([segments.starts[:, run], segments.stops[:, run[-1:]]]) / scale
             pieces.append(shapely.simplify(shapely.LineString(vertices.T), 1e-3))
     return shapely.MultiLineString(pieces)
 
 
-def _prevails(marked: Mask, lengths: NDArray[np.float64]) -> Mask:
-    """For each segment of a ring, whether most of the stretch around it is marked."""
-    ends, amounts = (np.append(0, np.tile(one, 3).cumsum()) for one in (lengths, lengths * marked))
+def _prevails(votes: NDArray[np.int64], lengths: NDArray[np.float64]) -> Mask:
+    """For each segment of a ring, whether the stretch around it votes in favour."""
+    ends, amounts = (np.append(0, np.tile(one, 3).cumsum()) for one in (lengths, lengths * votes))
     middles, half = (
         lengths.sum() + lengths.cumsum() - lengths / 2,
         min(_STRETCH_UM, lengths.sum()) / 2,
     )
     before, after = (np.interp(middles + side * half, ends, amounts) for side in (-1, 1))
-    return (after - before).round(3) > half
+    return (after - before).round(3) > 0
