@@ -113,14 +113,14 @@ def test_anndata_opens_the_h5ad(results, tmp_path, slide):
     assert list(data.obs.slide_id.cat.categories) == list(data.uns["spatial"]) == [slide]
 
 
-@pytest.mark.parametrize(("box", "part"), [(None, np.s_[:]), (BOX, np.s_[:, 178:488, 184:600])])
+@pytest.mark.parametrize(("box", "part"), [(None, np.s_[:]), (BOX, np.s_[:, 179:488, 185:600])])
 def test_ome_tiff_holds_the_stored_depths(results, tmp_path, box, part):
     with tifffile.TiffFile(export(results / "plain", tmp_path / "a.ome.tif", box=box)) as tiff:
         stored = SlideResult(results / "plain").depths()[part].compute()
         assert np.array_equal(tiff.asarray(), stored)
         image = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]
     pixels = image["Pixels"]
-    assert ("x = 398.6666667, y = 330.5714286" if box else "x = 0, y = 0") in image["Description"]
+    assert ("x = 400.8333333, y = 332.4285714" if box else "x = 0, y = 0") in image["Description"]
     assert (pixels["PhysicalSizeY"], pixels["PhysicalSizeX"]) == pytest.approx(
         (0.27 * 13 / 7, 0.23 * 13 / 6)
     )
