@@ -20,7 +20,7 @@ def find(array, patients=None, **options):
 
 
 def assert_rightly_given(array, **options):
-    """Each core that would be pooled is its patient's, and most are. None with tissue is missing."""
+    """Most cores are pooled, each for its own patient, and none with tissue is called missing."""
     counts = outcome(array, **options)
     assert counts["overlooked"] == 0, counts
     assert counts["wrong"] == 0 and counts["pooled"] > 0.75 * counts["present"] > 0, counts

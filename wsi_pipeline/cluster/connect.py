@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from wsi_pipeline.core.config import PathLike
 from wsi_pipeline.core.errors import UsageError
@@ -14,7 +14,14 @@ from wsi_pipeline.core.errors import UsageError
 if TYPE_CHECKING:
     from distributed import Client
 
-    from wsi_pipeline.cluster.nursery import Rehearsal
+
+class Rehearsal(NamedTuple):
+    """Two functions that load the code of the work to come, at the same time."""
+
+    for_workers: Callable[[], object]
+    """Any thread that it leaves must be idle, and belong to a library that starts it again after a
+    fork, as Zarr and Arrow do."""
+    for_caller: Callable[[], object]
 
 
 @dataclass(frozen=True)

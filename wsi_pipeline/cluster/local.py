@@ -15,7 +15,8 @@ from distributed.comm import inproc
 from distributed.system import MEMORY_LIMIT
 from distributed.utils import silence_logging_cmgr
 
-from wsi_pipeline.cluster.nursery import Nursery, Rehearsal
+from wsi_pipeline.cluster.connect import Rehearsal
+from wsi_pipeline.cluster.nursery import Nursery
 from wsi_pipeline.core.errors import UsageError
 
 WORKER_BYTES = 10**9

@@ -12,7 +12,7 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -23,10 +23,7 @@ import psutil
 from distributed import Worker
 
 from wsi_pipeline.cluster.allocator import keep_freed_memory
-
-Rehearsal = Callable[[], object]
-"""Does a little of the work to come, to load its code. Any thread that it leaves must be idle,
-and belong to a library that starts it again after a fork, as Zarr and Arrow do."""
+from wsi_pipeline.cluster.connect import Rehearsal
 
 _CANNOT_START = 78
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -36,7 +33,7 @@ class Nursery:
     """The caller's handle on a nursery. The nursery rehearses while the scheduler starts."""
 
     def __init__(self, rehearsal: Rehearsal | None, log: Path) -> None:
-        self._log = log
+        self._log, self._rehearsal = log, rehearsal
         environment = os.environ | _ONE_THREAD | {"ARROW_DEFAULT_MEMORY_POOL": "system"}
         environment["PYTHONPATH"] = os.pathsep.join(sys.path)  # For a plugged-in detector.
         with log.open("wb") as output:
@@ -51,11 +48,13 @@ class Nursery:
                 bufsize=0,
                 start_new_session=True,
             )
-        self._send(rehearsal)
+        self._send(rehearsal and rehearsal.for_workers)
 
     def start_workers(self, config: Mapping[str, Any], options: Sequence[dict[str, Any]]) -> None:
         """Start a worker for each of the ``options``, with Dask's ``config``."""
         self._send((config, options))
+        if self._rehearsal is not None:
+            self._rehearsal.for_caller()
 
     def last_words(self) -> str | None:
         """Why the nursery has ended; None while it runs."""

@@ -1,11 +1,12 @@
 """A run on a tiny rendered slide, which loads the code that a real run will need."""
 
 import tempfile
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
+from wsi_pipeline.cluster.connect import Rehearsal
 from wsi_pipeline.cluster.tasks import InlineTasks
 from wsi_pipeline.core.errors import PipelineError
 from wsi_pipeline.core.folder import Folder
@@ -16,11 +17,14 @@ from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.store.stages import FIT
 
 
-def rehearsal_of(task: Task | None) -> Callable[[], None] | None:
+def rehearsal_of(task: Task | None) -> Rehearsal | None:
     """A rehearsal for slides like this one. A user's own detector is never run on rendered ones."""
     if task is None or not isinstance(task.detector, Network | Sgms):
         return None
-    return partial(_rehearse, task.detector, Settings(stain=task.settings.stain))
+    return Rehearsal(
+        partial(_rehearse, task.detector, Settings(stain=task.settings.stain)),
+        partial(import_module, "wsi_pipeline.pipeline.execute"),
+    )
 
 
 def _rehearse(detector: Network | Sgms, settings: Settings) -> None:
