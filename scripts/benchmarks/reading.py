@@ -85,7 +85,7 @@ def main() -> None:
     print(
         f"{'ms per level-0 Mpx':28}", *(f"{n:>14}" for n in ("read_region", "fast off", "default"))
     )
-    for name, mpp in (("40x, halved", 0.25), ("20x", 0.5), ("0.32 µm, by 1.5", 0.32)):
+    for name, mpp in (("40x, halved", 0.25), ("20x", 0.5), ("0.23 µm, by 13/6", 0.23)):
         compare(f"JPEG TIFF, {name}", sparse, SPARSE.tissue(), mpp)
     square = [Box(0, 0, BLOCK_PX, BLOCK_PX)]
     compare("SVS, JPEG", SLIDES / "CMU-1-Small-Region.svs", square, 0.25)
