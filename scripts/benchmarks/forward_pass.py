@@ -13,8 +13,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from wsi_pipeline.nuclei.network.layers import FOLD_PX, INPUT_CHANNELS, MPP
-from wsi_pipeline.nuclei.network.session import open_session, run_session
+from wsi_pipeline.core.grid import Box
+from wsi_pipeline.nuclei.network.layers import MPP, STRIDE_PX
+from wsi_pipeline.nuclei.network.maps import compute_maps
+from wsi_pipeline.nuclei.network.session import open_convolutions
 from wsi_pipeline.nuclei.network.weights import shipped_file
 
 SIDE_PX, RAYS = 1024, 32
@@ -64,9 +66,11 @@ if __name__ == "__main__":
     torch.set_grad_enabled(False)
     peer = StarDistSized().to(memory_format=torch.channels_last)
     image = torch.rand(1, 3, SIDE_PX, SIDE_PX).to(memory_format=torch.channels_last)
-    session, side = open_session(shipped_file(), False), SIDE_PX // FOLD_PX
-    folded = np.random.default_rng(0).integers(0, 255, (side, side, INPUT_CHANNELS), np.uint8)
-    ours = seconds_per_mm2(lambda: run_session(session, folded))
+    rgb = np.random.default_rng(0).integers(0, 255, (SIDE_PX, SIDE_PX, 3), np.uint8)
+    whole, table = Box.of_shape(rgb.shape), np.tile(np.arange(256, dtype=np.uint8), (3, 1))
+    needed = np.ones(whole.coarser(STRIDE_PX).shape, bool)
+    options = {"convolutions": open_convolutions(shipped_file(), False), "table": table}
+    ours = seconds_per_mm2(lambda: next(compute_maps(rgb, needed, [whole], **options)))
     theirs = seconds_per_mm2(lambda: peer(image))
     size = sum(one.numel() for one in peer.parameters())
     print(

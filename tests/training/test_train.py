@@ -9,10 +9,12 @@ import wsi_pipeline
 from tests.training.pytorch import torch
 from wsi_pipeline import Specimen, UsageError
 from wsi_pipeline.cli.main import main
+from wsi_pipeline.core.grid import Box
 from wsi_pipeline.evaluation.types import TypedCentres
 from wsi_pipeline.nuclei.network import layers
 from wsi_pipeline.nuclei.network.design import u_net
-from wsi_pipeline.nuclei.network.session import open_session, run_session
+from wsi_pipeline.nuclei.network.session import open_convolutions
+from wsi_pipeline.nuclei.network.sweep import Sweep
 from wsi_pipeline.nuclei.network.weights import decode_weights, encode_weights, shipped_file
 from wsi_pipeline.stain.settings import StainSettings
 from wsi_pipeline.synthetic.render import render_image
@@ -53,7 +55,9 @@ def test_the_integers_compute_what_the_model_does(field):
     expected = results["maps"].permute(0, 2, 3, 1).numpy().clip(-8, 8)
     inputs = fold(batch.inputs).permute(0, 2, 3, 1).contiguous().numpy()
     for crop, has_dab, maps in zip(inputs, batch.has_dab, expected, strict=True):
-        levels, *_ = run_session(open_session(shipped_file(), bool(has_dab)), crop)
+        whole = Box.of_shape(crop.shape).finer(layers.FOLD_PX)
+        network = open_convolutions(shipped_file(), bool(has_dab))
+        levels, *_ = Sweep(network, whole, lambda box, crop=crop: crop[box.slices]).outputs(whole)
         found = (levels.astype(int) - layers.OUTPUT_ZERO) * layers.OUTPUT_STEP
         assert np.abs(found - maps).mean() < 0.06 * maps.std()
 

@@ -46,6 +46,10 @@ class Box(NamedTuple):
         bottom, right = min(self.bottom, other.bottom), min(self.right, other.right)
         return Box(top, left, max(bottom, top), max(right, left))
 
+    def joined(self, other: "Box") -> "Box":
+        """The smallest box that holds both."""
+        return Box(*map(min, self[:2], other[:2]), *map(max, self[2:], other[2:]))
+
     def moved(self, down: int, across: int) -> "Box":
         return Box(self.top + down, self.left + across, self.bottom + down, self.right + across)
 

@@ -1,6 +1,6 @@
 """What the pipeline asks of a nucleus detector."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -81,11 +81,10 @@ class Scanner(FittedDetector, Protocol):
         rgb: NDArray[np.uint8],
         window: Box,
         wanted: NDArray[np.bool_],
+        boxes: Sequence[Box],
         stains: StainModel,
-        *,
-        piece_px: int,
-    ) -> Callable[[Box], Findings]:
-        """Look at the pixels of a window, and give a function that finds a box's nuclei.
+    ) -> Iterator[Findings]:
+        """Find the nuclei of some boxes in turn, from the pixels of a window.
 
         ``wanted`` is a map of the window's squares. The nuclei that have their centroid both on a
         wanted square and in the box are right; the rest may be anything. The window reaches

@@ -39,7 +39,8 @@ def _judge(file: bytes, field: Field) -> tuple[NDArray[np.float64], NDArray[np.f
     rgb = np.asarray(field.picture.reduce(OVERSAMPLING))[..., :3].copy()
     model = NetworkModel(file, NetworkSettings(), field.stains, Scale())
     needed = np.ones(Box.of_shape(rgb.shape).coarser(STRIDE_PX).shape, bool)
-    painted, truth = paint_nuclei(model.maps(rgb, needed, piece_px=1024)), np.asarray(field.labels)
+    (maps,) = model.maps(rgb, needed, [Box.of_shape(needed.shape).finer(STRIDE_PX)])
+    painted, truth = paint_nuclei(maps), np.asarray(field.labels)
     found = painted.labels.repeat(OVERSAMPLING, 0).repeat(OVERSAMPLING, 1)[
         Box.of_shape(truth.shape).slices
     ]

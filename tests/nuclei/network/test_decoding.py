@@ -11,8 +11,8 @@ from wsi_pipeline.core.grid import Box
 from wsi_pipeline.nuclei.network import layers
 from wsi_pipeline.nuclei.network.maps import Maps, compute_maps
 from wsi_pipeline.nuclei.network.painting import paint_nuclei
-from wsi_pipeline.nuclei.network.session import open_session
-from wsi_pipeline.nuclei.network.weights import decode_weights, shipped_file
+from wsi_pipeline.nuclei.network.session import open_convolutions
+from wsi_pipeline.nuclei.network.weights import shipped_file
 
 SHAPE = (96, 192)
 
@@ -75,18 +75,18 @@ def test_any_maps_give_whole_nuclei_that_do_not_overlap(seed, noise_px):
         assert np.array_equal(ndimage.binary_fill_holes(own), own)
 
 
-@pytest.mark.parametrize("piece_px", [64, 200])
-def test_maps_are_the_same_in_any_pieces_even_on_noise(piece_px):
+@pytest.mark.parametrize("band_px", [1, 20_000, 10**6])
+def test_maps_are_the_same_in_any_pieces_and_bands_even_on_noise(band_px):
     rng = np.random.default_rng(0)
     rgb, needed = rng.integers(0, 256, (397, 530, 3), np.uint8), np.zeros((25, 34), bool)
     options = {
-        "design": decode_weights(shipped_file()).design,
-        "session": open_session(shipped_file(), False),
+        "convolutions": open_convolutions(shipped_file(), False),
         "table": rng.integers(40, 200, (3, 256), np.uint8),
     }
-    whole = compute_maps(rgb, ~needed, piece_px=1000, **options)
+    part = [Box(0, 0, 400, 544)]
+    (whole,) = compute_maps(rgb, ~needed, part, band_px=10**6, **options)
     needed[1:10, 15:] = needed[20:, :5] = True
-    pieces = compute_maps(rgb, needed, piece_px=piece_px, **options)
+    (pieces,) = compute_maps(rgb, needed, part, band_px=band_px, **options)
     for one, other in zip(whole, pieces, strict=True):
         repeats = len(one) // len(needed)
         where = needed.repeat(repeats, 0).repeat(repeats, 1)

@@ -82,13 +82,13 @@ def test_a_model_survives_pickling():
 def test_only_our_cache_is_left_in_the_home_folder(tmp_path):
     """ONNX Runtime's telemetry would store a device id there."""
     code = "from wsi_pipeline.nuclei.network import session, weights\n"
-    code += "session.open_session(weights.shipped_file(), False)"
+    code += "session.open_convolutions(weights.shipped_file(), False)"
     kept = {
         name: value for name, value in os.environ.items() if not name.startswith(("ORT_", "XDG_"))
     }
     subprocess.run([sys.executable, "-c", code], env=kept | {"HOME": str(tmp_path)}, check=True)
     left = [path for path in tmp_path.rglob("*") if path.is_file()]
-    assert [(path.parent.name, path.suffix) for path in left] == [("wsi-pipeline", ".onnx")]
+    assert {(path.parent.name, path.suffix) for path in left} == {("wsi-pipeline", ".onnx")}
 
 
 def test_a_higher_probability_keeps_a_subset_of_the_same_nuclei(shared_data):

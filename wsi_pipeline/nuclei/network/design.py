@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.nuclei.network.layers import (
     CELL_TYPES,
@@ -48,6 +49,11 @@ class Layer(Record):
     @property
     def padding(self) -> int:
         return self.kernel // 2 * self.dilation
+
+    def seen(self, result: Box) -> Box:
+        """The cells of the source that some cells of the convolution's result depend on."""
+        top, left, bottom, right = result.finer(self.stride).grown(self.padding)
+        return Box(top, left, bottom + 1 - self.stride, right + 1 - self.stride)
 
 
 class Design(Record):
@@ -153,20 +159,12 @@ def cells_px(layers: Sequence[Layer]) -> dict[str, int]:
 
 
 def _reach_px(layers: Sequence[Layer]) -> int:
-    return max(margins_px(layers).values())
-
-
-def margins_px(layers: Sequence[Layer]) -> dict[str, int]:
-    """How far around the wanted outputs each layer needs its source, in multiples of the stride.
-
-    The margins are those above and to the left, where strided layers look farthest.
-    """
-    cells, needs = cells_px(layers), {}
+    """How far above a square of the stride its outputs look. Strided layers look less far below."""
+    cells = cells_px(layers)
     around = dict.fromkeys(cells, 0)
     for layer in reversed(layers):
         margin, cell = around[layer.name], cells[layer.source]
         margin += -margin % (cell * layer.stride) + layer.padding * cell
         for source in filter(None, (layer.source, layer.joins)):
             around[source] = max(around[source], margin)
-        needs[layer.name] = margin + -margin % STRIDE_PX
-    return needs
+    return around["input"] + -around["input"] % STRIDE_PX

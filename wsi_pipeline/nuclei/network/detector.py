@@ -1,6 +1,6 @@
 """The network as a detector. Of the slide it knows only the glass and the stains."""
 
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,14 +12,14 @@ from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.nuclei.detector import Findings, Tile, Traits
 from wsi_pipeline.nuclei.network.design import Design
-from wsi_pipeline.nuclei.network.layers import FOREGROUND, STRIDE_PX, TYPE_PX, encode_density
+from wsi_pipeline.nuclei.network.layers import FOREGROUND, STRIDE_PX, encode_density
 from wsi_pipeline.nuclei.network.lookalikes import doubts
 from wsi_pipeline.nuclei.network.maps import Maps, compute_maps
 from wsi_pipeline.nuclei.network.painting import DRIFT_PX, paint_nuclei
 from wsi_pipeline.nuclei.network.palette import is_redrawn, show, shown_stains
 from wsi_pipeline.nuclei.network.probability import nucleus_probability
 from wsi_pipeline.nuclei.network.scale import Scale
-from wsi_pipeline.nuclei.network.session import open_session, shared_session
+from wsi_pipeline.nuclei.network.session import open_convolutions
 from wsi_pipeline.nuclei.network.settings import NetworkSettings
 from wsi_pipeline.nuclei.network.votes import RADIUS_PX, VOTE_REACH_PX
 from wsi_pipeline.nuclei.network.weights import decode_weights
@@ -62,7 +62,7 @@ class NetworkModel:
         if window.area:
             own = window.relative_to(whole).slices
             wanted = np.ones(window.coarser(SQUARE_PX).shape, bool)
-            labels[own] = self.scan(tile.rgb[own], window, wanted, piece_px=1024)(window).labels
+            labels[own] = next(self.scan(tile.rgb[own], window, wanted, [window])).labels
         return labels
 
     def scan(
@@ -70,26 +70,26 @@ class NetworkModel:
         rgb: NDArray[np.uint8],
         window: Box,
         wanted: NDArray[np.bool_],
+        boxes: Sequence[Box],
         stains: StainModel | None = None,
-        *,
-        piece_px: int,
-    ) -> Callable[[Box], Findings]:
+    ) -> Iterator[Findings]:
         """See `Scanner`. The window's corner must be a multiple of the scale's alignment."""
         rgb = self.scale.to_network(rgb)
         needed = self.scale.needed(wanted, rgb.shape, _CENTROID_REACH_PX)
-        maps = self.maps(rgb, needed, piece_px=piece_px)
-        return partial(self._find, rgb, maps, window)
+        whole = Box.of_shape(needed.shape).finer(STRIDE_PX)
+        cores = [self.scale.network_box(box.relative_to(window)) for box in boxes]
+        parts = [one.grown(_CENTROID_REACH_PX).aligned(STRIDE_PX).clipped(whole) for one in cores]
+        return map(partial(self._find, rgb, window), cores, parts, self.maps(rgb, needed, parts))
 
-    def maps(self, rgb: NDArray[np.uint8], needed: NDArray[np.bool_], *, piece_px: int) -> Maps:
+    def maps(
+        self, rgb: NDArray[np.uint8], needed: NDArray[np.bool_], parts: Sequence[Box]
+    ) -> Iterator[Maps]:
         """`compute_maps`, of an image at the network's own pixel size."""
         rgb, shown = show(rgb, self.stains), shown_stains(self.stains)
         density = optical_density(np.arange(256)[:, None], shown.background).T.copy()
         table = encode_density(density * (_DAB_GAIN if shown.chromogens else 1))
-        opener = open_session if max(rgb.shape) > piece_px else shared_session
-        session = opener(self.weights_file, bool(shown.chromogens))
-        return compute_maps(
-            rgb, needed, design=self.design, session=session, table=table, piece_px=piece_px
-        )
+        convolutions = open_convolutions(self.weights_file, bool(shown.chromogens))
+        return compute_maps(rgb, needed, parts, convolutions=convolutions, table=table)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -98,13 +98,11 @@ class NetworkModel:
             "scale": self.scale.enlarge / self.scale.shrink,
         }
 
-    def _find(self, rgb: NDArray[np.uint8], maps: Maps, window: Box, core: Box) -> Findings:
-        part = self.scale.network_box(core.relative_to(window)).grown(_CENTROID_REACH_PX)
-        part = part.aligned(STRIDE_PX).clipped(Box.of_shape(maps.pixels.shape))
-        coarse = part.coarser(TYPE_PX).slices
-        maps = Maps(maps.pixels[part.slices].copy(), maps.types[coarse], maps.features[coarse])
-        painted = paint_nuclei(maps)
-
+    def _find(
+        self, rgb: NDArray[np.uint8], window: Box, core: Box, part: Box, maps: Maps
+    ) -> Findings:
+        """The nuclei centred in ``core``, from the maps of ``part``, both in network pixels."""
+        painted = paint_nuclei(maps, core.relative_to(part))
         areas = np.maximum(painted.areas, 1)[:, None]
         types, features = (
             ((sums + areas // 2) // areas).astype(np.uint8)

@@ -22,8 +22,6 @@ STRIDE_PX = 16
 
 INPUT_CHANNELS = 3 * FOLD_PX**2
 OUTPUTS = ("maps", "types", "features")
-MARGINS = ("before", "after")
-"""Further inputs: the rows and the columns at either end of "input" that are only context."""
 
 INPUT_STEP, INPUT_ZERO = 1 / 64, 48
 OUTPUT_STEP, OUTPUT_ZERO = 1 / 16, 128

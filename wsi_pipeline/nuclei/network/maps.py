@@ -1,5 +1,7 @@
 """The network's outputs over a large window, computed in pieces and only where they are needed."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +14,18 @@ from wsi_pipeline.nuclei.network.layers import (
     FOLD_PX,
     INPUT_CHANNELS,
     INPUT_ZERO,
+    OUTPUTS,
     STRIDE_PX,
     TYPE_PX,
 )
-from wsi_pipeline.nuclei.network.session import InferenceSession, run_session
+from wsi_pipeline.nuclei.network.session import Convolutions
+from wsi_pipeline.nuclei.network.sweep import Sweep
 from wsi_pipeline.stain.unmix import read_only_rows
 
 _SMALLEST_CUT_PX = 192
+_BAND_PX = 1 << 19
+_MEAN_MARGIN = 0.45
+"""The layers' margins, weighted by their work, as a share of the network's reach."""
 
 
 class Maps(NamedTuple):
@@ -35,54 +42,80 @@ class Maps(NamedTuple):
 def compute_maps(
     rgb: NDArray[np.uint8],
     needed: NDArray[np.bool_],
+    parts: Sequence[Box],
     *,
-    design: Design,
-    session: InferenceSession,
+    convolutions: Convolutions,
     table: NDArray[np.uint8],
-    piece_px: int,
-) -> Maps:
-    """The maps of an image, right at least where ``needed``: a map in squares of ``STRIDE_PX``.
+    band_px: int = _BAND_PX,
+) -> Iterator[Maps]:
+    """The maps of some parts of an image in turn. Parts that go downwards need the least memory.
 
-    ``table`` (3, 256) turns a colour into the network's input. No piece is longer than
-    ``piece_px``, which sets the memory and changes no result.
+    Args:
+        rgb: The image.
+        needed: Where the maps must be right, in squares of ``STRIDE_PX``.
+        parts: Boxes whose edges are multiples of ``STRIDE_PX``. They may overlap.
+        convolutions: The network.
+        table: Turns each channel of a colour into the network's input, of shape (3, 256).
+        band_px: About how many pixels are worked on at a time. It changes no result.
     """
-    whole = Box.of_shape(needed.shape).finer(STRIDE_PX)
-    coarse = whole.coarser(TYPE_PX).shape
+    whole, design = Box.of_shape(needed.shape).finer(STRIDE_PX), convolutions.design
+    read_input = partial(_read_input, read_only_rows(rgb), table)
+    height = STRIDE_PX * max(band_px // (STRIDE_PX * whole.right), 1)
+    margin = round(_MEAN_MARGIN * design.reach_px / STRIDE_PX)
+    coming = []
+    for squares in _plan_pieces(needed, Box.of_shape(needed.shape), margin):
+        piece, sweep = squares.finer(STRIDE_PX), Sweep(convolutions, whole, read_input)
+        for top in range(piece.top, piece.bottom, height):
+            coming.append((piece._replace(top=top, bottom=min(top + height, piece.bottom)), sweep))
+    coming.sort(key=lambda one: -one[0].top)
+
+    bands: dict[Box, list[NDArray[np.uint8]]] = {}
+    for index, part in enumerate(parts):
+        for band in [one for one in bands if not any(one.clipped(to).area for to in parts[index:])]:
+            del bands[band]
+        while coming and coming[-1][0].top < part.bottom:
+            band, sweep = coming.pop()
+            bands[band] = sweep.outputs(band)
+        yield _assemble(part, bands, design, rgb.shape)
+
+
+def _assemble(
+    part: Box, bands: Mapping[Box, list[NDArray[np.uint8]]], design: Design, shape: tuple[int, ...]
+) -> Maps:
+    """The maps of a part of an image of this shape, from the network's outputs for some bands."""
+    coarse = part.coarser(TYPE_PX).shape
     maps = Maps(
-        np.zeros((*whole.shape, 4), np.uint8),
-        np.zeros((*coarse, len(design.types)), np.uint8),
-        np.zeros((*coarse, design.channels["features"]), np.uint8),
+        np.zeros((*part.shape, 4), np.uint8),
+        *(np.zeros((*coarse, design.channels[name]), np.uint8) for name in OUTPUTS[1:]),
     )
-    rows = read_only_rows(rgb)
-    side, reach = piece_px // STRIDE_PX, design.reach_px // STRIDE_PX
-    for squares in _plan_pieces(needed, Box.of_shape(needed.shape), side, reach):
-        piece = squares.finer(STRIDE_PX)
-        seen = piece.grown(design.reach_px).clipped(whole)
-        folded = np.full((*seen.coarser(FOLD_PX).shape, INPUT_CHANNELS), INPUT_ZERO, np.uint8)
-        _fold(rows, tuple(seen.clipped(Box.of_shape(rgb.shape))), table, folded)
-        margins = np.abs(np.subtract(seen, piece)).tolist()
-        pixels, types, features = run_session(session, folded, margins)
-        _unfold(pixels, maps.pixels[piece.slices])
-        squares_of_piece = piece.coarser(TYPE_PX).slices
-        maps.types[squares_of_piece], maps.features[squares_of_piece] = types, features
-    maps.pixels[rgb.shape[0] :] = maps.pixels[:, rgb.shape[1] :] = 0
+    for band, (folded, *others) in bands.items():
+        if (shared := band.clipped(part)).area:
+            source, target = shared.relative_to(band), shared.relative_to(part)
+            _unfold(folded[source.coarser(FOLD_PX).slices], maps.pixels[target.slices])
+            for values, own in zip(others, maps[1:], strict=True):
+                own[target.coarser(TYPE_PX).slices] = values[source.coarser(TYPE_PX).slices]
+    maps.pixels[shape[0] - part.top :] = maps.pixels[:, shape[1] - part.left :] = 0
     return maps
 
 
-def _plan_pieces(needed: NDArray[np.bool_], within: Box, side: int, reach: int) -> list[Box]:
-    """Boxes that cover what is needed. One is cut if it is too long, or if that saves work."""
+def _plan_pieces(needed: NDArray[np.bool_], within: Box, margin: int) -> list[Box]:
+    """Boxes that cover what is needed. One is cut in two if that saves work."""
     box = within.around(needed[within.slices])
     length, axis = max(box.shape), int(np.argmax(box.shape))
-    if length <= side and (length * STRIDE_PX < _SMALLEST_CUT_PX or needed[box.slices].all()):
+    if length * STRIDE_PX < _SMALLEST_CUT_PX or needed[box.slices].all():
         return [box] if box.area else []
-    parts = max(-(-length // side), 2)
-    cut = box[axis] + length * (parts // 2) // parts
     ends = ("bottom", "top") if axis == 0 else ("right", "left")
-    pieces = [
-        one for end in ends for one in _plan_pieces(needed, box._replace(**{end: cut}), side, reach)
-    ]
-    is_cheaper_whole = box.grown(reach).area <= sum(piece.grown(reach).area for piece in pieces)
-    return [box] if length <= side and is_cheaper_whole else pieces
+    halves = (box._replace(**{end: box[axis] + length // 2}) for end in ends)
+    pieces = [one for half in halves for one in _plan_pieces(needed, half, margin)]
+    is_cheaper_whole = box.grown(margin).area <= sum(piece.grown(margin).area for piece in pieces)
+    return [box] if is_cheaper_whole else pieces
+
+
+def _read_input(rows: NDArray[np.uint8], table: NDArray[np.uint8], cells: Box) -> NDArray[np.uint8]:
+    folded = np.full((*cells.shape, INPUT_CHANNELS), INPUT_ZERO, np.uint8)
+    box = cells.finer(FOLD_PX).clipped(Box(0, 0, len(rows), rows.shape[1] // 3))
+    _fold(rows, tuple(box), table, folded)
+    return folded
 
 
 def _unfold(folded: NDArray[np.uint8], pixels: NDArray[np.uint8]) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.compiled import kernel, subkernel
+from wsi_pipeline.core.grid import Box
 from wsi_pipeline.nuclei.network.layers import FOREGROUND, INNER, TYPE_PX
 from wsi_pipeline.nuclei.network.maps import Maps
 from wsi_pipeline.nuclei.network.votes import LEAST_FOREGROUND, LEAST_PX, RADIUS_PX, count_votes
@@ -34,17 +35,21 @@ class Painted(NamedTuple):
     features: NDArray[np.int32]
 
 
-def paint_nuclei(maps: Maps) -> Painted:
-    """Count the votes, then paint each peak's largest piece and fill its holes."""
-    ballot = count_votes(maps.pixels)
+def paint_nuclei(maps: Maps, centres: Box | None = None) -> Painted:
+    """Count the votes, then paint each peak's largest piece and fill its holes.
+
+    Nuclei whose centroid is outside the box of ``centres``, if one is given, may be left out.
+    """
+    near = (centres or Box.of_shape(maps.pixels.shape)).grown(DRIFT_PX + 2)
+    ballot = count_votes(maps.pixels, near)
     count = len(ballot.peaks) + 1
     painted = Painted(
         np.zeros(maps.pixels.shape[:2], np.int32),
         *np.zeros((5, count), np.int32),
         *(np.zeros((count, part.shape[2]), np.int32) for part in (maps.types, maps.features)),
     )
-    limits = LEAST_FOREGROUND, LEAST_PX
-    room = np.empty(_CANVAS_PX**2, np.int16), np.empty(_CANVAS_PX**2, np.int32)
+    limits, size = (LEAST_FOREGROUND, LEAST_PX), _CANVAS_PX**2
+    room = np.empty(size, np.int16), np.empty(size, np.int32), np.empty((size, 2), np.int32)
     _paint_all(*ballot, *Maps._make(map(np.ascontiguousarray, maps)), *limits, *room, painted)
     return painted
 
@@ -61,6 +66,7 @@ def _paint_all(
     least_px: int,
     canvas: NDArray[np.int16],
     stack: NDArray[np.int32],
+    mended: NDArray[np.int32],
     painted: Painted,
 ) -> None:
     """Each peak is worked out on a canvas: its bounding box, with a border of two pixels."""
@@ -71,24 +77,22 @@ def _paint_all(
             first, last = min(first, own[at, 1]), max(last, own[at, 1])
         top, left = own[0, 0] - 2, first - 2
         rows, columns = own[-1, 0] + 3 - top, last + 3 - left
+        place = top, left, rows, columns
         if not _draw(own, top, left, canvas[: rows * columns], columns):
             if _keep_largest_piece(canvas[: rows * columns], columns, stack) < least_px:
                 continue
             _mark_outside(canvas, rows, columns, stack)
-        area = row_sum = column_sum = enclosed = 0
-        for y in range(2, rows - 2):
-            line, map_line = canvas[y * columns :], maps[top + y, left + 2 :]
-            for x in range(columns - 4):
-                is_inside = line[x + 2] != _OUTSIDE
-                area, row_sum = area + is_inside, row_sum + is_inside * y
-                column_sum += is_inside * (x + 2)
-                enclosed += (line[x + 2] == _EMPTY) & (map_line[x, FOREGROUND] >= least_foreground)
-        down = row_sum + (top - peaks[index, 0]) * area
-        across = column_sum + (left - peaks[index, 1]) * area
-        # A ring around what may be another nucleus is dropped, so that no two labels overlap.
-        if enclosed < least_px and max(abs(down), abs(across)) <= DRIFT_PX * area:
-            _add_up(canvas, (top, left, rows, columns), maps, types, features, index + 1, painted)
-            _look_beyond(canvas, (top, left, rows, columns), maps, index + 1, painted)
+            area, enclosed = _list_inside(canvas, place, maps, least_foreground, mended)
+            if enclosed >= least_px:
+                continue  # It rings what may be another nucleus, and no two labels may overlap.
+            own = mended[:area]
+        down = across = 0
+        for at in range(len(own)):
+            down += own[at, 0] - peaks[index, 0]
+            across += own[at, 1] - peaks[index, 1]
+        if max(abs(down), abs(across)) <= DRIFT_PX * len(own):
+            _add_pixels(own, canvas, place, maps, index + 1, painted)
+            _add_squares(own, place, types, features, stack, index + 1, painted)
 
 
 @subkernel
@@ -102,13 +106,14 @@ def _draw(
     for at in range(len(canvas)):
         canvas[at] = _OUTSIDE
     runs = joined_rows = 0
-    last_joined = -1
+    last = last_joined = -1
     for index in range(len(own)):
-        at = (own[index, 0] - top) * columns + own[index, 1] - left
+        y = own[index, 0]
+        at = (y - top) * columns + own[index, 1] - left
         canvas[np.uintp(at)] = _OWN
-        runs += canvas[np.uintp(at - 1)] != _OWN
-        if canvas[np.uintp(at - columns)] == _OWN and last_joined != own[index, 0]:
-            joined_rows, last_joined = joined_rows + 1, own[index, 0]
+        joins = (canvas[np.uintp(at - columns)] == _OWN) & (last_joined != y)
+        runs, joined_rows = runs + (at != last + 1), joined_rows + joins
+        last, last_joined = at, y if joins else last_joined
     return runs == joined_rows + 1 == own[-1, 0] + 1 - own[0, 0]
 
 
@@ -159,61 +164,77 @@ def _mark_outside(
 
 
 @subkernel
-def _add_up(
+def _list_inside(
     canvas: NDArray[np.int16],
     place: tuple[int, int, int, int],
     maps: NDArray[np.uint8],
+    least_foreground: int,
+    inside: NDArray[np.int32],
+) -> tuple[int, int]:
+    """List the pixels of a piece with its holes. Returns their count, and the holes' foreground."""
+    top, left, rows, columns = place
+    area = enclosed = 0
+    for y in range(2, rows - 2):
+        for x in range(2, columns - 2):
+            kind, level = canvas[y * columns + x], maps[top + y, left + x, FOREGROUND]
+            inside[area, 0], inside[area, 1] = top + y, left + x
+            area += kind != _OUTSIDE
+            enclosed += (kind == _EMPTY) & (level >= least_foreground)
+    return area, enclosed
+
+
+@subkernel
+def _add_pixels(
+    own: NDArray[np.int32],
+    canvas: NDArray[np.int16],
+    place: tuple[int, int, int, int],
+    maps: NDArray[np.uint8],
+    label: int,
+    painted: Painted,
+) -> None:
+    """Paint a nucleus, and sum the maps within it and across its boundary."""
+    top, left, _, columns = place
+    labels, flat, (height, width, size) = painted.labels.reshape(-1), maps.reshape(-1), maps.shape
+    foreground = deepest = edges = beyond = 0
+    steps = -columns, -1, 1, columns
+    for index in range(len(own)):
+        y, x = own[index, 0], own[index, 1]
+        at, drawn = y * width + x, (y - top) * columns + x - left
+        labels[np.uintp(at)] = label
+        foreground += flat[np.uintp(size * at + FOREGROUND)]
+        deepest = max(deepest, flat[np.uintp(size * at + INNER)])
+        above, below = at - width * (y > 0), at + width * (y < height - 1)
+        across = above, at - (x > 0), at + (x < width - 1), below
+        for side in range(4):
+            is_edge = canvas[np.uintp(drawn + steps[side])] == _OUTSIDE
+            edges += is_edge
+            beyond += is_edge * flat[np.uintp(size * across[side] + INNER)]
+    painted.areas[label], painted.foreground[label] = len(own), foreground
+    painted.deepest[label], painted.edges[label], painted.beyond[label] = deepest, edges, beyond
+
+
+@subkernel
+def _add_squares(
+    own: NDArray[np.int32],
+    place: tuple[int, int, int, int],
     types: NDArray[np.uint8],
     features: NDArray[np.uint8],
+    counts: NDArray[np.int32],
     label: int,
     painted: Painted,
 ) -> None:
-    top, left, rows, columns = place
-    labels, areas, foreground, deepest, _, _, type_sums, feature_sums = painted
-    own_types, own_features = type_sums[label], feature_sums[label]
-    total = greatest = 0
-    for band in range((top + 2) // TYPE_PX, (top + rows - 3) // TYPE_PX + 1):
-        for square in range((left + 2) // TYPE_PX, (left + columns - 3) // TYPE_PX + 1):
-            count = np.int32(0)
-            for y in range(max(band * TYPE_PX, top), min((band + 1) * TYPE_PX, top + rows)):
-                for x in range(
-                    max(square * TYPE_PX, left), min((square + 1) * TYPE_PX, left + columns)
-                ):
-                    if canvas[np.uintp((y - top) * columns + x - left)] != _OUTSIDE:
-                        row, column = np.uintp(y), np.uintp(x)
-                        labels[row, column] = label
-                        total += maps[row, column, FOREGROUND]
-                        greatest = max(greatest, maps[row, column, INNER])
-                        count += np.int32(1)
-            _add_times(own_types, types[band, square], count)
-            _add_times(own_features, features[band, square], count)
-            areas[label] += count
-    foreground[label], deepest[label] = total, greatest
-
-
-@subkernel
-def _add_times(sums: NDArray[np.int32], values: NDArray[np.uint8], times: np.int32) -> None:
-    for at in range(len(sums)):
-        sums[at] += times * values[at]
-
-
-@subkernel
-def _look_beyond(
-    canvas: NDArray[np.int16],
-    place: tuple[int, int, int, int],
-    maps: NDArray[np.uint8],
-    label: int,
-    painted: Painted,
-) -> None:
-    top, left, rows, columns = place
-    edges = beyond = 0
-    for y in range(1, rows - 1):
-        line = maps[min(max(top + y, 0), maps.shape[0] - 1)]
-        for x in range(1, columns - 1):
-            at, sides = y * columns + x, 0
-            for step in (-columns, -1, 1, columns):
-                sides += canvas[np.uintp(at + step)] != _OUTSIDE
-            sides *= canvas[np.uintp(at)] == _OUTSIDE
-            edges += sides
-            beyond += sides * line[np.uintp(min(max(left + x, 0), maps.shape[1] - 1)), INNER]
-    painted.edges[label], painted.beyond[label] = edges, beyond
+    """Sum the types and features of each square, as many times as a nucleus has pixels in it."""
+    top, left = (place[0] + 2) // TYPE_PX, (place[1] + 2) // TYPE_PX
+    rows = (place[0] + place[2] - 3) // TYPE_PX + 1 - top
+    columns = (place[1] + place[3] - 3) // TYPE_PX + 1 - left
+    for at in range(rows * columns):
+        counts[at] = 0
+    for index in range(len(own)):
+        row, column = own[index, 0] // TYPE_PX - top, own[index, 1] // TYPE_PX - left
+        counts[np.uintp(row * columns + column)] += 1
+    for sums, values in ((painted.types[label], types), (painted.features[label], features)):
+        for row in range(rows):
+            for column in range(columns):
+                count, levels = counts[row * columns + column], values[top + row, left + column]
+                for at in range(len(sums)):
+                    sums[at] += count * levels[at]

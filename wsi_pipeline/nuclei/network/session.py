@@ -1,8 +1,7 @@
-"""Running the network with ONNX Runtime."""
+"""Running the network's convolutions with ONNX Runtime."""
 
 import hashlib
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -12,63 +11,61 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.cache import cache_folder
 from wsi_pipeline.core.new_file import replacing
-from wsi_pipeline.nuclei.network.design import FIRST_WITH_DAB
-from wsi_pipeline.nuclei.network.layers import MARGINS, OUTPUTS
-from wsi_pipeline.nuclei.network.weights import decode_weights
+from wsi_pipeline.nuclei.network.design import FIRST_WITH_DAB, Design, Layer
+from wsi_pipeline.nuclei.network.weights import Layers, decode_weights
 
 # ONNX Runtime reports its use over the internet, unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime
-from onnxruntime import InferenceSession
 
 
-def open_session(
-    weights_file: bytes, has_dab: bool, *, keeps_memory: bool = True
-) -> InferenceSession:
-    """A session that works in its caller's thread alone. `run_session` runs it.
+class Convolutions:
+    """The layers of a network, ready to run. Threads may share them, and each works on its own."""
 
-    One that ``keeps_memory`` is faster on many pieces, and frees it only when it is dropped.
-    """
-    onnxruntime.disable_telemetry_events()  # In case the caller has imported it already.
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.enable_mem_pattern, options.enable_cpu_mem_arena = False, keeps_memory
-    graph = _serialised_graph(weights_file, has_dab)
-    return InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    def __init__(self, weights_file: bytes, has_dab: bool) -> None:
+        onnxruntime.disable_telemetry_events()  # In case the caller has imported it already.
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_mem_pattern = options.enable_cpu_mem_arena = False
+        design, weights, _ = decode_weights(weights_file)
+        if has_dab:
+            weights = {**weights, design.layers[0].name: weights[FIRST_WITH_DAB]}
+        code = (Path(__file__).with_name(f"{name}.py").read_bytes() for name in ("graph", "layers"))
+        key = hashlib.sha256(b"".join([weights_file, bytes([has_dab]), *code])).hexdigest()[:32]
+        self.design: Design = design
+        self._sessions = {
+            layer.name: onnxruntime.InferenceSession(
+                _serialised_graph(key, layer, weights), options, providers=["CPUExecutionProvider"]
+            )
+            for layer in design.layers
+        }
+
+    def run(self, layer: Layer, source: NDArray[np.uint8], result: NDArray[np.uint8]) -> None:
+        """Fill ``result`` from a padded ``source``. Both are (rows, columns, channels)."""
+        session, is_direct = self._sessions[layer.name], result.flags.c_contiguous
+        source = np.ascontiguousarray(source)
+        target = result if is_direct else np.empty_like(result, order="C")
+        binding = session.io_binding()
+        binding.bind_cpu_input("source", source[None])
+        binding.bind_output("result", "cpu", 0, np.uint8, (1, *target.shape), target.ctypes.data)
+        session.run_with_iobinding(binding)
+        if not is_direct:
+            result[:] = target
 
 
-@lru_cache(maxsize=2)
-def shared_session(weights_file: bytes, has_dab: bool) -> InferenceSession:
-    """The session for small images, on which opening one would take longer than running it."""
-    return open_session(weights_file, has_dab, keeps_memory=False)
+open_convolutions = lru_cache(maxsize=2)(Convolutions)
 
 
-def run_session(
-    session: InferenceSession, folded: NDArray[np.uint8], margins_px: Sequence[int] = (0, 0, 0, 0)
-) -> list[NDArray[np.uint8]]:
-    """The `OUTPUTS` for a folded image. All arrays are (rows, columns, channels).
-
-    The outputs leave out the image's margins: top, left, bottom and right, in unfolded pixels.
-    """
-    margins = dict(zip(MARGINS, np.array(margins_px, np.int64).reshape(2, 2), strict=True))
-    return [output[0] for output in session.run(OUTPUTS, {"input": folded[None], **margins})]
-
-
-@lru_cache(maxsize=4)
-def _serialised_graph(weights_file: bytes, has_dab: bool) -> bytes:
-    """The network's ONNX graph. It is kept on disk, since importing ``onnx`` takes a second."""
-    code = (Path(__file__).with_name(f"{name}.py") for name in ("graph", "layers", "design"))
-    key = hashlib.sha256(b"".join([weights_file, bytes([has_dab]), *map(Path.read_bytes, code)]))
-    file = cache_folder() / f"{key.hexdigest()[:32]}.onnx"
+def _serialised_graph(key: str, layer: Layer, weights: Layers) -> bytes:
+    """A layer's ONNX graph. It is kept on disk, since importing ``onnx`` takes a second."""
+    file = cache_folder() / f"{key}-{layer.name}.onnx"
     with suppress(OSError):
         return file.read_bytes()
     from wsi_pipeline.nuclei.network.graph import build_graph
 
-    design, layers, _ = decode_weights(weights_file)
-    first = {design.layers[0].name: layers[FIRST_WITH_DAB]} if has_dab else {}
-    graph = build_graph(design, {**layers, **first}).SerializeToString()
+    graph = build_graph(layer, weights).SerializeToString()
     with suppress(OSError), replacing(file) as partial:
         partial.write_bytes(graph)
     return graph

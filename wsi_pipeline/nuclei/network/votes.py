@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.core.grid import Box
 from wsi_pipeline.nuclei.network.layers import (
     COLUMN_OFFSET,
     FOREGROUND,
@@ -56,8 +57,11 @@ class Ballot(NamedTuple):
     """Each voting pixel's row and column, of shape (pixels, 2)."""
 
 
-def count_votes(maps: NDArray[np.uint8]) -> Ballot:
-    """Sort the foreground of ``maps`` (rows, columns, 4) by the peak that each pixel votes for."""
+def count_votes(maps: NDArray[np.uint8], within: Box) -> Ballot:
+    """Sort the foreground of ``maps`` (rows, columns, 4) by the peak that each pixel votes for.
+
+    Only the peaks ``within`` a box are kept.
+    """
     rows, columns = maps.shape[:2]
     pixels = np.empty(
         (np.count_nonzero(maps[..., FOREGROUND] >= LEAST_FOREGROUND) + 1, 2), np.int32
@@ -71,7 +75,7 @@ def count_votes(maps: NDArray[np.uint8]) -> Ballot:
     places = np.stack(np.divmod(peaks, stride), axis=1) - _BORDER
     sizes, joins = np.zeros(len(peaks), np.int64), np.arange(len(peaks))
     _merge_peaks(places, np.lexsort(places.T[::-1]), targets, sizes, joins)
-    return _group(pixels, targets, places)
+    return _group(pixels, targets, places, within)
 
 
 @kernel
@@ -196,12 +200,13 @@ def _merge_peaks(
 
 
 def _group(
-    pixels: NDArray[np.int32], owners: NDArray[np.int32], peaks: NDArray[np.int64]
+    pixels: NDArray[np.int32], owners: NDArray[np.int32], peaks: NDArray[np.int64], within: Box
 ) -> Ballot:
     """A counting sort of the pixels that lie near enough to their peak."""
     sizes, following = np.zeros(len(peaks), np.int64), np.full(len(peaks), -1)
     _count_near(pixels, owners, peaks, sizes)
-    kept = np.flatnonzero(sizes >= LEAST_PX)
+    is_within = ((peaks >= within[:2]) & (peaks < within[2:])).all(axis=1)
+    kept = np.flatnonzero(is_within & (sizes >= LEAST_PX))
     starts = np.append(0, np.cumsum(sizes[kept]))
     following[kept], grouped = starts[:-1], np.empty((starts[-1], 2), np.int32)
     _deal_out(pixels, owners, following, grouped)

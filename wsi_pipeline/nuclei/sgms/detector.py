@@ -1,7 +1,7 @@
 """The detector of Zhou et al. (2013): mean shift, threshold, watershed and Bayes refinement."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,10 +56,9 @@ class SgmsModel(Record):
         rgb: NDArray[np.uint8],
         window: Box,
         wanted: NDArray[np.bool_],
+        boxes: Sequence[Box],
         stains: StainModel,
-        *,
-        piece_px: int,
-    ) -> Callable[[Box], Findings]:
+    ) -> Iterator[Findings]:
         """See `Scanner`. A nucleus's anchor is as near its centroid as it is to all its pixels."""
 
         def find(core: Box) -> Findings:
@@ -73,7 +72,7 @@ class SgmsModel(Record):
             tile = Tile(pixels[inner.slices].copy(), depths, box[:2], core.relative_to(box))
             return Findings(box, self.refine(self.finder.find(tile)))
 
-        return find
+        return map(find, boxes)
 
     def refine(self, candidates: Candidates) -> NDArray[np.int32]:
         """Judge the candidates, and paint those that fit best."""
