@@ -37,7 +37,7 @@ class TileMeasures:
         """The columns that `of` needs."""
         self.read += ["cell_type"] * bool(self._kinds)
 
-        store = DetectionStore(result.folder / layout.DETECTIONS)
+        store = DetectionStore(result.folder / layout.DETECTIONS, ["features"])
         self._shards, self._detections = store.shards(), lru_cache(1)(store.nuclei)
         count = max(map(store.feature_count, self._shards), default=0)
         self._features = [f"feature_{at:02}" for at in range(count)]

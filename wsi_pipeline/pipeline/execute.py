@@ -7,7 +7,7 @@ from functools import cache, partial
 from importlib import import_module
 from importlib.metadata import version
 
-from wsi_pipeline.cluster.tasks import InlineTasks, Tasks
+from wsi_pipeline.cluster.tasks import InlineTasks, Tasks, gather
 from wsi_pipeline.core.config import digest_of
 from wsi_pipeline.core.errors import SlideError, WrongChoice
 from wsi_pipeline.core.folder import Folder
@@ -98,12 +98,16 @@ def run_stages(
     redone = [part for stage in stages if work.does(stage) for part in stage.outputs]
     work.workspace.carry_over(*set(skipped).difference(redone, _LARGE_PARTS))
     seconds = {}
-    for stage in filter(work.does, stages):
-        start, (begin, end) = time.monotonic(), _SHARES.get(stage, (0, 0))
-        work.advance = partial(_advance_within, advance if end else None, begin, end)
-        _RUN[stage](work)
-        work.advance(1)
-        seconds[stage.name] = round(time.monotonic() - start, 2)
+    try:
+        for stage in filter(work.does, stages):
+            start, (begin, end) = time.monotonic(), _SHARES.get(stage, (0, 0))
+            work.advance = partial(_advance_within, advance if end else None, begin, end)
+            _RUN[stage](work)
+            work.advance(1)
+            seconds[stage.name] = round(time.monotonic() - start, 2)
+        work.compute(gather, *work.meanwhile)
+    finally:  # After a failure, no task is left to begin on a folder that is no longer claimed.
+        work.workers.cancel()
     work.note(seconds=seconds)
     return work.summary
 

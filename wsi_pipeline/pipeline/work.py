@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from wsi_pipeline.cluster.tasks import Held, Tasks, hold
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.grid import Box
 from wsi_pipeline.pipeline.plan import Plan
 from wsi_pipeline.pipeline.search import Search, read_search
 from wsi_pipeline.pipeline.slide_model import SlideModel, read_model
@@ -48,8 +49,10 @@ class Work:
     summary: Summary
     advance: Callable[[float], None] = lambda share: None
     """Is told the share of the present stage that is done."""
-    meanwhile: list[Callable[[], None]] = field(default_factory=list)
-    """Work that no stage waits for. It keeps the workers busy while the report is written."""
+    meanwhile: list[Held[None]] = field(default_factory=list)
+    """Tasks that no stage waits for. They must end before the result is published."""
+    detecting: dict[Box, Held[None]] = field(default_factory=dict)
+    """The tasks of the shards that were still being detected when that stage handed over."""
     fit: Held[Fit] | None = None
 
     def does(self, stage: Stage) -> bool:
@@ -64,23 +67,46 @@ class Work:
         """Send a value to the workers once. As an argument of theirs, it arrives as itself."""
         return self.workers.start(hold, value)
 
+    def start(
+        self, function: Callable[..., Value], *arguments: object, can_wait: bool = False
+    ) -> Held[Value]:
+        """`Tasks.start`, for a function that must find the workspace open."""
+        checked = update_wrapper(partial(_in_workspace, self.workspace, function), function)
+        return self.workers.start(checked, *arguments, can_wait=can_wait)
+
     def compute(self, function: Callable[..., Value], *arguments: object) -> Value:
         """Call a function on a worker, and fetch its value, which should be small."""
-        return self.workers.get(self.workers.start(function, *arguments))
+        return self.workers.get(self.start(function, *arguments))
+
+    def start_each(
+        self,
+        function: Callable[..., Value],
+        items: Iterable[Item],
+        *shared: object,
+        own: Callable[[Item], Iterable[object]] = lambda item: (),
+        can_wait: bool = False,
+    ) -> dict[Item, Held[Value]]:
+        """For each item, start ``function(item, task, *shared, *own(item))``."""
+        return {
+            item: self.start(function, item, self.held_task, *shared, *own(item), can_wait=can_wait)
+            for item in items
+        }
+
+    def collect(self, tasks: dict[Item, Held[Value]], all_but: int = 0) -> dict[Item, Value]:
+        """Take tasks out of ``tasks`` as they end, and give their values, which should be small."""
+        count, values, ended = len(tasks), dict[Item, Value](), self.workers.as_they_end(tasks)
+        while len(tasks) > all_but:
+            item = next(ended)
+            # While it is held, a task runs again whenever its worker dies.
+            values[item] = tasks.pop(item).result()
+            self.advance(len(values) / count)
+        return values
 
     def map(
-        self, function: Callable[..., Value], items: Iterable[Item], *shared: object, **options: Any
+        self, function: Callable[..., Value], items: Iterable[Item], *shared: object
     ) -> dict[Item, Value]:
-        """For each item, the small value of ``function(item, task, *shared)`` on a worker.
-
-        The ``options`` are those of `Tasks.map`.
-        """
-        items, values = list(items), {}
-        checked = update_wrapper(partial(_in_workspace, self.workspace, function), function)
-        for item, value in self.workers.map(checked, items, self.held_task, *shared, **options):
-            values[item] = value
-            self.advance(len(values) / len(items))
-        return values
+        """For each item, the small value of ``function(item, task, *shared)`` on a worker."""
+        return self.collect(self.start_each(function, items, *shared))
 
     def add_columns(self, function: Callable[..., Mapping[str, object]], *shared: object) -> None:
         """Give each batch of the rows the columns ``function(rows, index, task, *shared)``."""

@@ -4,7 +4,7 @@ The nuclei are all that were found, also those outside the drawn regions, so tha
 be done again from here.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -20,6 +20,7 @@ from wsi_pipeline.measure.outlines import Outlines
 
 EDGES = ("top", "left", "bottom", "right")
 
+_PLACE = ("nucleus_id", "x_px", "y_px", *EDGES)
 _RIM = 0
 """The first of the two record batches in a shard's file: all that its neighbours read."""
 
@@ -91,8 +92,10 @@ NO_DETECTIONS = Detections(
 
 
 def join(parts: list[Detections]) -> Detections:
-    tables = [part.table for part in parts if len(part)]
-    return Detections(pa.concat_tables(tables)) if tables else NO_DETECTIONS
+    """The nuclei of all parts. A column that some parts lack is null there."""
+    if not (tables := [part.table for part in parts if len(part)]):
+        return NO_DETECTIONS
+    return Detections(pa.concat_tables(tables, promote_options="default"))
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,8 @@ class DetectionStore:
     """An Arrow file for each shard. It is written last, so it vouches for the shard's depths."""
 
     folder: Folder
+    columns: Collection[str] | None = None
+    """The columns to read beside the id, the centroid and the box; None for all."""
 
     def write(self, shard: Box, nuclei: Detections, mask: NDArray[np.uint8], rim_px: int) -> None:
         """The nuclei within ``rim_px`` of the shard's border are kept apart, for its neighbours."""
@@ -152,4 +157,9 @@ class DetectionStore:
     @contextmanager
     def _open(self, shard: Box) -> Iterator[pa.ipc.RecordBatchFileReader]:
         with self._file(shard).open() as file:
-            yield pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
+            fields = None
+            if self.columns is not None:
+                names, wanted = pa.ipc.open_file(file).schema.names, {*_PLACE, *self.columns}
+                fields = [at for at, name in enumerate(names) if name in wanted]
+            options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
+            yield pa.ipc.open_file(file, options=options)

@@ -1,13 +1,14 @@
-"""nuclei.parquet: one GeoParquet file, written one batch of rows at a time."""
+"""nuclei.parquet: one GeoParquet file, encoded one batch of rows at a time."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.parquet import join_files
 from wsi_pipeline.measure.columns import Column
 
 GEO_METADATA = {
@@ -22,23 +23,28 @@ def table_schema(columns: Sequence[Column]) -> pa.Schema:
     return pa.schema({column.name: pa.type_for_alias(column.type) for column in columns})
 
 
-def write_table(file: Folder, batches: Iterable[pa.Table], schema: pa.Schema) -> None:
-    """Write nuclei.parquet with a row group for each shard, so that a box reads few of them."""
-    schema = schema.with_metadata({"geo": json.dumps(GEO_METADATA)})
+def encode_rows(rows: pa.Table) -> pa.Buffer:
+    """A Parquet file of one batch, which is to be a row group of the table."""
+    schema = rows.schema.with_metadata({"geo": json.dumps(GEO_METADATA)})
     text = [field.name for field in schema if pa.types.is_string(field.type)]
-    with (
-        file.create() as sink,
-        pq.ParquetWriter(
-            sink,
-            schema,
-            compression="zstd",
-            use_byte_stream_split=[one.name for one in schema if pa.types.is_floating(one.type)],
-            use_dictionary=text,
-            write_statistics=["nucleus_id", "x_px", "y_px", *text],
-        ) as writer,
-    ):
-        for batch in batches:
-            writer.write_table(batch.combine_chunks())
+    with pq.ParquetWriter(
+        sink := pa.BufferOutputStream(),
+        schema,
+        compression="zstd",
+        use_byte_stream_split=[one.name for one in schema if pa.types.is_floating(one.type)],
+        use_dictionary=text,
+        write_statistics=["nucleus_id", "x_px", "y_px", *text],
+    ) as writer:
+        if len(rows):
+            writer.write_table(rows.combine_chunks())
+    return sink.getvalue()
+
+
+def write_table(file: Folder, schema: pa.Schema, *encoded: Folder) -> None:
+    """Write nuclei.parquet with a row group for each shard, so that a box reads few of them."""
+    parts = map(Folder.read_bytes, encoded) if encoded else [encode_rows(schema.empty_table())]
+    with file.create() as sink:
+        join_files(map(bytes, parts), sink)
 
 
 def centroid_filter(box: Sequence[float]) -> pc.Expression:

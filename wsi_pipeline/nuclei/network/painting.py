@@ -48,9 +48,11 @@ def paint_nuclei(maps: Maps, centres: Box | None = None) -> Painted:
         *np.zeros((5, count), np.int32),
         *(np.zeros((count, part.shape[2]), np.int32) for part in (maps.types, maps.features)),
     )
-    limits, size = (LEAST_FOREGROUND, LEAST_PX), _CANVAS_PX**2
-    room = np.empty(size, np.int16), np.empty(size, np.int32), np.empty((size, 2), np.int32)
-    _paint_all(*ballot, *Maps._make(map(np.ascontiguousarray, maps)), *limits, *room, painted)
+    limits, mended = (LEAST_FOREGROUND, LEAST_PX), np.empty((_CANVAS_PX**2, 2), np.int32)
+    room = np.empty(_CANVAS_PX**2, np.int16), np.empty(_CANVAS_PX**2, np.int32)
+    _paint_all(
+        *ballot, *Maps._make(map(np.ascontiguousarray, maps)), *limits, *room, mended, painted
+    )
     return painted
 
 

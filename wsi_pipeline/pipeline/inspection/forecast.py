@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.pipeline.in_memory import fit_here, worked_in_memory
 from wsi_pipeline.pipeline.slide_model import SlideModel
-from wsi_pipeline.pipeline.stages.describe import write_rows
+from wsi_pipeline.pipeline.stages.describe import start_table
 from wsi_pipeline.pipeline.stages.fit import halo_px
 from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.regions.regions import Regions
@@ -157,9 +157,7 @@ def _rehearse(task: Task) -> _Rehearsal | None:
     if not fit.model.has_tissue:
         return None
     with _stopwatch() as analysing, worked_in_memory(task, fit) as work:
-        write_rows(task, work.rows, work.staged / layout.TABLE)
-        for finish in work.meanwhile:
-            finish()
+        start_table(work, work.staged / layout.TABLE)
         size, nuclei = sum(work.staged.sizes().values()), work.summary.nuclei or 0
     tissue_mm2 = survey_slide(task.view, task.settings.tissue).tissue_mm2
     halo = halo_px(task, fit)

@@ -4,15 +4,13 @@ It needs only the rows and the mask, so a result of any age takes exclusions, wi
 images, and keeps the numbers of all its other nuclei.
 """
 
-from functools import partial
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Grid
-from wsi_pipeline.pipeline.stages.describe import columns_of, write_rows
-from wsi_pipeline.pipeline.stages.images import store_labels
+from wsi_pipeline.pipeline.stages.describe import columns_of, start_table
+from wsi_pipeline.pipeline.stages.images import start_labels
 from wsi_pipeline.pipeline.stages.tissue_map import ARTEFACTS, Areas, measure_areas
 from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.pipeline.work import Work
@@ -40,10 +38,9 @@ def run(work: Work) -> None:
     before = None if work.does(MEASURE) else work.plan.stored
     was_excluded = before and before.inputs["exclusions_digest"]
     if task.exclusions:
-        rows = work.hold(work.rows)
         if not was_excluded or (folder / layout.UNREVIEWED).exists():  # Else some rows are gone.
-            arguments = write_rows, work.held_task, rows, work.staged / layout.UNREVIEWED
-            work.meanwhile.append(partial(work.compute, *arguments))
+            work.meanwhile.append(start_table(work, work.staged / layout.UNREVIEWED))
+        rows = work.hold(work.rows)
         files = work.map(_store_kept, range(len(work.rows)), rows, work.workspace.parts)
         work.rows = Batches([file for _, file in sorted(files.items()) if file])
     _note_areas(work, *work.compute(_count, work.held_task, work.hold(work.rows), work.result))
@@ -54,7 +51,7 @@ def run(work: Work) -> None:
     if has_images and (before is None or was_excluded != work.summary.inputs["exclusions_digest"]):
         warnings = [one for one in work.summary.warnings if one != LABELS_KEPT]
         if before is None or {layout.DETECTIONS, layout.MODEL} <= set(folder.names()):
-            work.meanwhile.append(partial(store_labels, work))
+            work.meanwhile.append(start_labels(work))
         elif task.exclusions:
             warnings.append(LABELS_KEPT)
         work.note(warnings=tuple(warnings))

@@ -3,19 +3,22 @@
 from itertools import compress
 from typing import cast
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
+from wsi_pipeline.cluster.tasks import Held
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Grid
 from wsi_pipeline.measure.columns import Column
 from wsi_pipeline.pipeline.task import Task
+from wsi_pipeline.pipeline.work import Work
 from wsi_pipeline.spatial.names import ZONES
 from wsi_pipeline.spatial.numbers import MapStatistics
 from wsi_pipeline.spatial.tissues import Roles
 from wsi_pipeline.store.batches import Batches
 from wsi_pipeline.store.hotspot import find_hotspot
 from wsi_pipeline.store.statistics import Statistics, describe_nuclei
-from wsi_pipeline.store.table import table_schema, write_table
+from wsi_pipeline.store.table import encode_rows, table_schema, write_table
 
 
 def columns_of(task: Task, rows: Batches) -> list[Column]:
@@ -23,10 +26,17 @@ def columns_of(task: Task, rows: Batches) -> list[Column]:
     return [column for column in task.columns if not len(rows) or rows.has(column.name)]
 
 
-def write_rows(task: Task, rows: Batches, file: Folder) -> None:
-    """Write rows as a table of nuclei."""
-    schema = table_schema(columns_of(task, rows))
-    write_table(file, (rows.read(index, schema.names) for index in range(len(rows))), schema)
+def start_table(work: Work, file: Folder) -> Held[None]:
+    """Start to write the rows as a table of nuclei. Each batch is encoded by a task of its own."""
+    schema, parts = table_schema(columns_of(work.task, work.rows)), work.workspace.parts / file.name
+    encoded = work.start_each(_encode, range(len(work.rows)), work.hold(work.rows), schema, parts)
+    return work.start(write_table, file, schema, *encoded.values())
+
+
+def _encode(index: int, task: Task, rows: Batches, schema: pa.Schema, parts: Folder) -> Folder:
+    with (file := parts / f"{index}.parquet").create(durable=False) as sink:
+        sink.write(encode_rows(rows.read(index, schema.names)))
+    return file
 
 
 def describe(

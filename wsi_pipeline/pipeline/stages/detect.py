@@ -2,7 +2,6 @@
 
 import heapq
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from wsi_pipeline.pipeline.stages import fit as fit_stage
 from wsi_pipeline.pipeline.stages.fit import Fit
 from wsi_pipeline.pipeline.stages.found import rim_px
 from wsi_pipeline.pipeline.stages.identity import check_ids_fit
-from wsi_pipeline.pipeline.stages.images import finish_pyramid
+from wsi_pipeline.pipeline.stages.images import start_pyramid
 from wsi_pipeline.pipeline.stages.shard import Detected, detect_shard
 from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.pipeline.work import Work
@@ -38,20 +37,25 @@ def run(work: Work) -> None:
     images, shards = work.depths, work.found.shards
     images.create_depths(list(zip(model.stains.names, model.stains.vectors, strict=True)))
     shared = work.fit, work.hold(search)
-    late = late_shards(search.sizes(model), int(work.workers.threads))
+    late = late_shards(search.sizes(model), threads := int(work.workers.threads))
 
     def start_quarters(shard: Box) -> list[Held[Detected]]:
         if shard not in late or work.detections.has(shard):
             return []
         quarters = shard.tiles(search.shard_px // 2)
         return [
-            work.workers.start(detect_shard, quarter, work.held_task, *shared)
+            work.start(detect_shard, quarter, work.held_task, *shared)
             for quarter in quarters
             if search.squares(quarter, model).any()
         ]
 
-    work.map(_store_detections, shards, *shared, images, work.detections, own=start_quarters)
-    work.meanwhile.append(partial(finish_pyramid, work, images, ["depths"], shards))
+    work.detecting = work.start_each(
+        _store_detections, shards, *shared, images, work.detections, own=start_quarters
+    )
+    # Measuring begins on the threads that the last shards leave idle.
+    work.collect(work.detecting, all_but=threads)
+    pyramid = start_pyramid(work, images, ["depths"], shards, after=work.detecting.values())
+    work.meanwhile.append(pyramid)
 
 
 def late_shards(sizes: Mapping[Box, int], threads: int) -> set[Box]:

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,10 +50,18 @@ class Found:
 
     def around(self, shard: Box) -> Detections:
         """The nuclei of other shards that reach into this one, or may matter to its own."""
-        near = shard.grown(rim_px(self.settings, self.grid))
-        reaching = near.grown(max_radius_px(self.settings, self.grid))
-        others = [one for one in self.shards if one != shard and one.clipped(reaching).area]
-        return join([self.store.rim(other).touching(near) for other in others])
+        rim = shard.grown(rim_px(self.settings, self.grid))
+        return join([self.store.rim(one).touching(rim) for one in self.near(shard) if one != shard])
+
+    def near(self, shard: Box) -> list[Box]:
+        """The shards whose nuclei or depths may matter to those of a shard, itself among them."""
+        reach = rim_px(self.settings, self.grid) + max_radius_px(self.settings, self.grid)
+        grown = shard.grown(reach)
+        return [one for one in self.shards if one.clipped(grown).area]
+
+    def with_only(self, *columns: str) -> Self:
+        """The same detections, of which only these columns are read beside their places."""
+        return replace(self, store=replace(self.store, columns=columns))
 
     def shard_at(self, x_px: float, y_px: float) -> Box:
         row, column = int(y_px / self.grid.step[0]), int(x_px / self.grid.step[1])

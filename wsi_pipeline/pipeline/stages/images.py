@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.cluster.tasks import Held, gather
 from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.pipeline.stages.found import Found, are_within
 from wsi_pipeline.pipeline.task import Task
@@ -15,27 +16,44 @@ from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.tissue.classes import Square
 
 
-def store_labels(work: Work) -> None:
-    """Paint the nuclei that the table has, the tissue and the artefacts."""
+def start_labels(work: Work) -> Held[None]:
+    """Start to paint the nuclei that the table has, the tissue and the artefacts."""
     writer = ImageWriter(work.staged / layout.IMAGES, work.model.grid, work.search.shard_px)
     writer.create_labels({int(kind): kind.name.lower() for kind in Square if kind > Square.TISSUE})
-    mask = work.workers.start(StoredSlide.mask, work.result)
+    mask = work.start(StoredSlide.mask, work.result)
     shards = sorted({*work.compute(_filled_shards, mask, writer), *work.found.shards})
-    work.map(_store_labels, shards, work.hold(work.found), mask, writer)
-    finish_pyramid(work, writer, LABEL_TYPES, shards)
+    shared = work.hold(work.found), mask, writer
+    painted = work.start_each(_store_labels, shards, *shared, can_wait=True)
+    return start_pyramid(work, writer, LABEL_TYPES, shards, after=painted.values())
 
 
-def finish_pyramid(
-    work: Work, writer: ImageWriter, layers: Iterable[str], shards: Sequence[Box]
-) -> None:
-    """Write the levels that lie over several shards, and that no one shard's task could write."""
+def start_pyramid(
+    work: Work,
+    writer: ImageWriter,
+    layers: Iterable[str],
+    shards: Sequence[Box],
+    *,
+    after: Iterable[Held[None]],
+) -> Held[None]:
+    """Start on the levels that lie over several shards, and that no one shard's task can write."""
+    below = work.start(gather, *after)
     for level in range(OWNED_LEVELS, writer.levels):
-        list(work.workers.map(writer.write_upper_shard, writer.upper_shards(layers, level, shards)))
+        upper = writer.upper_shards(layers, level, shards)
+        written = work.start_each(_store_upper_shard, upper, writer, below, can_wait=True)
+        below = work.start(gather, *written.values())
+    return below
+
+
+def _store_upper_shard(
+    shard: tuple[str, int, Box], task: Task, writer: ImageWriter, _below: None
+) -> None:
+    writer.write_upper_shard(shard)
 
 
 def paint_nuclei(shard: Box, task: Task, found: Found) -> NDArray[np.uint32]:
     """For each pixel of a shard its ``nucleus_id``, or 0."""
     labels = np.zeros(shard.shape, np.uint32)
+    found = found.with_only("mask")
     for nuclei in (found.own(shard), found.around(shard).touching(shard)):
         chosen = nuclei.where(are_within(nuclei, task.regions))
         chosen.masks().within(shard).paint(chosen.ids, labels)

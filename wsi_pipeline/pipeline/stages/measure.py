@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.cluster.tasks import Held
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.measure.background import BACKGROUND_UM
@@ -25,8 +26,19 @@ from wsi_pipeline.store.summary import Stain
 def run(work: Work) -> None:
     """Measure the nuclei within the drawn regions, and the tissue. A review plays no part yet."""
     task, model, found = work.task, work.model, work.hold(work.found)
-    areas = work.workers.start(store_mask, work.held_task, model, work.search, found, work.staged)
-    files = work.map(_store_rows, work.found.shards, found, work.depths, work.workspace.parts)
+    detecting, parts = work.detecting, work.workspace.parts
+    areas = work.start(
+        store_mask, work.held_task, model, work.search, found, work.staged, *detecting.values()
+    )
+
+    def awaited(shard: Box) -> list[Held[None]]:
+        return [detecting[one] for one in work.found.near(shard) if one in detecting]
+
+    measuring = work.start_each(
+        _store_rows, work.found.shards, found, work.depths, parts, own=awaited
+    )
+    detecting.clear()
+    files = work.collect(measuring)
     work.rows = Batches([file for _, file in sorted(files.items()) if file])
 
     drawn = task.regions and task.regions.drawn
@@ -48,7 +60,7 @@ def run(work: Work) -> None:
 
 
 def _store_rows(
-    shard: Box, task: Task, found: Found, depths: ImageWriter, parts: Folder
+    shard: Box, task: Task, found: Found, depths: ImageWriter, parts: Folder, *_after: None
 ) -> Folder | None:
     """The file of a shard's rows, unless it has none."""
     read_depths = partial(depths.read_depths, stains=len(task.stain_names))
@@ -62,12 +74,12 @@ def measure_shard(
     shard: Box, found: Found, read_depths: Callable[[Box], NDArray[np.uint8]], task: Task
 ) -> Columns:
     """The rows of the nuclei centred in a shard, by id. They have no columns if there are none."""
-    own, grid = found.own(shard), found.grid
+    own, grid = found.with_only("mask", "outline", "probability").own(shard), found.grid
     is_chosen = are_within(own, task.regions and task.regions.drawn)
     if not is_chosen.any():
         return {}
-    chosen, outside, around = own.where(is_chosen), own.where(~is_chosen), found.around(shard)
-    masks = chosen.masks()
+    chosen, outside = own.where(is_chosen), own.where(~is_chosen)
+    masks, around = chosen.masks(), found.with_only("mask").around(shard)
 
     ring_um = task.settings.measure.ring_um
     reaches_um = (BODIES_REACH_UM if one.has_bodies else BACKGROUND_UM for one in task.scorings)

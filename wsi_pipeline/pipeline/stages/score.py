@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from wsi_pipeline.classification.cell_types import built_in_probabilities
 from wsi_pipeline.classification.grades import Scoring, list_scorings
 from wsi_pipeline.core.errors import SlideError, UsageError
-from wsi_pipeline.core.grid import Box
 from wsi_pipeline.nuclei.detector import abilities_of
 from wsi_pipeline.pipeline.classifiers import LostClassifier
 from wsi_pipeline.pipeline.stages.found import Found
@@ -55,8 +54,7 @@ def score_nuclei(
     if not task.cell_types:
         return scores
     if task.classifier is None:
-        shard, nuclei, own = _among_detections(batches, index, found)
-        crowd = join([nuclei, found.around(shard)])
+        crowd, own = _among_detections(batches, index, found.with_only("types"))
         levels = crowd.levels("types")
         probabilities = built_in_probabilities(levels[own])
         scores |= count_neighbours(crowd.positions_px, levels.argmax(axis=1), own, task, found.grid)
@@ -80,8 +78,8 @@ def cell_features(
     """What a user's classifier knows of each nucleus of a batch."""
     from wsi_pipeline.classification.features import Crowd, describe_cells, measured_columns
 
-    shard, nuclei, own = _among_detections(batches, index, found)
-    crowd, grid = join([nuclei, found.around(shard)]), found.grid
+    crowd, own = _among_detections(batches, index, found.with_only("types", "features"))
+    grid = found.grid
     sides = np.sort(crowd.box[:, 2:] - crowd.box[:, :2], axis=1) * grid.mpp
     traits = dict(
         zip(("breadth", "length"), (4 * sides.T).clip(max=255).astype(np.uint8), strict=True)
@@ -115,8 +113,8 @@ def _taught_probabilities(
 
 def _among_detections(
     batches: Batches, index: int, found: Found
-) -> tuple[Box, Detections, NDArray[np.intp]]:
-    """A batch's shard, its detections, and where the batch's nuclei stand among those."""
+) -> tuple[Detections, NDArray[np.intp]]:
+    """The detections in and around a batch's shard, and where its nuclei stand among them."""
     ids, x_px, y_px = batches.read(index, ["nucleus_id", "x_px", "y_px"]).columns
     nuclei = found.own(shard := found.shard_at(x_px[0].as_py(), y_px[0].as_py()))
-    return shard, nuclei, np.searchsorted(nuclei.ids, ids.to_numpy())
+    return join([nuclei, found.around(shard)]), np.searchsorted(nuclei.ids, ids.to_numpy())

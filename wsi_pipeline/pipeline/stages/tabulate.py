@@ -9,7 +9,7 @@ from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.measure.tally import STATISTICS
 from wsi_pipeline.nuclei.built_in import SGMS
-from wsi_pipeline.pipeline.stages.describe import columns_of, describe, write_rows
+from wsi_pipeline.pipeline.stages.describe import columns_of, describe, start_table
 from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.pipeline.work import Work
 from wsi_pipeline.report.slide_pictures import choose_fields, overview_map
@@ -40,26 +40,18 @@ ODD_SIZE = (
 
 
 def run(work: Work) -> None:
-    """Write the table, its statistics and the report, beside the images that are still due."""
-    start, task, rows, staged = (
-        work.workers.start,
-        work.held_task,
-        work.hold(work.rows),
-        work.staged,
-    )
+    """Write the table, its statistics and the report."""
+    start, task, rows = work.start, work.held_task, work.hold(work.rows)
     parts = [
-        start(write_rows, task, rows, staged / layout.TABLE),
         start(_write_statistics, task, rows, work.result),
+        start_table(work, work.staged / layout.TABLE),
     ]
     if work.task.tma is not None:
         from wsi_pipeline.pipeline.stages.cores import describe_cores
 
         parts.append(start(describe_cores, task, rows, work.hold(work.cores), work.result))
     fields = read_fields(work.workspace.folder) if work.plan.stored else {}
-    report = start(_write_report, task, work.summary, fields, staged, *parts)
-    while work.meanwhile:  # Each holds the work itself, which would not be freed with them.
-        work.meanwhile.pop(0)()
-    work.summary = work.workers.get(report)
+    work.summary = work.compute(_write_report, task, work.summary, fields, work.staged, *parts)
 
 
 def _write_statistics(task: Task, rows: Batches, result: StoredSlide) -> None:
