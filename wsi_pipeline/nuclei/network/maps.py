@@ -23,7 +23,7 @@ from wsi_pipeline.nuclei.network.sweep import Sweep
 from wsi_pipeline.stain.unmix import read_only_rows
 
 _SMALLEST_CUT_PX = 192
-_BAND_PX = 1 << 19
+_BAND_PX = 1 << 20
 _MEAN_MARGIN = 0.45
 """The layers' margins, weighted by their work, as a share of the network's reach."""
 
