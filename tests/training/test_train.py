@@ -14,7 +14,7 @@ from wsi_pipeline.evaluation.types import TypedCentres
 from wsi_pipeline.nuclei.network import layers
 from wsi_pipeline.nuclei.network.design import u_net
 from wsi_pipeline.nuclei.network.session import open_convolutions
-from wsi_pipeline.nuclei.network.sweep import Sweep
+from wsi_pipeline.nuclei.network.sweep import sweep
 from wsi_pipeline.nuclei.network.weights import decode_weights, encode_weights, shipped_file
 from wsi_pipeline.stain.settings import StainSettings
 from wsi_pipeline.synthetic.render import render_image
@@ -57,7 +57,7 @@ def test_the_integers_compute_what_the_model_does(field):
     for crop, has_dab, maps in zip(inputs, batch.has_dab, expected, strict=True):
         whole = Box.of_shape(crop.shape).finer(layers.FOLD_PX)
         network = open_convolutions(shipped_file(), bool(has_dab))
-        levels, *_ = Sweep(network, whole, lambda box, crop=crop: crop[box.slices]).outputs(whole)
+        levels, *_ = next(sweep(network, whole, [whole], lambda box, crop=crop: crop[box.slices]))
         found = (levels.astype(int) - layers.OUTPUT_ZERO) * layers.OUTPUT_STEP
         assert np.abs(found - maps).mean() < 0.06 * maps.std()
 

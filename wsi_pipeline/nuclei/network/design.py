@@ -50,10 +50,12 @@ class Layer(Record):
     def padding(self) -> int:
         return self.kernel // 2 * self.dilation
 
-    def seen(self, result: Box) -> Box:
-        """The cells of the source that some cells of the convolution's result depend on."""
-        top, left, bottom, right = result.finer(self.stride).grown(self.padding)
-        return Box(top, left, bottom + 1 - self.stride, right + 1 - self.stride)
+    def sources(self, result: Box) -> dict[str, Box]:
+        """The cells of earlier layers that some cells of this one depend on, with the padding."""
+        own = result.coarser(2) if self.joins else result
+        top, left, bottom, right = own.finer(self.stride).grown(self.padding)
+        seen = Box(top, left, bottom + 1 - self.stride, right + 1 - self.stride)
+        return {self.source: seen} | ({self.joins: result} if self.joins else {})
 
 
 class Design(Record):

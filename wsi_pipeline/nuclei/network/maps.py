@@ -19,7 +19,7 @@ from wsi_pipeline.nuclei.network.layers import (
     TYPE_PX,
 )
 from wsi_pipeline.nuclei.network.session import Convolutions
-from wsi_pipeline.nuclei.network.sweep import Sweep
+from wsi_pipeline.nuclei.network.sweep import sweep
 from wsi_pipeline.stain.unmix import read_only_rows
 
 _SMALLEST_CUT_PX = 192
@@ -64,9 +64,11 @@ def compute_maps(
     margin = round(_MEAN_MARGIN * design.reach_px / STRIDE_PX)
     coming = []
     for squares in _plan_pieces(needed, Box.of_shape(needed.shape), margin):
-        piece, sweep = squares.finer(STRIDE_PX), Sweep(convolutions, whole, read_input)
-        for top in range(piece.top, piece.bottom, height):
-            coming.append((piece._replace(top=top, bottom=min(top + height, piece.bottom)), sweep))
+        piece = squares.finer(STRIDE_PX)
+        tops = range(piece.top, piece.bottom, height)
+        own = [piece._replace(top=top, bottom=min(top + height, piece.bottom)) for top in tops]
+        outputs = sweep(convolutions, whole, own, read_input)
+        coming += [(band, outputs) for band in own]
     coming.sort(key=lambda one: -one[0].top)
 
     bands: dict[Box, list[NDArray[np.uint8]]] = {}
@@ -74,8 +76,8 @@ def compute_maps(
         for band in [one for one in bands if not any(one.clipped(to).area for to in parts[index:])]:
             del bands[band]
         while coming and coming[-1][0].top < part.bottom:
-            band, sweep = coming.pop()
-            bands[band] = sweep.outputs(band)
+            band, outputs = coming.pop()
+            bands[band] = next(outputs)
         yield _assemble(part, bands, design, rgb.shape)
 
 

@@ -4,7 +4,7 @@ Each layer keeps the rows that the next band needs of it. So a piece may be of a
 memory, and only its outer margins are extra work, each layer's no wider than it must be.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.core.grid import Box
-from wsi_pipeline.nuclei.network.design import Layer, cells_px
+from wsi_pipeline.nuclei.network.design import Design, Layer, cells_px
 from wsi_pipeline.nuclei.network.layers import INPUT_ZERO, OUTPUTS
 from wsi_pipeline.nuclei.network.session import Convolutions
 
@@ -36,70 +36,84 @@ class _Cells(NamedTuple):
         return self.values[box.relative_to(self.box).slices]
 
 
-class Sweep:
-    """The network on one piece of an image. It is asked for bands of one width, downwards.
+class _Due(NamedTuple):
+    """What a band needs of one layer."""
+
+    wanted: Box
+    new: Box
+    """The part of that which lies in the image, and which no band above has computed."""
+
+
+def sweep(
+    convolutions: Convolutions,
+    whole: Box,
+    bands: Sequence[Box],
+    read_input: Callable[[Box], NDArray[np.uint8]],
+) -> Iterator[list[NDArray[np.uint8]]]:
+    """The `OUTPUTS` of each band in turn.
 
     Args:
         convolutions: The network.
         whole: The image in pixels, beyond which every layer is padded with zeros.
+        bands: Boxes of one width, each right below the last, with edges on the stride.
         read_input: Gives the network's input for a box of its cells.
     """
+    design = convolutions.design
+    sides, channels = cells_px(design.layers), design.channels
+    image = {name: whole.coarser(side) for name, side in sides.items()}
+    last_user = {name: one.name for one in design.layers for name in (one.source, one.joins)}
+    plans, kept = list(_plan(design, image, bands)), dict[str, _Cells]()
+    for band, plan, following in zip(bands, plans, [*plans[1:], {}], strict=True):
+        held: dict[str, _Cells] = {}
+        for name, layer in {"input": None, **{one.name: one for one in design.layers}}.items():
+            if (due := plan.get(name)) is None:
+                continue
+            zero = 0 if layer else INPUT_ZERO
+            held[name] = cells = _Cells.padded(due.wanted, image[name], channels[name], zero)
+            if old := kept.pop(name, None):
+                cells.within(old.box)[:] = old.values
+            if due.new.area and layer:
+                _compute(convolutions, layer, due.new, held)
+            elif due.new.area:
+                cells.within(due.new)[:] = read_input(due.new)
+            if name in following and (rest := cells.box.clipped(following[name].wanted)).area:
+                kept[name] = _Cells(rest, cells.within(rest).copy())
+            held = {
+                one: held[one] for one in held if one in OUTPUTS or last_user.get(one, one) != name
+            }
+        yield [held[name].within(band.coarser(sides[name])) for name in OUTPUTS]
 
-    def __init__(
-        self, convolutions: Convolutions, whole: Box, read_input: Callable[[Box], NDArray[np.uint8]]
-    ) -> None:
-        self._convolutions, self._read_input = convolutions, read_input
-        design = convolutions.design
-        self._layers, self._channels = design.layers, design.channels
-        self._cell_px = cells_px(design.layers)
-        self._whole = {name: whole.coarser(side) for name, side in self._cell_px.items()}
-        self._held: dict[str, _Cells] = {}
 
-    def outputs(self, band: Box) -> list[NDArray[np.uint8]]:
-        """The `OUTPUTS` of the next band, whose edges are multiples of the stride."""
-        own = {name: band.coarser(self._cell_px[name]) for name in OUTPUTS}
-        wanted = dict(own)
-        for layer in reversed(self._layers):
-            if (new := self._lacking(layer.name, wanted)).area:
-                sources = {layer.source: layer.seen(new.coarser(2) if layer.joins else new)}
-                for name, box in (sources | ({layer.joins: new} if layer.joins else {})).items():
-                    wanted[name] = box.joined(wanted.get(name, box))
+def _plan(
+    design: Design, image: Mapping[str, Box], bands: Sequence[Box]
+) -> Iterator[dict[str, _Due]]:
+    """For each band, what it needs of each layer, worked out backwards from the outputs."""
+    sides, done = cells_px(design.layers), dict.fromkeys(image, 0)
+    for band in bands:
+        wanted, plan = {name: band.coarser(sides[name]) for name in OUTPUTS}, {}
+        for name, layer in [*((one.name, one) for one in reversed(design.layers)), ("input", None)]:
+            if name not in wanted:
+                continue
+            new = wanted[name].clipped(image[name]._replace(top=done[name]))
+            plan[name] = _Due(wanted[name], new)
+            if new.area:
+                done[name] = new.bottom
+                for source, box in layer.sources(new).items() if layer else ():
+                    wanted[source] = box.joined(wanted.get(source, box))
+        yield plan
 
-        if (new := self._move_on("input", wanted)).area:
-            self._held["input"].within(new)[:] = self._read_input(new)
-        for layer in self._layers:
-            if (new := self._move_on(layer.name, wanted)).area:
-                self._compute(layer, new)
-        return [self._held[name].within(box) for name, box in own.items()]
 
-    def _lacking(self, name: str, wanted: dict[str, Box]) -> Box:
-        """The wanted cells of a layer that lie in the image, and that no band has computed."""
-        box = wanted.get(name, Box(0, 0, 0, 0)).clipped(self._whole[name])
-        done = self._held[name].box.bottom if name in self._held else box.top
-        return box._replace(top=max(box.top, done))
-
-    def _move_on(self, name: str, wanted: dict[str, Box]) -> Box:
-        """Hold the wanted cells of a layer in place of the last band's. Returns those it lacks."""
-        new = self._lacking(name, wanted)
-        if name in wanted:
-            zero = INPUT_ZERO * (name == "input")
-            cells = _Cells.padded(wanted[name], self._whole[name], self._channels[name], zero)
-            if (old := self._held.get(name)) and (kept := cells.box.clipped(old.box)).area:
-                cells.within(kept)[:] = old.within(kept)
-            self._held[name] = cells
-        return new
-
-    def _compute(self, layer: Layer, box: Box) -> None:
-        source, result = self._held[layer.source], self._held[layer.name]
-        if not layer.joins:
-            self._convolutions.run(layer, source.within(layer.seen(box)), result.within(box))
-            return
-        coarse, skip = box.coarser(2), self._held[layer.joins]
-        low = np.empty((*coarse.shape, layer.channels), np.uint8)
-        self._convolutions.run(layer, source.within(layer.seen(coarse)), low)
-        terms = _Cells(coarse.finer(2), low.repeat(2, axis=1)), skip, result
-        corners = tuple(box.relative_to(one.box)[:2] for one in terms)
-        _join(terms[0].values, skip.values, result.values, corners, box.shape)
+def _compute(
+    convolutions: Convolutions, layer: Layer, box: Box, held: Mapping[str, _Cells]
+) -> None:
+    source, result = held[layer.source].within(layer.sources(box)[layer.source]), held[layer.name]
+    if not layer.joins:
+        convolutions.run(layer, source, result.within(box))
+        return
+    coarse, skip = box.coarser(2), held[layer.joins]
+    convolutions.run(layer, source, low := np.empty((*coarse.shape, layer.channels), np.uint8))
+    corners = tuple(box.relative_to(one)[:2] for one in (coarse.finer(2), skip.box, result.box))
+    _join(low.repeat(2, axis=1), skip.values, result.values, corners, box.shape)
 
 
 @kernel
