@@ -5,18 +5,21 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
+import uuid
 from pathlib import Path
 
+import dask
 import dask_jobqueue
 import psutil
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, Event, LocalCluster
 
 import wsi_pipeline
 from tests.runs import assert_same_result, running, s3_bucket
 from wsi_pipeline.cluster.connect import Where, connect
 from wsi_pipeline.cluster.job_queue import cluster_arguments, read_cluster_file
-from wsi_pipeline.cluster.tasks import ClusterTasks
+from wsi_pipeline.cluster.tasks import ClusterTasks, hold
 from wsi_pipeline.core.folder import Folder
 
 ROOT = Path(__file__).parents[2]
@@ -60,6 +63,44 @@ def test_tasks_in_flight_are_bounded():
             known.append(len(client.cluster.scheduler.tasks))
     assert len(known) == 100
     assert max(known) <= 12
+
+
+def meet(folder, count, _shared):
+    """Wait for this many tasks to have begun, and say whether they all did."""
+    (folder / uuid.uuid4().hex).touch()
+    deadline = time.monotonic() + 10
+    while len(list(folder.iterdir())) < count and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return len(list(folder.iterdir())) == count
+
+
+def test_tasks_with_a_shared_argument_go_to_all_workers_at_once(tmp_path):
+    without_stealing = dask.config.set({"distributed.scheduler.work-stealing": False})
+    with without_stealing, loopback_cluster(3) as cluster, Client(cluster) as client:
+        tasks = ClusterTasks(client, priority=0, stop=threading.Event())
+        shared = tasks.start(hold, "settings")
+        started = [tasks.start(meet, tmp_path, 6, shared) for _ in range(6)]
+        assert all(map(tasks.get, started))
+
+
+def test_tasks_that_can_wait_run_after_the_others_of_their_slide_and_before_the_next_slides():
+    with connect(Where(workers=1)) as client:
+        first, second = (ClusterTasks(client, priority=n, stop=threading.Event()) for n in (0, -1))
+        gate = first.start(Event.wait, event := Event(client=client))
+        started = {
+            "next slide": second.start(time_now, gate),
+            "can wait": first.start(time_now, gate, can_wait=True),
+            "urgent": first.start(time_now, gate),
+        }
+        while len(client.cluster.scheduler.tasks) < 4:
+            time.sleep(0.01)
+        event.set()
+        order = sorted(started, key=lambda name: first.get(started[name]))
+    assert order == ["urgent", "can wait", "next slide"]
+
+
+def time_now(_after):
+    return time.monotonic_ns()
 
 
 def test_callers_client_and_a_running_scheduler(slide, undisturbed, tmp_path):

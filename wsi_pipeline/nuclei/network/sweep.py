@@ -95,7 +95,10 @@ def _plan(
             if name not in wanted:
                 continue
             new = wanted[name].clipped(image[name]._replace(top=done[name]))
-            plan[name] = _Due(wanted[name], new)
+            # Rows that were computed ahead are held until a later band needs them.
+            plan[name] = _Due(
+                wanted[name]._replace(bottom=max(wanted[name].bottom, done[name])), new
+            )
             if new.area:
                 done[name] = new.bottom
                 for source, box in layer.sources(new).items() if layer else ():

@@ -35,7 +35,6 @@ def run(work: Work) -> None:
     search = Search.of(model, task.regions, task.settings, task.tma)
     write_search(work.staged, search)
     images, shards = work.depths, work.found.shards
-    images.create_depths(list(zip(model.stains.names, model.stains.vectors, strict=True)))
     shared = work.fit, work.hold(search)
     late = late_shards(search.sizes(model), threads := int(work.workers.threads))
 
@@ -52,6 +51,7 @@ def run(work: Work) -> None:
     work.detecting = work.start_each(
         _store_detections, shards, *shared, images, work.detections, own=start_quarters
     )
+    images.create_depths(list(zip(model.stains.names, model.stains.vectors, strict=True)))
     # Measuring begins on the threads that the last shards leave idle.
     work.collect(work.detecting, all_but=threads)
     pyramid = start_pyramid(work, images, ["depths"], shards, after=work.detecting.values())

@@ -19,12 +19,13 @@ from wsi_pipeline.tissue.classes import Square
 def start_labels(work: Work) -> Held[None]:
     """Start to paint the nuclei that the table has, the tissue and the artefacts."""
     writer = ImageWriter(work.staged / layout.IMAGES, work.model.grid, work.search.shard_px)
-    writer.create_labels({int(kind): kind.name.lower() for kind in Square if kind > Square.TISSUE})
+    artefacts = {int(kind): kind.name.lower() for kind in Square if kind > Square.TISSUE}
     mask = work.start(StoredSlide.mask, work.result)
     shards = sorted({*work.compute(_filled_shards, mask, writer), *work.found.shards})
     shared = work.hold(work.found), mask, writer
     painted = work.start_each(_store_labels, shards, *shared, can_wait=True)
-    return start_pyramid(work, writer, LABEL_TYPES, shards, after=painted.values())
+    created = work.start(writer.create_labels, artefacts, can_wait=True)
+    return start_pyramid(work, writer, LABEL_TYPES, shards, after=[created, *painted.values()])
 
 
 def start_pyramid(
