@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -36,7 +36,10 @@ def file_system(url: str, **options: Any) -> fsspec.AbstractFileSystem:
 
 @dataclass(frozen=True, init=False)
 class Folder:
-    """A folder, or a file reached from one with ``/``. Names are never read as glob patterns."""
+    """A folder, or a file reached from one with ``/``. Names are never read as glob patterns.
+
+    Local paths go straight to ``os``, since fsspec and pathlib take several times as long.
+    """
 
     url: str
     """An absolute path, or a URL with its protocol."""
@@ -78,13 +81,12 @@ class Folder:
         return self.url if self.is_local else strip_protocol(self.url)
 
     def exists(self) -> bool:
-        return self.fs.exists(self.path)
-
-    def size(self) -> int:
-        return self.fs.size(self.path)
+        return os.path.exists(self.url) if self.is_local else self.fs.exists(self.path)
 
     def names(self) -> list[str]:
         """Sorted names of the entries; none if this is not a folder."""
+        if self.is_local:
+            return sorted(os.listdir(self.url)) if os.path.isdir(self.url) else []
         if not self.fs.isdir(self.path):
             return []
         return sorted(Path(entry).name for entry in self.fs.ls(self.path, detail=False))
@@ -96,6 +98,8 @@ class Folder:
 
     def sizes(self) -> dict[str, int]:
         """The bytes of every file below this folder, by its path from here."""
+        if self.is_local:
+            return dict(_sizes_below(self.url))
         found = self.fs.find(self.path, detail=True)
         start = len(strip_protocol(self.url)) + 1
         return {path[start:]: facts["size"] for path, facts in found.items()}
@@ -106,10 +110,13 @@ class Folder:
             Path(self.url).mkdir(parents=True, exist_ok=True)
 
     def open(self) -> IO[bytes]:
-        return self.fs.open(self.path, "rb")
+        return open(self.url, "rb") if self.is_local else self.fs.open(self.path, "rb")
 
     def read_bytes(self) -> bytes:
-        return self.fs.cat_file(self.path)
+        if not self.is_local:
+            return self.fs.cat_file(self.path)
+        with open(self.url, "rb", buffering=0) as file:
+            return file.read()
 
     @contextmanager
     def create(self, *, durable: bool = True) -> Iterator[IO[bytes]]:
@@ -130,7 +137,7 @@ class Folder:
         if not self.is_local:  # One request, where `create` would make three.
             self.fs.pipe_file(self.path, bytes(data))
             return
-        with self.create() as file:
+        with self.create(durable=bool(data)) as file:  # An empty file has no bytes to lose.
             file.write(data)
 
     def remove(self) -> None:
@@ -138,20 +145,32 @@ class Folder:
         if not self.is_local:
             for file in self.files():
                 self.fs.rm_file(file.path)
-        elif (path := Path(self.url)).is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
+        elif os.path.isdir(self.url) and not os.path.islink(self.url):
+            shutil.rmtree(self.url)
         else:
-            path.unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                os.unlink(self.url)
 
     def move(self, target: "Folder") -> None:
         """Rename; on an object store, copy and then delete, one object at a time."""
         if self.is_local:
-            Path(target.url).parent.mkdir(parents=True, exist_ok=True)
-            Path(self.url).replace(target.url)
+            os.makedirs(os.path.dirname(target.url), exist_ok=True)
+            os.replace(self.url, target.url)
             return
         for file in self.files():
             self.fs.cp_file(file.path, target.path + file.path.removeprefix(self.path))
             self.fs.rm_file(file.path)
+
+
+def _sizes_below(folder: str) -> Iterator[tuple[str, int]]:
+    """The files below a local folder, with their sizes. What vanishes meanwhile is left out."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from ((f"{entry.name}/{name}", n) for name, n in _sizes_below(entry.path))
+            else:
+                with suppress(OSError):
+                    yield entry.name, entry.stat().st_size
 
 
 def read_each(folder: Folder, read: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:

@@ -1,8 +1,8 @@
 """Files that appear whole or not at all."""
 
 import os
+import secrets
 import tempfile
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,16 +19,18 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
 
     It has the same suffixes, since some libraries choose a format by them.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex}{''.join(path.suffixes[-2:])}")
+    if not (folder := path.parent).is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+    partial = folder / f"{PARTIAL_PREFIX}{secrets.token_hex(16)}{''.join(path.suffixes[-2:])}"
     try:
         yield partial
         if durable:  # Or a power cut could leave the name without the bytes.
-            with partial.open("r+b") as file:
+            with partial.open("r+b", buffering=0) as file:
                 os.fsync(file.fileno())
         partial.replace(path)
-    finally:
+    except BaseException:
         partial.unlink(missing_ok=True)
+        raise
 
 
 def check_free(path: Path, *, overwrite: bool) -> None:

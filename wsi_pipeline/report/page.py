@@ -1,7 +1,6 @@
 """What all reports share: the page, numbers, colours and inline images."""
 
 import base64
-import io
 import math
 import os
 from collections.abc import Iterable
@@ -9,10 +8,10 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+import imagecodecs
 import jinja2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from PIL import Image
 
 from wsi_pipeline import __version__
 from wsi_pipeline.core.cache import cache_folder
@@ -58,12 +57,12 @@ def stain_colour(vector: ArrayLike, depth: float = 0.8) -> str:
 
 def image_url(pixels: NDArray[np.uint8], *, lossless: bool = False, quality: int = 85) -> str:
     """A data URL of an RGB image, or of an RGBA one if ``lossless``."""
-    file, kind = io.BytesIO(), "png" if lossless else "jpeg"
-    Image.fromarray(pixels).save(file, kind, quality=quality, compress_level=1)
-    return file_url(file.getvalue(), kind)
+    if lossless:  # To try each filter on each row would take four times as long.
+        return file_url(imagecodecs.png_encode(pixels, 1, filter=imagecodecs.PNG.FILTER.UP), "png")
+    return file_url(imagecodecs.jpeg8_encode(pixels, quality), "jpeg")
 
 
-def file_url(image: bytes, kind: str) -> str:
+def file_url(image: bytes | bytearray, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
 
 

@@ -1,13 +1,12 @@
 """The parts of a slide's report that show its sample fields: outlines, galleries and stains."""
 
-import io
 from collections.abc import Sequence
 
+import imagecodecs
 import numpy as np
 import pyarrow as pa
 import shapely
 from numpy.typing import NDArray
-from PIL import Image
 
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.measure.columns import stain_title
@@ -15,7 +14,7 @@ from wsi_pipeline.report import slide_pictures as pictures
 from wsi_pipeline.report.page import Context, file_url, image_url
 from wsi_pipeline.report.slide_pictures import Frame
 from wsi_pipeline.stain.model import StainModel
-from wsi_pipeline.stain.unmix import render, unmix
+from wsi_pipeline.stain.unmix import DEPTH_SCALE, render, unmix_fixed
 from wsi_pipeline.store.fields import read_fields
 from wsi_pipeline.store.result import StoredSlide
 
@@ -82,11 +81,9 @@ def _galleries(
 
 def _separated(label: str, jpeg: bytes, model: StainModel) -> list[tuple[str, str]]:
     """A field and then each of its stains alone, as captions and data URLs."""
-    depths = unmix(np.asarray(Image.open(io.BytesIO(jpeg))), model)
-    return [(label, file_url(jpeg, "jpeg"))] + [
-        (
-            f"{stain_title(name)} alone",
-            image_url(render([depth], [vector], model.background), quality=92),
-        )
-        for name, vector, depth in zip(model.names, model.vectors, depths, strict=True)
-    ]
+    depths = unmix_fixed(imagecodecs.jpeg8_decode(jpeg), model)
+    shown, steps = [(label, file_url(jpeg, "jpeg"))], np.arange(int(depths.max()) + 1) / DEPTH_SCALE
+    for name, vector, depth in zip(model.names, model.vectors, depths, strict=True):
+        alone = render([steps], [vector], model.background).take(depth, axis=0)
+        shown.append((f"{stain_title(name)} alone", image_url(alone, quality=92)))
+    return shown

@@ -6,6 +6,7 @@ Densities are (3, colours) and stain matrices (stains, 3).
 import numpy as np
 from numpy.typing import NDArray
 
+from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.stain.colour import Floats, hsv_to_density, unit
 from wsi_pipeline.stain.hue_mixture import bin_centres
 
@@ -42,7 +43,7 @@ def factorise(
     Each step solves exactly for one stain's depths or vector (hierarchical alternating least
     squares). It stops when the error or the matrix changes by less than ``tolerance``.
     """
-    matrix = unit(np.maximum(start, _TINY))
+    matrix = unit(np.maximum(start, _TINY, order="C"))
     depths = np.maximum(np.linalg.pinv(matrix.T, rcond=1e-6) @ density, 0)
     total, error = (density * density).sum(), np.inf
     for _ in range(iterations):
@@ -56,7 +57,13 @@ def factorise(
     return unit(np.maximum(matrix, _TINY)), float(error)
 
 
+@kernel
 def _improve(factor: Floats, gram: Floats, products: Floats) -> None:
+    """Solve for each stain's row of a factor in turn, with the other rows held."""
     for stain in range(len(factor)):
-        step = (products[stain] - gram[stain] @ factor) / (gram[stain, stain] + _TINY)
-        factor[stain] = np.maximum(factor[stain] + step, 0)
+        for column in range(factor.shape[1]):
+            explained = 0.0
+            for other in range(len(factor)):
+                explained += gram[stain, other] * factor[other, column]
+            step = (products[stain, column] - explained) / (gram[stain, stain] + _TINY)
+            factor[stain, column] = max(factor[stain, column] + step, 0.0)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -167,23 +168,28 @@ class StainSettings(Record):
     @property
     def priors(self) -> tuple[StainPrior, ...]:
         """What is expected of each stain, the nuclear stain first."""
-        known = DYES | {dye.name: dye for dye in PRESETS[self.preset]}
-        names = self.names or [dye.name for dye in PRESETS[self.preset]]
-        if self.hues_deg:
-            hues = np.radians(self.hues_deg)
-            vectors = unit(hsv_to_density(hues, _TYPICAL_SATURATION, _TYPICAL_VALUE))
-        else:
-            vectors = unit(self.vectors or [known[name].vector for name in names])
-            hues = density_to_hsv(_TYPICAL_DEPTH * vectors)[0]
-        scored = [role == "chromogen" for role in self.roles] or map(is_chromogen, names[1:])
-        hues_deg = np.degrees(hues).round(3).tolist()
-        return tuple(map(StainPrior, names, hues_deg, as_vectors(vectors), (True, *scored)))
+        return _priors(self)
 
     @property
     def chromogens(self) -> tuple[str, ...]:
         """The names of the stains that are scored. DAB comes first."""
         names = (prior.name for prior in self.priors[1:] if prior.nuclear)
         return tuple(sorted(names, key=lambda name: name != "dab"))
+
+
+@lru_cache(maxsize=64)
+def _priors(settings: StainSettings) -> tuple[StainPrior, ...]:
+    known = DYES | {dye.name: dye for dye in PRESETS[settings.preset]}
+    names = settings.names or [dye.name for dye in PRESETS[settings.preset]]
+    if settings.hues_deg:
+        hues = np.radians(settings.hues_deg)
+        vectors = unit(hsv_to_density(hues, _TYPICAL_SATURATION, _TYPICAL_VALUE))
+    else:
+        vectors = unit(settings.vectors or [known[name].vector for name in names])
+        hues = density_to_hsv(_TYPICAL_DEPTH * vectors)[0]
+    scored = [role == "chromogen" for role in settings.roles] or map(is_chromogen, names[1:])
+    hues_deg = np.degrees(hues).round(3).tolist()
+    return tuple(map(StainPrior, names, hues_deg, as_vectors(vectors), (True, *scored)))
 
 
 def stain_options(name_or_file: str | os.PathLike[str]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -90,10 +90,8 @@ class StoredSlide:
 
     def dataset(self) -> ds.Dataset:
         """The table of nuclei, unread."""
-        import pyarrow.dataset as ds
-
         file = self._existing(layout.TABLE)
-        return ds.dataset(file.path, filesystem=None if file.is_local else file.fs)
+        return _open_table(file, file.fs.ukey(file.path))
 
     def nuclei(
         self, columns: Sequence[str] | None = None, *, box: Sequence[float] | None = None
@@ -222,3 +220,11 @@ class StoredSlide:
 
         array = self._array(layer, level)
         return da.from_array(array, chunks=(*array.shape[:-2], 2048, 2048), name=False)
+
+
+@lru_cache(maxsize=1)
+def _open_table(file: Folder, version: str) -> ds.Dataset:
+    """A table is kept open while its ``version`` lasts, since each opening parses its footer."""
+    import pyarrow.dataset as ds
+
+    return ds.dataset(file.path, filesystem=None if file.is_local else file.fs)

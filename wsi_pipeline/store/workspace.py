@@ -15,7 +15,7 @@ from wsi_pipeline.core.locks import locked
 from wsi_pipeline.core.new_file import PARTIAL_PREFIX
 from wsi_pipeline.store import layout
 from wsi_pipeline.store.damage import part_sizes
-from wsi_pipeline.store.stages import MEASURE, RESULT_FILES, STAGES, Stage, stages_from
+from wsi_pipeline.store.stages import FIT, MEASURE, RESULT_FILES, STAGES, Stage, stages_from
 from wsi_pipeline.store.summary import Summary, read_summary, write_summary
 
 LOCK = "lock"
@@ -104,7 +104,8 @@ class Workspace:
         """Mark the staged result as whole, and publish it. Stages before ``first`` keep theirs."""
         if not self.is_open():
             raise SlideError(f"{self.folder}: another run took over this folder. Let it finish.")
-        self.first_stage.write_bytes(first.name.encode())
+        if first is not FIT:
+            self.first_stage.write_bytes(first.name.encode())
         outdated = self._outdated_parts()
         kept = {part: size for part, size in summary.sizes.items() if part not in outdated}
         sizes = dict(sorted((kept | part_sizes(self.staged)).items()))
@@ -119,9 +120,9 @@ class Workspace:
     def publish(self) -> None:
         """Replace the folder's result with the staged one. Safe to repeat after an interruption."""
         if not self.cleared.exists():
-            for file in self.staged.files():
-                if file.name.startswith(PARTIAL_PREFIX):
-                    file.remove()
+            for path in self.staged.sizes():
+                if path.rpartition("/")[2].startswith(PARTIAL_PREFIX):
+                    (self.staged / path).remove()
             parts = self._outdated_parts()
             for name in reversed(RESULT_FILES):
                 for entry in _outdated(self.folder, name, parts):
@@ -133,7 +134,7 @@ class Workspace:
 
     def _outdated_parts(self) -> set[str]:
         """The parts that the stages which were done make, and labels that were painted again."""
-        named = self.first_stage.read_bytes().decode() if self.first_stage.exists() else "fit"
+        named = self.first_stage.read_bytes().decode() if self.first_stage.exists() else FIT.name
         parts = _parts_from(next(stage for stage in STAGES if stage.name == named))
         has_labels = (self.staged / layout.IMAGES / "labels").exists()
         return parts | {layout.TMA_DOUBT, layout.SUMMARY, *[layout.LABELS] * has_labels}

@@ -13,7 +13,6 @@ from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.regions.files import UNCLASSIFIED, polygonal
 from wsi_pipeline.regions.regions import Region, Regions
 from wsi_pipeline.regions.tma.array_map import Core
-from wsi_pipeline.regions.tma.cores import squares_in
 
 
 class Cut(NamedTuple):
@@ -45,6 +44,8 @@ class Cut(NamedTuple):
 
 def cut_core(task: Task, core: Core, grid: Grid, mask: NDArray[np.uint8]) -> Cut:
     """Cut a core that has an outline out of a slide with this grid and mask."""
+    from wsi_pipeline.regions.tma.cores import squares_in  # Finding cores takes long to import.
+
     outline = shapely.Polygon(core.outline)
     squares, _ = squares_in(outline, mask, grid)
     own = grid.model_copy(update={"shape": squares.finer(SQUARE_PX).clipped(grid.box).shape})
