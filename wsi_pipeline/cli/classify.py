@@ -2,7 +2,7 @@
 
 import argparse
 
-from wsi_pipeline.cli.options import add_cluster_options
+from wsi_pipeline.cli.options import add_cluster_options, call
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,17 +24,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from wsi_pipeline.commands.classify import classify
 
     with ConsoleProgress(quiet=True) as progress:
-        results, examples, confusion = classify(
-            arguments.results,
-            arguments.output,
-            examples=arguments.examples,
-            classifier=arguments.classifier,
-            overwrite=arguments.overwrite,
-            workers=arguments.workers,
-            scheduler=arguments.scheduler,
-            cluster=arguments.cluster,
-            progress=progress,
-        )
+        results, examples, confusion = call(classify, arguments, progress=progress)
     if arguments.examples is not None:
         print("Examples:", ", ".join(f"{name} {count:,}" for name, count in examples.items()))
         if confusion.counts:

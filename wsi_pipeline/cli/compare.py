@@ -3,6 +3,8 @@
 import argparse
 import sys
 
+from wsi_pipeline.cli.options import call
+
 _SHOWN = 10
 
 
@@ -35,10 +37,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from wsi_pipeline.commands.compare import compare
     from wsi_pipeline.report.page import number
 
-    options = ("group", "reference", "time", "event", "adjust", "feature")
-    found = compare(
-        arguments.results, arguments.output, **{name: getattr(arguments, name) for name in options}
-    )
+    found = call(compare, arguments)
     for subject, table in (("Groups", found.comparison), ("Survival", found.survival)):
         if table is None:
             continue

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from wsi_pipeline.cli.options import add_detector_option, add_settings_options
+from wsi_pipeline.cli.options import add_detector_option, add_settings_options, call
 
 _COLUMNS = {
     "true": ("true", ","),
@@ -45,17 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     from wsi_pipeline.commands.evaluate import evaluate
 
-    evaluation = evaluate(
-        arguments.dataset,
-        mpp=arguments.mpp,
-        config=arguments.config,
-        settings=arguments.set,
-        stains=arguments.stains,
-        detector=arguments.detector,
-        overlays=arguments.overlays,
-        overwrite=arguments.overwrite,
-        classifier=arguments.classifier,
-    )
+    evaluation = call(evaluate, arguments)
     scores = evaluation.to_json()
     if arguments.json:
         print(json.dumps(scores, indent=1))

@@ -2,6 +2,8 @@
 
 import argparse
 
+from wsi_pipeline.cli.options import call
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("result", metavar="RESULTS[/ID]", help="a cohort's folder, or one slide's")
@@ -32,16 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     from wsi_pipeline.commands.export import export
 
-    path = export(
-        arguments.result,
-        arguments.output,
-        format=arguments.format,
-        region=arguments.region,
-        box=arguments.box,
-        tiles=arguments.tiles,
-        slide=arguments.slide,
-        overwrite=arguments.overwrite,
-    )
+    path = call(export, arguments)
     size = sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
     print(f"Wrote {path} ({size / 1e6:,.1f} MB).")
     return 0

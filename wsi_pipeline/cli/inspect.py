@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from wsi_pipeline.cli.options import add_detector_option, add_settings_options
+from wsi_pipeline.cli.options import add_detector_option, add_settings_options, call
 
 if TYPE_CHECKING:
     from wsi_pipeline.report.inspection import Inspection
@@ -35,19 +35,10 @@ def execute(arguments: argparse.Namespace) -> int:
     from wsi_pipeline.commands.inspect import inspect
 
     with Console(stderr=True).status("starting") as status:
-        slides = inspect(
-            arguments.inputs,
-            config=arguments.config,
-            settings=arguments.set,
-            mpp=arguments.mpp,
-            stains=arguments.stains,
-            detector=arguments.detector,
-            regions=arguments.regions,
-            workers=arguments.workers,
+        slides = call(
+            inspect,
+            arguments,
             forecast=not arguments.no_forecast,
-            manifest=arguments.manifest,
-            contact_sheet=arguments.contact_sheet,
-            overwrite=arguments.overwrite,
             progress=lambda done, total: status.update(f"slide {done + 1} of {total}"),
         )
     if arguments.json:

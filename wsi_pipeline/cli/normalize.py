@@ -2,7 +2,7 @@
 
 import argparse
 
-from wsi_pipeline.cli.options import add_cluster_options, add_settings_options
+from wsi_pipeline.cli.options import add_cluster_options, add_settings_options, call
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,20 +27,6 @@ def execute(arguments: argparse.Namespace) -> int:
     from wsi_pipeline.commands.normalize import normalize
 
     with ConsoleProgress() as progress:
-        path = normalize(
-            arguments.slide,
-            arguments.to,
-            arguments.output,
-            jpeg_quality=arguments.jpeg_quality,
-            overwrite=arguments.overwrite,
-            mpp=arguments.mpp,
-            stains=arguments.stains,
-            config=arguments.config,
-            settings=arguments.set,
-            workers=arguments.workers,
-            scheduler=arguments.scheduler,
-            cluster=arguments.cluster,
-            progress=progress,
-        )
+        path = call(normalize, arguments, progress=progress)
     print(f"Wrote {path} ({path.stat().st_size / 1e6:,.1f} MB).")
     return 0

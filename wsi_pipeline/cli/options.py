@@ -1,6 +1,20 @@
-"""Options that several commands share."""
+"""Options that several commands share, and how options reach a command's function."""
 
 import argparse
+from collections.abc import Callable
+from typing import TypeVar
+
+Value = TypeVar("Value")
+
+
+def call(function: Callable[..., Value], arguments: argparse.Namespace, **others: object) -> Value:
+    """Call a function with the options that are named like its parameters, and with ``others``."""
+    from inspect import signature
+
+    names = signature(function).parameters
+    return function(
+        **{name: one for name, one in vars(arguments).items() if name in names} | others
+    )
 
 
 def add_settings_options(parser: argparse.ArgumentParser) -> None:
@@ -8,6 +22,7 @@ def add_settings_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--config", metavar="FILE", help="a TOML file like conf/defaults.toml")
     group.add_argument(
         "--set",
+        dest="settings",
         metavar="KEY=VALUE",
         action="append",
         default=[],

@@ -3,7 +3,12 @@
 import argparse
 from collections.abc import Callable
 
-from wsi_pipeline.cli.options import add_cluster_options, add_detector_option, add_settings_options
+from wsi_pipeline.cli.options import (
+    add_cluster_options,
+    add_detector_option,
+    add_settings_options,
+    call,
+)
 
 
 def _or_none(kind: Callable[[str], object]) -> Callable[[str], object]:
@@ -53,21 +58,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from inspect import signature
-
     from wsi_pipeline.cli.progress import ConsoleProgress
     from wsi_pipeline.commands.run import run
 
-    options = {
-        name: one for name, one in vars(arguments).items() if name in signature(run).parameters
-    }
-    options |= {
-        "settings": arguments.set,
-        "summarize": not arguments.no_summarize,
-        "allow_failed": True,
-    }
+    summarize = not arguments.no_summarize
     with ConsoleProgress() as progress:
-        run(**options, progress=progress)
-    if line := progress.closing_line(arguments.output, summarized=not arguments.no_summarize):
+        call(run, arguments, summarize=summarize, allow_failed=True, progress=progress)
+    if line := progress.closing_line(arguments.output, summarized=summarize):
         print(line)
     return int(progress.failed > 0 and not arguments.allow_failed)

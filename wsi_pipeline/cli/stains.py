@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from wsi_pipeline.cli.options import add_settings_options
+from wsi_pipeline.cli.options import add_settings_options, call
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,13 +19,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from wsi_pipeline.core.remote import locate
     from wsi_pipeline.stain.files import dump_fit
 
-    model = stains(
-        arguments.slide,
-        stains=arguments.stains,
-        mpp=arguments.mpp,
-        config=arguments.config,
-        settings=arguments.set,
-    )
+    model = call(stains, arguments)
     print(dump_fit(model) if arguments.json else model)
     for warning in model.warnings:
         print(f"warning: {locate(arguments.slide)}: {warning}", file=sys.stderr)

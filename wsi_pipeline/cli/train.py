@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from wsi_pipeline.cli.options import add_settings_options
+from wsi_pipeline.cli.options import add_settings_options, call
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,18 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     from wsi_pipeline.commands.train import STEPS, train
 
-    training = train(
-        arguments.dataset,
-        arguments.output,
-        mpp=arguments.mpp,
-        stains=arguments.stains,
-        config=arguments.config,
-        settings=arguments.set,
-        detector=arguments.detector,
-        steps=STEPS if arguments.steps is None else arguments.steps,
-        overwrite=arguments.overwrite,
-        progress=_note,
-    )
+    steps = STEPS if arguments.steps is None else arguments.steps
+    training = call(train, arguments, steps=steps, progress=_note)
     print(
         f"Trained on {len(training.trained_on)} fields. "
         f"Left out: {', '.join(training.after.images)}."

@@ -5,6 +5,8 @@ import signal
 import time
 from contextlib import suppress
 
+from wsi_pipeline.cli.options import call
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -22,15 +24,7 @@ def execute(arguments: argparse.Namespace) -> int:
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, _: endings.append(number))
-    with (
-        view(
-            arguments.results,
-            arguments.inputs,
-            port=arguments.port,
-            no_browser=arguments.no_browser,
-        ) as viewer,
-        suppress(KeyboardInterrupt),
-    ):
+    with call(view, arguments) as viewer, suppress(KeyboardInterrupt):
         print(f"Open {viewer.url}\nPress Ctrl-C to stop. Each step is saved at once.", flush=True)
         while not endings:
             time.sleep(0.2)

@@ -30,6 +30,12 @@ class Listing(NamedTuple):
     """Finished slides that are known to lack some of the user's decisions."""
 
 
+def refuse_one_slide(folder: Folder) -> None:
+    """Refuse a slide's own folder where a cohort's is wanted."""
+    if read_summary(folder) is not None:
+        raise UsageError(f"{folder} is one slide's result. Give the folder above it.")
+
+
 def require_slides(folder: Folder) -> None:
     """Refuse a folder in which no slide's run has started."""
     places = (folder / name for name in folder.names())

@@ -10,7 +10,14 @@ from typing import NamedTuple
 
 from wsi_pipeline.classification.settings import COMPARTMENTS
 from wsi_pipeline.cohort.columns import is_own_column
-from wsi_pipeline.cohort.spreadsheet import NUMBER, WORKBOOK_SUFFIXES, Row, Sheet, read_sheet
+from wsi_pipeline.cohort.spreadsheet import (
+    NUMBER,
+    WORKBOOK_SUFFIXES,
+    Row,
+    Sheet,
+    heading_key,
+    read_sheet,
+)
 from wsi_pipeline.core.config import is_none
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.remote import Place, Remote, locate
@@ -130,16 +137,12 @@ def read_records(
     return list(zip(body, records, strict=True))
 
 
-def _folded(name: str) -> str:
-    return re.sub(r"[\s_.-]+", "", name).casefold()
-
-
-_COLUMN_OF = {_folded(name): name for name in COLUMNS}
+_COLUMN_OF = {heading_key(name): name for name in COLUMNS}
 
 
 def _column_name(typed: str) -> str:
     """Our name for one of our columns, however it is typed; any other as it is typed."""
-    return _COLUMN_OF.get(_folded(typed), " ".join(typed.split()))
+    return _COLUMN_OF.get(heading_key(typed), " ".join(typed.split()))
 
 
 def header_problems(names: list[str]) -> list[str]:
@@ -169,7 +172,7 @@ def _take_near_names(path: Place, records: list[dict[str, str]], names: list[str
         "regions": lambda text: may_exist(_resolved(text, path.parent)),
     }
     for column, pattern in NEAR_NAMES.items():
-        near = [name for name in names if re.fullmatch(pattern, _folded(name))]
+        near = [name for name in names if re.fullmatch(pattern, heading_key(name))]
         if column in names or not near:
             continue
         entries = {_optional(record, near[0]) for record in records}

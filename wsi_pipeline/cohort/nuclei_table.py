@@ -8,9 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from wsi_pipeline.cohort.listing import read_each
 from wsi_pipeline.core.errors import UsageError
-from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.folder import Folder, read_each
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.table import centroid_filter
 

@@ -19,6 +19,7 @@ from wsi_pipeline.cohort.slide_rows import (
     vector_columns,
 )
 from wsi_pipeline.cohort.verdicts import ACCEPTED, REJECTED
+from wsi_pipeline.core.words import row_name
 
 SPLIT = "This patient's slides were analysed in different ways, and each way has its own row."
 TWICE = "{} has the same pixels as another of this patient's slides, and is not pooled again."
@@ -147,7 +148,7 @@ def _review(members: Sequence[Member]) -> Row:
 
 
 def _about(slide: Row, text: str) -> str:
-    prefix = f"{slide['slide_id']} {slide.get('core', '')}".strip() + ": "
+    prefix = f"{row_name(slide)}: "
     return prefix + text.removeprefix(prefix)
 
 

@@ -4,15 +4,14 @@ import logging
 from collections.abc import Iterable
 
 from wsi_pipeline.cohort.columns import COHORT_FILES, COUNTS, REPORT
-from wsi_pipeline.cohort.listing import list_slides, read_each
+from wsi_pipeline.cohort.listing import list_slides, refuse_one_slide
 from wsi_pipeline.cohort.results import Results
 from wsi_pipeline.cohort.spreadsheet import format_csv
 from wsi_pipeline.cohort.tables import build_tables
 from wsi_pipeline.core.errors import UsageError
-from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.folder import Folder, read_each
 from wsi_pipeline.core.locks import locked
 from wsi_pipeline.report.cohort_report import MARK, render_cohort_report, small_thumbnail
-from wsi_pipeline.store.summary import read_summary
 
 logger = logging.getLogger(__name__)
 
@@ -22,8 +21,7 @@ _HEAD_BYTES = 65536
 
 def check_results_folder(folder: Folder) -> None:
     """Refuse a folder in which the cohort's files would replace someone else's."""
-    if read_summary(folder) is not None:
-        raise UsageError(f"{folder} is one slide's result. Give the folder above it.")
+    refuse_one_slide(folder)
     for name in sorted(set(folder.names()).intersection(COHORT_FILES)):
         try:
             with (folder / name).open() as file:

@@ -80,7 +80,7 @@ class Results(Mapping[str, SlideResult]):
         if set(statuses) - {"ok"}:
             slides += f" ({', '.join(f'{n} {status}' for status, n in statuses.most_common())})"
         patients = {s.metadata.get("patient_id") for s in summaries}
-        if any(s.origin and s.origin.tma_digest for s in summaries):
+        if any(s.is_array for s in summaries):
             patients = {row["patient_id"] for row in self._cohort.tables["patients"].rows}
         if patients := patients - {None, ""}:
             slides += f" of {_counted(len(patients), 'patient')}"

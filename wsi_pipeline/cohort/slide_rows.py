@@ -10,7 +10,6 @@ from wsi_pipeline.cohort.columns import AREA_KINDS, Row, flag_columns
 from wsi_pipeline.cohort.verdicts import REJECTED
 from wsi_pipeline.measure.markers import markers_in
 from wsi_pipeline.measure.tally import STATISTICS, Described
-from wsi_pipeline.nuclei.built_in import SGMS
 from wsi_pipeline.regions.tma.array_map import UNCERTAIN
 from wsi_pipeline.spatial.numbers import MapStatistics, Sums, explain, figures, join_statistics
 from wsi_pipeline.store.statistics import Statistics
@@ -143,7 +142,7 @@ def _stain_entries(summary: Summary) -> Row:
         return {}
     fixed = summary.settings.get("stain", {}).get("vectors")
     row: Row = {
-        "detector": summary.detector.get("name", SGMS),
+        "detector": summary.detector_name,
         "stain_spread_deg": None if fixed else model.confidence.spread_deg,
         "stain_residual": model.confidence.residual,
         "stain_separation_deg": model.confidence.separation_deg if sum(model.present) > 1 else None,

@@ -61,6 +61,11 @@ def read_sheet(path: Place, *, is_header: Callable[[list[str]], bool] = any) -> 
     return read(path, content, is_header)
 
 
+def heading_key(heading: str) -> str:
+    """A column's heading without its case and separators."""
+    return re.sub(r"[\s_.-]", "", heading).casefold()
+
+
 def format_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> bytes:
     """A UTF-8 CSV file in which no text can run as a formula. None and absent entries are empty.
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from wsi_pipeline.cohort import columns
@@ -21,9 +22,12 @@ from wsi_pipeline.cohort.tma.core_rows import core_members
 from wsi_pipeline.cohort.verdicts import read_verdicts, subject
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder, read_each
+from wsi_pipeline.core.words import abridged, row_name
 from wsi_pipeline.store.cores import CoreResult
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.statistics import Statistics
+
+_named = partial(abridged, most=3)
 
 
 class Cohort(NamedTuple):
@@ -142,10 +146,6 @@ def _in_order(groups: Iterable[Iterable[str]]) -> list[str]:
     return list(dict.fromkeys(name for group in groups for name in group))
 
 
-def _named(ids: Sequence[str]) -> str:
-    return ", ".join(ids[:3]) + (f" and {len(ids) - 3} more" if len(ids) > 3 else "")
-
-
 def _warnings(members: Sequence[Member], listing: Listing) -> list[str]:
     warnings = []
     differences = {
@@ -193,9 +193,7 @@ def _warnings(members: Sequence[Member], listing: Listing) -> list[str]:
 
 def _patient_warnings(members: Sequence[Member]) -> list[str]:
     def named(chosen: Iterable[Member]) -> str:
-        return _named(
-            [f"{one.row['slide_id']} {one.row.get('core', '')}".strip() for one in chosen]
-        )
+        return _named(row_name(one.row) for one in chosen)
 
     patients = {one.row.get("patient_id") or "" for one in members}
     spellings = Counter(map(str.casefold, patients))

@@ -6,13 +6,13 @@ from itertools import compress
 from typing import NamedTuple
 
 from wsi_pipeline.cluster.connect import Where
-from wsi_pipeline.cohort.listing import read_each, require_slides
+from wsi_pipeline.cohort.listing import require_slides
 from wsi_pipeline.cohort.publish import check_results_folder, write_cohort_files
 from wsi_pipeline.cohort.results import Results
 from wsi_pipeline.cohort.study.record import Study, editing
 from wsi_pipeline.cohort.study.tasks import RecordedTasks
 from wsi_pipeline.core.errors import UsageError
-from wsi_pipeline.core.folder import Folder
+from wsi_pipeline.core.folder import Folder, read_each
 from wsi_pipeline.pipeline.plan import plan_slide
 from wsi_pipeline.pipeline.progress import Outcome, Progress
 from wsi_pipeline.pipeline.runner import Runner

@@ -140,16 +140,12 @@ class Task:
         return list_scorings(self.settings.stain.chromogens, self.settings.model_dump())
 
     @property
-    def _detector_types(self) -> tuple[str, ...]:
-        """The detector's own cell types, which hold on H&E alone."""
-        is_h_e = self.stain_names == ("hematoxylin", "eosin")
-        return abilities_of(self.detector).types if is_h_e else ()
-
-    @property
     def cell_types(self) -> tuple[str, ...]:
+        """The classifier's types, or else the detector's own, which hold on H&E alone."""
         if self.classifier is not None:
             return self.classifier.names
-        return self._detector_types
+        is_h_e = self.stain_names == ("hematoxylin", "eosin")
+        return abilities_of(self.detector).types if is_h_e else ()
 
     @cached_property
     def columns(self) -> list[Column]:

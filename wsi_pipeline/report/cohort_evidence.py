@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wsi_pipeline.core.words import listed
 from wsi_pipeline.measure.columns import stain_title
 from wsi_pipeline.report.listing import Row
-from wsi_pipeline.report.page import listed
 
 MAX_GROUPS = 60
 MAX_NUMERIC_GROUPS = 8

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from wsi_pipeline.classification.cell_types import CAVEAT
+from wsi_pipeline.core.words import row_name
 from wsi_pipeline.report import cohort_evidence as evidence
 from wsi_pipeline.report import cohort_outliers as outliers
 from wsi_pipeline.report import cohort_samples as samples
@@ -90,7 +91,7 @@ def list_lines(
                 outliers=far_out.get(index, []),
                 link=None if row["run_status"] == "unfinished" else _link(name) + note,
                 thumbnail=thumbnails.get(name),
-                is_array=samples.is_array(summaries.get(name)),
+                is_array=name in summaries and summaries[name].is_array,
             )
         )
     return sorted(
@@ -139,7 +140,7 @@ def render_cohort_report(
         )
         for at, row in enumerate(cores)
     ]
-    ids = [f"{row['slide_id']} {row.get('core', '')}".strip() for row in (*slides, *cores)]
+    ids = list(map(row_name, (*slides, *cores)))
     of_maps = samples.typed_columns(summaries, [core for one in done for core in one.cores])
     return render_page(
         "cohort.html",

@@ -36,11 +36,6 @@ def counts(row: Row) -> bool:
     return row["run_status"] == "ok" and not is_rejected(row)
 
 
-def is_array(summary: Summary | None) -> bool:
-    """Whether a slide is a microarray."""
-    return bool(summary and summary.origin and summary.origin.tma_digest)
-
-
 def core_doubts(row: Row) -> list[str]:
     """Why a core should be looked at."""
     is_uncertain = row["core_status"] in UNCERTAIN
@@ -54,7 +49,7 @@ def slide_samples(slides: Sequence[Row], summaries: Mapping[str, Summary]) -> li
         summary = summaries.get(row["slide_id"])
         if summary is None or not counts(row):
             return {}
-        if not is_array(summary):
+        if not summary.is_array:
             return {**row, "slide_id": None}  # As a column, it groups nothing but cores.
         kept = {"stain_names", *_OWN_FACTORS, *summary.metadata} - {"slide_id"}
         return {key: value for key, value in row.items() if key in kept or key.endswith(VECTORS)}
@@ -97,7 +92,8 @@ def name_outliers(samples: Sequence[Row], summaries: Mapping[str, Summary]) -> d
 def comparison_context(samples: Sequence[Row], ids: Sequence[str], typed: Sequence[str]) -> Context:
     """The table of "Biology or the lab?", and the plots under it."""
     features, factors = evidence.find_features(samples), _factors(samples, typed)
-    by_feature = [outliers.explain(one, _analyses(samples), factors) for one in features]
+    analyses = _analyses(samples)
+    by_feature = [outliers.explain(one, analyses, factors) for one in features]
     panels = [plot_feature(one, ids) for one in features] if sum(map(bool, samples)) > 1 else []
     return {
         "features": features,

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from wsi_pipeline.classification.grades import BACKGROUND_FACTOR, BACKGROUND_MARGIN_OD, DEFINITE_OD
+from wsi_pipeline.core.words import listed
 from wsi_pipeline.measure.columns import stain_title
 from wsi_pipeline.measure.markers import markers_in
 from wsi_pipeline.nuclei.built_in import NETWORK, SGMS
 from wsi_pipeline.regions.tma.array_map import UNCERTAIN
 from wsi_pipeline.report.listing import Row
-from wsi_pipeline.report.page import listed
 from wsi_pipeline.spatial.numbers import figures
 from wsi_pipeline.stain.model import ABOVE_TINGE_OD, SHARE_OF_STRONG, THRESHOLD_RANGE_OD
 from wsi_pipeline.store.result import StoredSlide
@@ -132,7 +132,7 @@ def _in_sentence(stain: str) -> str:
 
 
 def _nuclei(summary: Summary) -> Iterator[str]:
-    name = summary.detector.get("name", SGMS)
+    name = summary.detector_name
     detectors = {
         SGMS: "stain-guided mean shift, watershed and Bayesian refinement (Zhou et al., 2013)",
         NETWORK: "the program's own U-Net, from optical densities",
@@ -195,8 +195,7 @@ def _tumour(results: Sequence[StoredSlide]) -> Iterator[str]:
 
 
 def _cores(results: Sequence[StoredSlide]) -> Iterator[str]:
-    origins = [result.summary.origin for result in results]
-    if arrays := sum(bool(origin and origin.tma_digest) for origin in origins):
+    if arrays := sum(result.summary.is_array for result in results):
         yield (
             "Each core of a tissue microarray was given to its patient by the array's map, and "
             "measured on its own" + _on(arrays, len(results))

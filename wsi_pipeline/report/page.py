@@ -3,7 +3,6 @@
 import base64
 import math
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -38,12 +37,6 @@ def number(value: float | None, digits: int = 3) -> str:
 
 def percent(share: float | None, decimals: int = 1) -> str:
     return NOT_MEASURED if share is None else f"{share:.{decimals}%}"
-
-
-def listed(words: Iterable[str]) -> str:
-    """Some words as a sentence lists them: "a, b and c"."""
-    every = list(words)
-    return " and ".join(filter(None, [", ".join(every[:-1]), *every[-1:]]))
 
 
 def hex_colour(rgb: ArrayLike) -> str:

@@ -8,7 +8,8 @@ from scipy import stats
 from statsmodels.duration.survfunc import survdiff
 
 from wsi_pipeline.cohort.features import UNLIKE, is_over_all_nuclei
-from wsi_pipeline.statistics.entries import abridged, read_levels
+from wsi_pipeline.core.words import abridged
+from wsi_pipeline.statistics.entries import read_levels
 from wsi_pipeline.statistics.screen import DRIFTING, FRAGILE, UNCONFIRMED, Screen
 from wsi_pipeline.statistics.study import MAX_GROUPS, NO_ENTRY, TECHNICAL, Study
 
@@ -50,7 +51,7 @@ def _other_columns(study: Study, patients: pd.Index) -> Iterator[tuple[str, pd.S
 
 
 def _confounded_groups(study: Study) -> Iterator[str]:
-    group, patients = study.question.group, study.patients(study.groups.notna())
+    group, patients = study.question.group, study.grouped
     for name, levels in _other_columns(study, patients):
         counts = pd.crosstab(levels, study.groups[patients])
         if min(counts.shape) < 2 or name in study.covariates.select_dtypes("number"):
@@ -85,7 +86,7 @@ def _confounded_groups(study: Study) -> Iterator[str]:
 
 
 def _confounded_survival(study: Study) -> Iterator[str]:
-    patients = study.patients(study.outcomes["time"].notna())
+    patients = study.followed
     for name, levels in _other_columns(study, patients):
         is_open = TECHNICAL.search(name) and name not in study.question.adjust
         if is_open and (p := log_rank_p(study.outcomes.loc[patients], levels)) < 0.05:
@@ -96,8 +97,9 @@ def _confounded_survival(study: Study) -> Iterator[str]:
 
 
 def _small_groups(study: Study) -> Iterator[str]:
-    sizes = study.groups[study.patients(study.groups.notna())].value_counts(sort=False)
-    if small := [f"{name} has {size}" for name, size in sizes.items() if size < SMALL_GROUP]:
+    if small := [
+        f"{name} has {size}" for name, size in study.group_sizes.items() if size < SMALL_GROUP
+    ]:
         yield (
             f"Some groups have few patients: {abridged(small)}. Only large differences can show, "
             "and one odd patient can decide a result."
@@ -105,7 +107,7 @@ def _small_groups(study: Study) -> Iterator[str]:
 
 
 def _events(study: Study) -> Iterator[str]:
-    patients = study.patients(study.outcomes["time"].notna())
+    patients = study.followed
     events, column = int(study.outcomes["event"][patients].sum()), str(study.question.event)
     terms = 1 + sum(
         max(values.nunique() - 1, 0) if values.dtype == "category" else 1

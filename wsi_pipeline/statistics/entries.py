@@ -5,7 +5,6 @@ for an empty entry, and refuses an entry that it would have to guess at.
 """
 
 import re
-from collections.abc import Iterable
 from typing import NoReturn
 
 import pandas as pd
@@ -13,6 +12,7 @@ import pandas as pd
 from wsi_pipeline.cohort.manifest import NOT_AVAILABLE
 from wsi_pipeline.cohort.spreadsheet import NUMBER
 from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.words import abridged
 
 _EMPTY = NOT_AVAILABLE | {
     *("--", "–", "—", ".", "?", "n.a.", "n.a", "n.d.", "nd", "<na>", "missing", "unknown", "unk"),
@@ -157,12 +157,6 @@ def read_covariate(entries: pd.Series) -> pd.Series:
     numbers = bare.str.replace(_UNIT, "", regex=True)
     numbers = numbers[numbers.str.fullmatch(NUMBER.pattern)]
     return read_numbers(entries) if numbers.nunique() > _FEW_LEVELS else read_levels(entries)
-
-
-def abridged(names: Iterable[object], most: int = 6) -> str:
-    """Some names with commas between them, and the number of the rest."""
-    every = list(map(str, names))
-    return ", ".join(every[:most]) + (f" and {len(every) - most} more" if every[most:] else "")
 
 
 def _refuse_any(entries: pd.Series, wrong: pd.Series, advice: str) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from wsi_pipeline.cohort.features import MIN_NUCLEI, NUCLEAR
-from wsi_pipeline.report.page import file_url, listed, render_page
-from wsi_pipeline.statistics.entries import abridged
+from wsi_pipeline.core.words import abridged, listed
+from wsi_pipeline.report.page import file_url, render_page
 from wsi_pipeline.statistics.figures import Picture, p_text, ratio_text, title
 from wsi_pipeline.statistics.screen import FINDING_Q, Screen
 from wsi_pipeline.statistics.study import Study
@@ -34,8 +34,9 @@ def describe_methods(study: Study, groups: Screen | None, survival: Screen | Non
             "nuclei."
         )
     if groups and len(groups.table):
-        sizes = study.groups[study.patients(study.groups.notna())].value_counts(sort=False)
-        reference, *compared = (f"{name} (n = {size:,})" for name, size in sizes.items())
+        reference, *compared = (
+            f"{name} (n = {size:,})" for name, size in study.group_sizes.items()
+        )
         sentences.append(
             f"For {question.group}, {listed(compared)} {'were each' if compared[1:] else 'was'} "
             f"compared with {reference} by linear regression of {_features(groups)}. Differences "
@@ -44,7 +45,7 @@ def describe_methods(study: Study, groups: Screen | None, survival: Screen | Non
             "freedom)."
         )
     if survival and len(survival.table):
-        known = study.outcomes.loc[study.patients(study.outcomes["time"].notna())]
+        known = study.outcomes.loc[study.followed]
         sentences.append(
             f"Cox regression, with Efron's method for ties, related {_features(survival)} to the "
             f"time to event ({known['event'].sum():,.0f} events in {len(known):,} patients). "
@@ -99,15 +100,14 @@ def render_comparison(
         for organ, feature, reason in screen.untested:
             by_reason[reason].append(f"{feature} ({organ})" if organ else feature)
         untested[name] = {why: abridged(dict.fromkeys(own), 200) for why, own in by_reason.items()}
-    followed = study.patients(study.outcomes["time"].notna())
     return render_page(
         "comparison.html",
         question=study.question,
         screens=screens,
         untested=untested,
-        sizes=study.groups[study.patients(study.groups.notna())].value_counts(sort=False),
-        followed=len(followed),
-        events=int(study.outcomes["event"][followed].sum()),
+        sizes=study.group_sizes,
+        followed=len(study.followed),
+        events=int(study.outcomes["event"][study.followed].sum()),
         left_out=study.left_out.groupby(["left_out_of", "reason"])["patient"].agg(list).items(),
         pictures=[(one, file_url(one.svg, "svg+xml")) for one in pictures],
         warnings=warnings,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from wsi_pipeline.cohort import manifest
-from wsi_pipeline.cohort.listing import require_slides
+from wsi_pipeline.cohort.listing import refuse_one_slide, require_slides
 from wsi_pipeline.cohort.results import Results
 from wsi_pipeline.cohort.spreadsheet import read_sheet
 from wsi_pipeline.cohort.update import list_behind
@@ -16,9 +16,9 @@ from wsi_pipeline.cohort.verdicts import REJECTED
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.remote import Place, locate
+from wsi_pipeline.core.words import abridged
 from wsi_pipeline.report.methods import describe_analysis
-from wsi_pipeline.statistics.entries import abridged, column_key
-from wsi_pipeline.store.summary import read_summary
+from wsi_pipeline.statistics.entries import column_key
 
 
 class Source(NamedTuple):
@@ -45,8 +45,7 @@ def open_source(results: str | os.PathLike[str] | Results | pd.DataFrame, column
         return _of_results(results)
     if PurePath(str(results).partition("?")[0]).suffix.lower() in manifest.SUFFIXES:
         return Source(str(place := locate(results)), _read_table(place, column))
-    if read_summary(folder := Folder(results)) is not None:
-        raise UsageError(f"{folder} is one slide's result. Give the folder above it.")
+    refuse_one_slide(folder := Folder(results))
     require_slides(folder)
     return _of_results(Results(folder))
 

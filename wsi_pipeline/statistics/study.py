@@ -10,8 +10,9 @@ import pandas as pd
 
 from wsi_pipeline.cohort.features import MIN_NUCLEI, feature_title, is_over_all_nuclei
 from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.words import abridged
 from wsi_pipeline.statistics import entries
-from wsi_pipeline.statistics.entries import abridged, column_key
+from wsi_pipeline.statistics.entries import column_key
 from wsi_pipeline.statistics.models import MIN_GROUP
 
 MAX_GROUPS = 12
@@ -61,6 +62,21 @@ class Study(NamedTuple):
         """Each organ, with its patients among those for whom ``rows`` is true."""
         for organ, own in self.organs[rows].groupby(self.organs):
             yield str(organ), own.index
+
+    @property
+    def grouped(self) -> pd.Index:
+        """One row for each patient whose group is compared."""
+        return self.patients(self.groups.notna())
+
+    @property
+    def followed(self) -> pd.Index:
+        """One row for each patient whose survival is used."""
+        return self.patients(self.outcomes["time"].notna())
+
+    @property
+    def group_sizes(self) -> pd.Series:
+        """The number of patients in each group, the reference first."""
+        return self.groups[self.grouped].value_counts(sort=False)
 
     def patients(self, rows: pd.Series) -> pd.Index:
         """One row for each patient among those for which ``rows`` is true."""

@@ -11,6 +11,7 @@ from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Grid
 from wsi_pipeline.core.records import Record
+from wsi_pipeline.nuclei.built_in import SGMS
 from wsi_pipeline.slide.file_state import FileState
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.store import layout
@@ -98,6 +99,16 @@ class Summary(Record):
     cell_types: tuple[str, ...] = ()
     classifier: str | None = None
     """The digest of the user's classifier, if the types are not the built-in ones."""
+
+    @property
+    def is_array(self) -> bool:
+        """Whether the slide is a microarray."""
+        return bool(self.origin and self.origin.tma_digest)
+
+    @property
+    def detector_name(self) -> str:
+        """The name of the slide's detector. The earliest results name none, and are of sgms."""
+        return self.detector.get("name", SGMS)
 
     @property
     def scorings(self) -> list[Scoring]:

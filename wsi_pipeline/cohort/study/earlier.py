@@ -39,7 +39,7 @@ def folder_choices(files: Files) -> tuple[str, dict[str, Any], list[Classifier]]
     if (stored := next(filter(None, results), None)) is None:
         return NETWORK, {}, []
     scoring = {key: value for key, value in _named(stored, {}).items() if is_scoring(key)}
-    return SGMS if stored.detector.get("name", SGMS) == SGMS else NETWORK, scoring, []
+    return SGMS if stored.detector_name == SGMS else NETWORK, scoring, []
 
 
 def choices_of(files: Files, folder: Folder, stored: Summary) -> Choices:
@@ -65,7 +65,7 @@ def choices_of(files: Files, folder: Folder, stored: Summary) -> Choices:
         fields |= {"orientation": array.orientation, "anchors": array.anchors}
     return Choices(
         metadata=stored.metadata,
-        detector=stored.detector.get("name", SGMS),
+        detector=stored.detector_name,
         settings=named,
         mpp=origin.mpp,
         from_manifest=("mpp",) * origin.mpp_forced,

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from wsi_pipeline.cohort.spreadsheet import Row, Sheet, escaped, parse_delimited
+from wsi_pipeline.cohort.spreadsheet import Row, Sheet, escaped, heading_key, parse_delimited
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.regions.tma.array_map import core_key
@@ -38,12 +38,8 @@ def subject(slide_id: str, core: str = "") -> Subject:
     return slide_id.casefold(), *core_key(core)
 
 
-def _folded(heading: str) -> str:
-    return re.sub(r"[\s_.-]", "", heading).casefold()
-
-
 def _is_header(cells: Cells) -> bool:
-    return {"slideid", "qcstatus"} <= set(map(_folded, cells))
+    return {"slideid", "qcstatus"} <= set(map(heading_key, cells))
 
 
 class ReviewSheet:
@@ -70,7 +66,7 @@ class ReviewSheet:
             or content.decode(errors="ignore").encode() != content
         )
         self._header, self.rows = sheet.header.entries, [row.entries for row in sheet.rows]
-        self._keys = list(map(_folded, self._header))
+        self._keys = list(map(heading_key, self._header))
         for cells in self.rows:
             cells += [""] * (len(self._header) - len(cells))
 

@@ -11,10 +11,10 @@ from PIL import Image
 from wsi_pipeline.core.errors import PipelineError, SlideError
 from wsi_pipeline.core.grid import SQUARE_PX
 from wsi_pipeline.core.remote import Place
+from wsi_pipeline.core.words import listed
 from wsi_pipeline.pipeline.in_memory import fit_here
 from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.report.inspection import NOTABLE_SHARE, Inspection, Preview
-from wsi_pipeline.report.page import listed
 from wsi_pipeline.slide.view import analysis_grid
 from wsi_pipeline.tissue.classes import Square
 from wsi_pipeline.tissue.ink import guess_ink
