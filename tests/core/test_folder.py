@@ -26,6 +26,17 @@ def test_windows_paths_have_names_and_parents(monkeypatch):
     assert file.parent.parent == Folder("D:/study/results/A.1") and file.is_local
 
 
+def test_a_local_folder_is_listed_as_fsspec_lists_one(tmp_path):
+    files = {"a": b"1", ".hidden": b"", "b/c/[d]*": b"234", "b/e": b"56"}
+    for results in (Folder(tmp_path), Folder(f"memory://{tmp_path.name}")):
+        for name, content in files.items():
+            (results / name).write_bytes(content)
+        assert results.sizes() == {name: len(content) for name, content in files.items()}
+        assert results.names() == [".hidden", "a", "b"]
+        assert (results / "a").names() == (results / "absent").names() == []
+        assert (results / "absent").sizes() == {}
+
+
 def test_s3_takes_small_files_in_one_piece_and_keeps_nothing_of_a_failed_upload():
     with s3_bucket() as bucket:
         small, large = Folder(bucket) / "small", Folder(bucket) / "large"

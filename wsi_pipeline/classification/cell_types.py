@@ -84,5 +84,5 @@ def type_colours(types: Sequence[str]) -> dict[str, tuple[int, int, int]]:
 
 
 def built_in_probabilities(levels: NDArray[np.uint8]) -> NDArray[np.float64]:
-    """Shape (types, nuclei), from the network's log odds (nuclei, types)."""
+    """The types' probabilities (types, nuclei), from the network's log odds (nuclei, types)."""
     return softmax(levels.T * OUTPUT_STEP)

@@ -16,7 +16,7 @@ class Confusion:
 
     @property
     def table(self) -> dict[str, dict[str, int]]:
-        """For each true type, its nuclei by the type that they were given."""
+        """The counts of each true type's nuclei, by the type that they were given."""
         names = sorted({name for pair in self.counts for name in pair})
         marked = sorted({true for true, _ in self.counts})
         return {true: {given: self.counts[true, given] for given in names} for true in marked}

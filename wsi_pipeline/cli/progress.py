@@ -15,10 +15,10 @@ LOG_EVERY_SECONDS = 30
 
 
 class ConsoleProgress(Progress):
-    """Reports on standard error."""
+    """Prints a run's progress on standard error."""
 
     def __init__(self, *, quiet: bool = False) -> None:
-        """If ``quiet``, only errors are printed of single slides."""
+        """Start the clock. If ``quiet``, nothing but errors is printed about single slides."""
         self._quiet = quiet
         self._outcomes: list[Outcome] = []
         self._shares: dict[str, float] = {}

@@ -33,7 +33,7 @@ class Group(NamedTuple):
     needs: str | None = None
     """The group is left out unless some row of the cohort has this column."""
     pattern: str | None = None
-    """Matches further columns, whose names depend on the stains."""
+    """A pattern for further columns, whose names depend on the stains."""
     is_of_marker: bool = False
     """A second chromogen has the same columns, with its name in front."""
 

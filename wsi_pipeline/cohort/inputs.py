@@ -1,4 +1,4 @@
-"""From what the user names (slides, folders, manifests) to the list of slides to run."""
+"""Listing the slides to run, from the slides, folders and manifests that the user names."""
 
 import logging
 import os
@@ -57,7 +57,7 @@ class SlideEntry:
     """How its map lies on the scan, be that map given now or in an earlier run."""
     tumour: Place | None = None
     cells: dict[str, str] = field(default_factory=dict, compare=False)
-    """For each option that its manifest has a column for, its cell; empty if it chooses nothing."""
+    """The slide's cell in each of its manifest's option columns; empty if it chooses nothing."""
 
 
 def collect_slides(

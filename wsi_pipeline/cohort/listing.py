@@ -19,9 +19,9 @@ class Listing(NamedTuple):
     finished: dict[str, SlideResult]
     unfinished: tuple[str, ...]
     dropped: tuple[str, ...] = ()
-    """No longer in the study, since their manifest has ceased to list them."""
+    """The slides that have left the study, since their manifest has ceased to list them."""
     renamed: tuple[str, ...] = ()
-    """No longer in it, since a manifest lists the same pixels under another id."""
+    """The slides that have left it, since a manifest lists the same pixels under another id."""
     set_aside: tuple[str, ...] = ()
     """The names under which the reviews of replaced scans are kept."""
     misplaced: tuple[str, ...] = ()
@@ -86,7 +86,7 @@ def _reviewed(study: Study) -> set[str]:
 
 
 def pixels_of(summary: Summary) -> tuple[str | None, ...] | None:
-    """Equal for results of the same pixels analysed alike; None if the slide failed."""
+    """A key that is equal for results of the same pixels analysed alike; None for a failure."""
     if summary.origin is None or summary.run_status == "failed":
         return None
     within = summary.origin.regions_digest if summary.analysed_within == "regions" else None

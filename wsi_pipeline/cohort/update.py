@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 class Update(NamedTuple):
     results: Results
     errors: dict[str, str]
-    """For each slide that is still behind the record, why."""
+    """The error of each slide that is still behind the record."""
 
 
 class _Log(Progress):

@@ -14,7 +14,7 @@ __all__ = ["ACCEPTED", "REJECTED", "Subject", "Verdict", "read_verdicts", "subje
 
 Places = dict[str, tuple[float, float]]
 _PLACE = re.compile(r"@(\d+),(\d+)")
-"""Names tissue that has a verdict, while the map gives it no name."""
+"""The name of tissue that has a verdict, while the map gives it no name."""
 
 
 def read_verdicts(results: Folder) -> dict[Subject, Verdict]:

@@ -130,7 +130,7 @@ def teachable_slides(folder: Folder) -> list[Teachable]:
 
 
 def _check_output(path: Path, *, overwrite: bool) -> None:
-    """Only a classifier is ever replaced: examples and results are JSON too."""
+    """Refuse to replace any file but a classifier, since examples and results are JSON too."""
     if path.suffix.lower() != ".json":
         raise UsageError(f"{path} would hold JSON. Name it *.json.")
     if path.is_file():

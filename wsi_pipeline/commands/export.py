@@ -168,7 +168,7 @@ def _choose_format(path: Path, asked: str | None) -> str:
 
 
 def _check_replaceable(path: Path, results: Sequence[StoredSlide]) -> None:
-    """Not even --overwrite replaces a slide, or the files of results."""
+    """Refuse to replace a slide or the files of results, even with --overwrite."""
     if not path.is_file():
         return
     real = path.resolve()

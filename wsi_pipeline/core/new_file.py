@@ -10,7 +10,7 @@ from pathlib import Path
 from wsi_pipeline.core.errors import UsageError
 
 PARTIAL_PREFIX = ".partial-"
-"""Starts the name of a file that is still being written."""
+"""The start of the name of a file that is still being written."""
 
 
 @contextmanager

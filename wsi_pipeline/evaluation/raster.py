@@ -32,7 +32,7 @@ def paint_polygons(polygons: NDArray[np.object_], shape: tuple[int, int]) -> NDA
 def _ranges(
     starts: NDArray[np.intp], stops: NDArray[np.intp]
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """For every number in every ``range(start, stop)``: which range it is in, and the number."""
+    """List every number of every ``range(start, stop)``, as its range's index and the number."""
     lengths = stops - starts
     which = np.repeat(np.arange(len(starts)), lengths)
     return which, np.arange(len(which)) + (stops - np.cumsum(lengths))[which]

@@ -34,9 +34,9 @@ class Score(Record):
     """
 
     true: int = 0
-    """Annotated nuclei, n_g."""
+    """The number of annotated nuclei, n_g."""
     found: int = 0
-    """Detections, n_d."""
+    """The number of detections, n_d."""
     correct: int = 0
     """Detections that contain exactly one true centre, n_I."""
     missed: int = 0

@@ -90,7 +90,7 @@ def write_h5ad(rows: Rows, path: Path, *, slide: StoredSlide | None = None) -> N
 
 
 def _categorical(obs: Any, name: str, values: list[Any], count: int, text: Any) -> Any:
-    """Gives the array of its codes, which are 0 so far."""
+    """Add a categorical column, and return the array of its codes, which are 0 so far."""
     group, is_text = (
         _mark(obs.create_group(name), "categorical"),
         all(isinstance(one, str) for one in values),

@@ -32,7 +32,7 @@ class Labelled(NamedTuple):
     labels: Labels
     """The slide's ``slide_id``, its patient and the manifest's other columns."""
     core_labels: Mapping[str, Labels]
-    """On a microarray, those of each core, which take the place of the slide's."""
+    """The labels of each core of a microarray, which take the place of the slide's."""
 
 
 def slide_rows(selection: Selection) -> Rows:
@@ -42,7 +42,7 @@ def slide_rows(selection: Selection) -> Rows:
 
 
 def cohort_rows(slides: Sequence[Labelled]) -> Rows:
-    """With ids, labels and positions in µm. What a slide lacks is missing in its rows."""
+    """The slides' nuclei, with ids, labels and positions in µm. What a slide lacks is missing."""
     stored = pa.unify_schemas([one.selection.result.dataset().schema for one in slides])
     positions = dict.fromkeys(("x_um", "y_um"), pa.float64())
     words = label_words(slides, taken=[CELL_ID, *positions, *stored.names])

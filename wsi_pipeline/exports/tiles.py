@@ -29,7 +29,7 @@ _AREAS |= {f"{name}_mm2": "tissue_type" for name in TISSUES}
 """Each column of area, and the column that a slide's nuclei must have for it."""
 
 Masks = dict[str, NDArray[np.bool_]]
-"""For each column of area, the squares of the tissue mask that it counts."""
+"""The squares of the tissue mask that each column of area counts."""
 
 
 def tile_rows(slides: Sequence[Labelled], side_um: float) -> Rows:

@@ -45,7 +45,7 @@ MOST_REMOTE_BYTES = 10**10
 SMALL_JOB_BYTES = 200_000_000
 """Files smaller than this in all are done before worker processes would have started."""
 MANY_SLIDES = 50
-"""So many are mostly small images, whose reports and fits would keep threads waiting in turn."""
+"""A cohort of this many slides is mostly of small images, which would keep threads waiting."""
 
 _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -57,7 +57,7 @@ class TaskReader(Protocol):
         """The slide's task as it stands now, building on ``stored``; None if there is none."""
 
     def settle(self, slide_id: str) -> None:
-        """Is called before and after the work on a microarray, which may rename its cores."""
+        """Let a microarray's verdicts follow its cores, before and after the work on it."""
 
 
 class Renewal(NamedTuple):
@@ -66,7 +66,7 @@ class Renewal(NamedTuple):
     pending: set[str]
     """The slides whose results are still to be replaced."""
     done: Folder
-    """Holds an empty file for each slide that has been."""
+    """A folder with an empty file for each slide whose result has been replaced."""
 
 
 class _Due(NamedTuple):
@@ -83,7 +83,7 @@ class _Busy(Exception):
 
 @dataclass
 class Runner:
-    """Takes slides to what the record says. Each reads it under its own lock, and again after."""
+    """Brings the slides of a results folder up to date with the study's record."""
 
     results: Folder
     record: TaskReader
@@ -144,7 +144,7 @@ class Runner:
     def _overlap(
         self, client: Client, due: Mapping[str, _Due], note: Callable[[str, Outcome | None], None]
     ) -> None:
-        """Each slide in progress has a thread that submits its work and waits for it."""
+        """Work on several slides at once. Each has a thread that submits its work and waits."""
         from wsi_pipeline.pipeline import execute  # noqa: F401  Imported once, not by each thread.
 
         waiting, watchdog = list(enumerate(due))[::-1], Watchdog(self.where.patience_seconds)
@@ -263,7 +263,7 @@ class Runner:
 
 
 def _plan(task: Task, folder: Folder, stored: Summary | None) -> Plan:
-    """Only a run that has the slide's file looks for lost parts unasked."""
+    """Plan a slide's work. Only a run that has the slide's file looks for lost parts unasked."""
     if task.problem is not None:
         raise SlideError(task.problem)
     return plan_slide(task, folder, stored, mend=task.source is not None)

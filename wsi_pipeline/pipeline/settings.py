@@ -25,7 +25,7 @@ _NONE_IS_A_VALUE = ("slide.icc",)
 
 
 class OutputSettings(Record):
-    """What is written."""
+    """Which files are written, and how much damage a slide may have."""
 
     images: bool = Field(
         default=True,

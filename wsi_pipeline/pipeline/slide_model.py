@@ -19,7 +19,7 @@ class SlideModel(Record):
     slide: SlideInfo
     grid: Grid
     has_tissue: bool
-    """If False, the tissue and the stains are stand-ins, and nothing is searched."""
+    """Whether tissue was found. If not, the models are stand-ins, and nothing is searched."""
     shortlist: Shortlist
     tissue: TissueModel
     stains: StainModel

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 Drawn = TypeVar("Drawn")
 
 AS_READ = ".read"
-"""Ends the name of regions that an earlier format kept only as it had read them."""
+"""The suffix of a file of regions that an earlier format kept only as it had read them."""
 
 
 class Drawing(NamedTuple):
@@ -64,11 +64,11 @@ class Task:
     """One slide's task. Each process opens the slide itself, if it needs its ``view``."""
 
     source: Place | NDArray[np.uint8] | None
-    """None if the slide's file is not at hand. The stages after ``detect`` do without it."""
+    """The slide; None if its file is not at hand. The stages after ``detect`` do without it."""
     settings: Settings
     mpp: float | None = None
     detector: Detector | None = None
-    """None if no nuclei are wanted."""
+    """The detector; None if no nuclei are wanted."""
     classifier: AnyClassifier | None = None
     tma: ArrayMap | None = None
     drawn_regions: Drawing | None = None
@@ -83,7 +83,7 @@ class Task:
     slide_id: str = ""
     metadata: dict[str, str] = field(default_factory=dict)
     fingerprint: str | None = None
-    """If given, the file must still have it when a worker opens it."""
+    """The fingerprint, if any, that the file must still have when a worker opens it."""
     problem: str | None = None
     """Why the slide must fail, if that is known before it is opened."""
     need_mpp: bool = True

@@ -34,7 +34,7 @@ Marked = NDArray[np.bool_]
 def find_outliers(
     features: Sequence[Feature], analyses: Sequence[str], factors: Sequence[Factor] = ()
 ) -> dict[int, list[str]]:
-    """For the index of each sample that is far from the others of its analysis, in what.
+    """Say, by its index, in what ways each outlier is far from the others of its analysis.
 
     Samples that are far out with most of a sizeable group, such as one lab's, are judged among
     that group instead.
@@ -96,7 +96,7 @@ def _within_analyses(
 def _far_out_by_analysis(
     feature: Feature, analyses: Sequence[str]
 ) -> Iterator[tuple[NDArray[np.intp], Marked]]:
-    """For each analysis, the indices of its measured samples, and which of them are far out."""
+    """Yield the indices of each analysis's measured samples, and which of them are far out."""
     labels, measured = np.array(analyses), ~np.isnan(feature.values).any(axis=1)
     for analysis in () if feature.is_score else np.unique(labels[measured]):
         rows = np.flatnonzero((labels == analysis) & measured)

@@ -177,7 +177,7 @@ def _link(slide_id: str) -> str:
 
 
 def _methods(results: Sequence[StoredSlide]) -> list[Context]:
-    """For each way that slides were analysed, its paragraph and its settings."""
+    """The paragraph and the settings of each way that slides were analysed."""
     groups = defaultdict(list)
     for result in results:
         groups[result.summary.settings_digest].append(result)

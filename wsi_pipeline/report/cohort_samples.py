@@ -84,7 +84,7 @@ def _analyses(samples: Sequence[Row]) -> list[str]:
 
 
 def name_outliers(samples: Sequence[Row], summaries: Mapping[str, Summary]) -> dict[int, list[str]]:
-    """For the index of each sample that stands apart, in what it does."""
+    """Say, by its index, in what ways each outlying sample stands apart."""
     factors = _factors(samples, typed_columns(summaries))
     return outliers.find_outliers(evidence.find_features(samples), _analyses(samples), factors)
 

@@ -38,7 +38,7 @@ class Inspection(Record):
     focus_unchecked: str | None = None
     """Why the focus of a usable slide was not checked."""
     nuclei: int | None = None
-    """A rough forecast."""
+    """A rough forecast of the number of nuclei."""
     seconds: float | None = None
     """Forecast of a run on this slide alone, start-up included."""
     cpu_seconds: float | None = None

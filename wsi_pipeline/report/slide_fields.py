@@ -58,7 +58,7 @@ def _field(
 def _galleries(
     result: StoredSlide, frames: Sequence[Frame], nuclei: pa.Table
 ) -> dict[str, list[Tile]]:
-    """For each cell type, nuclei from the surest to the least sure, each well inside its field."""
+    """Each cell type's gallery: nuclei well inside a field, from the surest to the least sure."""
     ranked = nuclei.sort_by([("cell_type_probability", "descending"), ("nucleus_id", "ascending")])
     side, fields = GALLERY_UM / result.grid.level_0_um[::-1], np.array(frames)
     corners = np.stack([ranked["x_px"].to_numpy(), ranked["y_px"].to_numpy()], axis=1) - side / 2

@@ -40,7 +40,7 @@ class StainModel(Record):
     vectors: tuple[Vector, ...]
     """Unit optical-density vectors in R, G, B order."""
     background: Vector = (255.0, 255.0, 255.0)
-    """RGB of glass."""
+    """The colour of the glass, in RGB."""
     nuclear: tuple[int, ...] = (0,)
     """The stains that mark nuclei: the first, and then the chromogens."""
     present: tuple[bool, ...]
@@ -48,7 +48,7 @@ class StainModel(Record):
     anchors: tuple[Vector, ...] = ()
     """Optical density of each stain where it is pure and strong. Normalisation matches these."""
     tinges: tuple[float, ...] = ()
-    """On a slide with a chromogen, the depth of each stain in negative nuclei."""
+    """The depth of each stain in negative nuclei, on a slide with a chromogen."""
     hue_histogram: tuple[float, ...] = Field(default=(), repr=False)
     """Saturation-weighted share of each hue (eq. 4). Bin l of L is centred on 360 l / L degrees."""
     mixture: Mixture = Mixture()

@@ -41,7 +41,7 @@ _STYLE: dict[Any, Any] = {
 
 class Picture(NamedTuple):
     section: str
-    """"groups" or "survival"."""
+    """The report's section, which is "groups" or "survival"."""
     file: str
     svg: bytes
     caption: str

@@ -112,7 +112,7 @@ class Cox(PHReg):
         self._gone = (np.arange(len(at)) - self._first_tied[self._tie]) / tied[self._tie]
 
     def _over_ties(self, values: Values) -> Values:
-        """For each event, the sum of some values over the events at the same time."""
+        """Sum some values, for each event, over the events at the same time."""
         return np.add.reduceat(values, self._first_tied)[self._tie]
 
     def _risk_sets(self, params: Values) -> tuple[Values, Values, Values]:

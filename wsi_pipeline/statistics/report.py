@@ -12,7 +12,7 @@ from wsi_pipeline.statistics.screen import FINDING_Q, Screen
 from wsi_pipeline.statistics.study import Study
 
 MARK = "<title>Comparison: "
-"""Tells this report from any other page."""
+"""The text that tells this report from any other page."""
 
 
 def describe_methods(study: Study, groups: Screen | None, survival: Screen | None) -> str:

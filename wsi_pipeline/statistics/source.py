@@ -25,7 +25,7 @@ class Source(NamedTuple):
     """A table of patients, with what is known of the slides behind it."""
 
     name: str
-    """What messages call it."""
+    """What messages call the table."""
     table: pd.DataFrame
     slides: pd.DataFrame | None = None
     """The rows of slides and cores. They explain an entry that is empty since they disagree."""

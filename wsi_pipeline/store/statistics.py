@@ -45,7 +45,7 @@ class Statistics(Nuclei):
     measures: list[str]
     """The columns that each tally has distributions of."""
     flags: list[str]
-    """What it counts."""
+    """The flags that each tally counts."""
     region_classes: dict[str, str]
     types: dict[str, Nuclei]
     hotspot: HotSpot | None

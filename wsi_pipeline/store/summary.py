@@ -88,7 +88,7 @@ class Summary(Record):
     """The bytes in each part of the result, by which damage shows."""
     stages: dict[str, StageStamp] = {}
     settings_digest: str | None = None
-    """Equal for slides that were analysed alike: same algorithm, detector and settings."""
+    """A hash that is equal for slides with the same algorithm, detector and settings."""
     settings: dict[str, Any] = {}
     slide: dict[str, Any] = {}
     """Facts about the slide's file, from an allow-list."""

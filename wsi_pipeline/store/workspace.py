@@ -72,7 +72,7 @@ class Workspace:
 
     @property
     def cleared(self) -> Folder:
-        """Exists once the old result is gone, after which the folder's files are the new one's."""
+        """A file that exists once the old result is gone, and the folder's files are all new."""
         return self.folder / layout.PRIVATE / self.key / "cleared"
 
     def begin(self) -> None:
@@ -97,7 +97,7 @@ class Workspace:
 
     @property
     def first_stage(self) -> Folder:
-        """Names the first stage that was done. Without it, all were."""
+        """A file that names the first stage that was done. Without it, all were."""
         return self.folder / layout.PRIVATE / self.key / "first-stage"
 
     def complete(self, summary: Summary, first: Stage) -> None:

@@ -18,7 +18,7 @@ class Specimen(Record):
     """A synthetic slide. The same description always gives the same pixels."""
 
     shape: tuple[int, int] = (512, 512)
-    """Rows and columns."""
+    """The slide's rows and columns."""
     mpp: float | tuple[float, float] = 0.5
     """Side of a pixel in µm, or its height and width."""
     vectors: tuple[Vector, ...] = Field(default=(HEMATOXYLIN, EOSIN), min_length=2, max_length=3)
@@ -38,7 +38,7 @@ class Specimen(Record):
     touching_share: float = Field(default=0.2, ge=0, le=1)
     """Share of the nuclei that are placed as touching pairs. In a crowd others touch as well."""
     positive_share: float | None = Field(default=None, ge=0, le=1)
-    """If given, the second stain marks this share of the nuclei, as DAB does, and no stroma."""
+    """The share of nuclei that the second stain marks, like DAB. It then marks no stroma."""
     centres: tuple[tuple[float, float], ...] = ()
     """Further nuclei, round and of the median size, at these (x, y) from the top-left corner."""
     seed: int = Field(default=0, ge=0)
@@ -67,7 +67,7 @@ class Nuclei(NamedTuple):
     radius_um: NDArray[np.float64]
     """The radius of a circle with the same area."""
     elongation: NDArray[np.float64]
-    """Major over minor axis."""
+    """The ratio of the major axis to the minor one."""
     angle: NDArray[np.float64]
     """The angle of the major axis, in radians from x towards y."""
     depth: NDArray[np.float64]

@@ -42,7 +42,7 @@ class Glass(NamedTuple):
 
 
 UNSEEN_GLASS = Glass((_USUAL_GLASS,) * 3, 2, _USUAL_GLASS)
-"""Stands in where an image shows no glass."""
+"""The stand-in for the glass of an image that shows none."""
 
 
 def estimate_glass(images: Sequence[tuple[SquareFeatures, NDArray[np.bool_]]]) -> Glass:

@@ -43,7 +43,7 @@ def find_lines(marked: Mask, clear: Mask, norms: Norms, *, flank_um: float) -> M
 
 @cache
 def _line_offsets(unit: int, flank: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Per direction, the (row, column) offsets of the squares on a line and of those beside it."""
+    """The (row, column) offsets of the squares on a line and of those beside it, by direction."""
     # The small turn keeps every offset well away from a tie in rounding.
     angles = [math.pi * (k + 0.01) / _LINE_DIRECTIONS for k in range(_LINE_DIRECTIONS)]
     ahead = np.array([(math.sin(angle), math.cos(angle)) for angle in angles])[:, None]

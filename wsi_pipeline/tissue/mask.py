@@ -28,7 +28,7 @@ class TissueModel(Record):
     settings: TissueSettings
     glass: Colour
     glass_seen: bool
-    """If False, ``glass`` is a stand-in that the stain fit should not rely on."""
+    """Whether the slide shows glass. If not, ``glass`` is a stand-in that the stain fit ignores."""
     glass_grain: int
     unveiled: Colour
     """Ink is told by how much it darkens this: the glass, or else a grey as light as the image."""

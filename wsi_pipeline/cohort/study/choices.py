@@ -66,7 +66,7 @@ class Choices(Record):
     """The choices that a manifest's row gave."""
 
     def changed(self, change: Change) -> Self:
-        """These choices, with what a command names in place of what they said."""
+        """A copy of the choices, in which what a command names replaces what they said."""
         values = {key: None for key in change.blank if key in self.from_manifest} | dict(
             change.values
         )
@@ -86,7 +86,7 @@ class Choices(Record):
         return self.model_validate({key: one for key, one in fields.items() if one is not None})
 
     def for_another_scan(self) -> Self:
-        """Only the choices that say how a slide is analysed."""
+        """The choices that a new scan inherits, which are those that say how it is analysed."""
         listed = tuple(key for key in self.from_manifest if "." in key)
         return type(self)(detector=self.detector, settings=self.settings, from_manifest=listed)
 

@@ -93,7 +93,7 @@ def enrol(study: Study, slides: Sequence[Named]) -> list[str]:
 def _find_heirs(
     study: Study, arrivals: Sequence[Named], named: Collection[str], just_replaced: set[str]
 ) -> tuple[dict[str, list[str]], set[str]]:
-    """For each entry, the ids at which its scan has arrived; and the entries that it has left."""
+    """Find the ids at which each entry's scan has arrived, and the entries that scans have left."""
     heirs, leaving = defaultdict[str, list[str]](list), set[str]()
     if not arrivals:
         return heirs, leaving

@@ -26,7 +26,7 @@ KEYS = {
     "tma_turn": ("orientation",),
     "tma_anchor": ("anchors",),
 }
-"""For each option that is also a manifest's column, the choices that it stands for."""
+"""The choices that each option stands for, if it is also a manifest's column."""
 
 
 class Named(NamedTuple):

@@ -85,7 +85,7 @@ class Study:
         self._write(f"{_SLIDES}/{slide_id}.json", choices)
 
     def names(self) -> list[str]:
-        """All that may have an entry: slides, earlier ids, and scans that are set aside."""
+        """The names that may have an entry: slides, earlier ids, and scans that are set aside."""
         entries = {name.removesuffix(".json") for name in self.files.names(_SLIDES)}
         return sorted(entries.union(name for name in self.results.names() if name[0] != "."))
 

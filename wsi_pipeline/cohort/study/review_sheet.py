@@ -78,7 +78,7 @@ class ReviewSheet:
         return "" if at is None else cells[at]
 
     def verdicts(self) -> dict[Subject, Verdict]:
-        """Raises UsageError if any is unclear."""
+        """The sheet's verdicts, by slide or core. Raises UsageError if any is unclear."""
         verdicts: dict[Subject, Verdict] = {}
         for cells in self.rows:
             own = dict(zip(self._keys, cells, strict=False))

@@ -1,4 +1,4 @@
-"""From the record to a slide's task. Every command gets its tasks here."""
+"""Making a slide's task from the record. Every command gets its tasks here."""
 
 import json
 import logging

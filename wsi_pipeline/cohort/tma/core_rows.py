@@ -10,7 +10,10 @@ from wsi_pipeline.store.cores import CoreResult
 def core_members(
     slide: Member, cores: list[CoreResult], verdicts: dict[Subject, Verdict]
 ) -> Iterator[Member]:
-    """Takes the cores' verdicts out of ``verdicts``. A rejected slide's cores are all rejected."""
+    """Yield a slide's cores, and take their verdicts out of ``verdicts``.
+
+    A rejected slide's cores are all rejected.
+    """
     slide_id = slide.row["slide_id"]
     for core, summary, statistics in cores:
         metadata = summary.metadata | core.metadata | {"patient_id": core.patient_id}

@@ -1,4 +1,4 @@
-"""From what the user gives as ``--tma`` to one slide's `ArrayMap`."""
+"""Reading one slide's `ArrayMap` from what the user gives as ``--tma``."""
 
 import re
 from collections import Counter
@@ -41,7 +41,7 @@ class Reading(NamedTuple):
 
 
 def read_map(path: Place, slide_id: str, reading: Reading) -> ArrayMap:
-    """Raises UsageError with the file, the cause and the next step."""
+    """Read a slide's map. Raises UsageError with the file, the cause and the next step."""
     try:
         positions = _read_positions(path, slide_id)
         _check(positions)

@@ -23,7 +23,7 @@ class Cut(NamedTuple):
     grid: Grid
     mask: NDArray[np.uint8]
     squares: Box
-    """Where it lies in the slide's mask."""
+    """The cut's place in the slide's mask."""
 
     @classmethod
     def whole(cls, task: Task, grid: Grid, mask: NDArray[np.uint8]) -> Self:

@@ -33,7 +33,7 @@ READS_PER_ROUND = 8
 class Fit(NamedTuple):
     model: SlideModel
     detector: FittedDetector | None
-    """None if the slide has no tissue, or the task no need of nuclei."""
+    """The fitted detector; None if the slide has no tissue, or the task no need of nuclei."""
     thumbnail: NDArray[np.uint8] | None = None
 
 
