@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from scipy import ndimage, stats
@@ -28,6 +30,13 @@ def test_maps_agree_with_binned_statistics(result, square_um):
     assert density.analysed_mm2.sum() == pytest.approx(result.summary.analysed_mm2)
     assert np.nansum(density.values * density.analysed_mm2) == pytest.approx(len(table))
     assert np.array_equal(np.isnan(density.values), density.analysed_mm2 == 0)
+
+
+def test_a_table_that_is_replaced_is_read_afresh(result, tmp_path):
+    copy = SlideResult(shutil.copytree(result.folder.url, tmp_path / "copy"))
+    before = copy.nuclei(["x_px", "area_um2"])
+    before[:7].to_parquet(tmp_path / "copy/nuclei.parquet")
+    assert copy.nuclei().equals(before[:7])
 
 
 def test_squares_cut_short_by_the_edge_count_their_own_area(result, monkeypatch):
