@@ -19,15 +19,21 @@ class Listing(NamedTuple):
     finished: dict[str, SlideResult]
     unfinished: tuple[str, ...]
     dropped: tuple[str, ...] = ()
-    """No longer in the study, since their manifest has ceased to list them."""
+    """The slides that have left the study, since their manifest has ceased to list them."""
     renamed: tuple[str, ...] = ()
-    """No longer in it, since a manifest lists the same pixels under another id."""
+    """The slides that have left it, since a manifest lists the same pixels under another id."""
     set_aside: tuple[str, ...] = ()
     """The names under which the reviews of replaced scans are kept."""
     misplaced: tuple[str, ...] = ()
     """The former ids under which a review still stands."""
     behind: tuple[str, ...] = ()
     """Finished slides that are known to lack some of the user's decisions."""
+
+
+def refuse_one_slide(folder: Folder) -> None:
+    """Refuse a slide's own folder where a cohort's is wanted."""
+    if read_summary(folder) is not None:
+        raise UsageError(f"{folder} is one slide's result. Give the folder above it.")
 
 
 def require_slides(folder: Folder) -> None:
@@ -80,7 +86,7 @@ def _reviewed(study: Study) -> set[str]:
 
 
 def pixels_of(summary: Summary) -> tuple[str | None, ...] | None:
-    """Equal for results of the same pixels analysed alike; None if the slide failed."""
+    """A key that is equal for results of the same pixels analysed alike; None for a failure."""
     if summary.origin is None or summary.run_status == "failed":
         return None
     within = summary.origin.regions_digest if summary.analysed_within == "regions" else None

@@ -1,18 +1,16 @@
 """What all reports share: the page, numbers, colours and inline images."""
 
 import base64
-import io
 import math
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
+import imagecodecs
 import jinja2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from PIL import Image
 
 from wsi_pipeline import __version__
 from wsi_pipeline.core.cache import cache_folder
@@ -41,12 +39,6 @@ def percent(share: float | None, decimals: int = 1) -> str:
     return NOT_MEASURED if share is None else f"{share:.{decimals}%}"
 
 
-def listed(words: Iterable[str]) -> str:
-    """Some words as a sentence lists them: "a, b and c"."""
-    every = list(words)
-    return " and ".join(filter(None, [", ".join(every[:-1]), *every[-1:]]))
-
-
 def hex_colour(rgb: ArrayLike) -> str:
     return "#" + bytes(map(round, np.asarray(rgb).tolist())).hex()
 
@@ -58,12 +50,12 @@ def stain_colour(vector: ArrayLike, depth: float = 0.8) -> str:
 
 def image_url(pixels: NDArray[np.uint8], *, lossless: bool = False, quality: int = 85) -> str:
     """A data URL of an RGB image, or of an RGBA one if ``lossless``."""
-    file, kind = io.BytesIO(), "png" if lossless else "jpeg"
-    Image.fromarray(pixels).save(file, kind, quality=quality, compress_level=1)
-    return file_url(file.getvalue(), kind)
+    if lossless:  # To try each filter on each row would take four times as long.
+        return file_url(imagecodecs.png_encode(pixels, 1, filter=imagecodecs.PNG.FILTER.UP), "png")
+    return file_url(imagecodecs.jpeg8_encode(pixels, quality), "jpeg")
 
 
-def file_url(image: bytes, kind: str) -> str:
+def file_url(image: bytes | bytearray, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
 
 

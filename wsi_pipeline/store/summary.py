@@ -11,6 +11,7 @@ from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Grid
 from wsi_pipeline.core.records import Record
+from wsi_pipeline.nuclei.built_in import SGMS
 from wsi_pipeline.slide.file_state import FileState
 from wsi_pipeline.stain.model import StainModel
 from wsi_pipeline.store import layout
@@ -87,7 +88,7 @@ class Summary(Record):
     """The bytes in each part of the result, by which damage shows."""
     stages: dict[str, StageStamp] = {}
     settings_digest: str | None = None
-    """Equal for slides that were analysed alike: same algorithm, detector and settings."""
+    """A hash that is equal for slides with the same algorithm, detector and settings."""
     settings: dict[str, Any] = {}
     slide: dict[str, Any] = {}
     """Facts about the slide's file, from an allow-list."""
@@ -98,6 +99,16 @@ class Summary(Record):
     cell_types: tuple[str, ...] = ()
     classifier: str | None = None
     """The digest of the user's classifier, if the types are not the built-in ones."""
+
+    @property
+    def is_array(self) -> bool:
+        """Whether the slide is a microarray."""
+        return bool(self.origin and self.origin.tma_digest)
+
+    @property
+    def detector_name(self) -> str:
+        """The name of the slide's detector. The earliest results name none, and are of sgms."""
+        return self.detector.get("name", SGMS)
 
     @property
     def scorings(self) -> list[Scoring]:
