@@ -24,11 +24,18 @@ TICK_SECONDS, COLUMNS = 0.005, 90
 class Span(NamedTuple):
     """One task, in seconds since the command began."""
 
-    name: str
+    key: str
+    needs: tuple[str, ...]
+    can_wait: bool
+    sent: float
     ready: float
     """When nothing but a lack of free threads kept it from starting."""
     start: float
     stop: float
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition("-")[0]
 
 
 class Timeline(NamedTuple):
@@ -51,16 +58,25 @@ class Timeline(NamedTuple):
     def projected_seconds(self, cores: int) -> float:
         """The same tasks, played again on more cores that are each as fast.
 
-        A task waits for all tasks of other names that had ended when it became ready, and then
-        for as long as it did in the run.
+        A task needs its arguments. It is sent once all tasks of other names have ended that had
+        ended when it was sent in the run, but for those that can wait, and as long after them.
         """
-        free, ends = np.zeros(cores), dict[Span, float]()
-        for span in [*sorted(self.spans, key=lambda one: one.ready), Span("", *[self.seconds] * 3)]:
-            before = [one for one in ends if one.stop <= span.ready]
-            lag = span.ready - max((one.stop for one in before), default=0)
-            ready = lag + max((ends[one] for one in before if one.name != span.name), default=0)
-            ends[span] = free[free.argmin()] = max(ready, free.min()) + span.stop - span.start
-        return max(ends.values())
+        waiting, ends, free = {}, dict[str, float](), np.zeros(cores)
+        for span in self.spans:
+            before = [one for one in self.spans if one.stop <= span.sent and not one.can_wait]
+            lag = span.sent - max((one.stop for one in before), default=0)
+            waiting[span] = [one.key for one in before if one.name != span.name], lag
+
+        def ready(span: Span) -> float:
+            awaited, lag = waiting[span]
+            sent = lag + max((ends.get(key, np.inf) for key in awaited), default=0)
+            return max(sent, free.min(), *(ends.get(key, np.inf) for key in span.needs))
+
+        while waiting:
+            span = min(waiting, key=lambda one: (ready(one), one.can_wait, one.sent))
+            ends[span.key] = free[free.argmin()] = ready(span) + span.stop - span.start
+            del waiting[span]
+        return max(ends.values()) + self.seconds - max(one.stop for one in self.spans)
 
     def draw(self) -> None:
         by_name = defaultdict(list)
@@ -81,23 +97,33 @@ def record(*words: object) -> Timeline:
         began = time.time()
         subprocess.run(command, env=os.environ | preload, check=True, capture_output=True)
         seconds, rows = time.time() - began, map(json.loads, log)
-        return Timeline([Span(name, *np.subtract(at, began)) for name, *at in rows], seconds)
+        return Timeline(
+            [
+                Span(key, tuple(needs), waits, *np.subtract(at, began))
+                for key, needs, waits, *at in rows
+            ],
+            seconds,
+        )
 
 
 def dask_setup(scheduler: object) -> None:
     """Dask calls this in a scheduler that has this file as a preload."""
     from distributed import SchedulerPlugin
 
-    log, ready = Path(os.environ[LOG]).open("a", buffering=1), {}  # noqa: SIM115
+    log, sent, ready = Path(os.environ[LOG]).open("a", buffering=1), {}, {}  # noqa: SIM115
 
     class Recorder(SchedulerPlugin):
         def transition(self, key, start, finish, *_, startstops=(), **__):
+            sent.setdefault(key, time.time())
             if finish in ("queued", "processing"):
                 ready.setdefault(key, time.time())
             for one in startstops if finish == "memory" else ():
                 if one["action"] == "compute":
-                    times = min(ready[key], one["start"]), one["start"], one["stop"]
-                    print(json.dumps([key.rpartition("-")[0], *times]), file=log)
+                    task = scheduler.tasks[key]
+                    needs, can_wait = [need.key for need in task.dependencies], task.priority[0] % 2
+                    times = [min(when[key], one["start"]) for when in (sent, ready)]
+                    row = key, needs, can_wait, *times, one["start"], one["stop"]
+                    print(json.dumps(row), file=log)
 
     scheduler.add_plugin(Recorder())
 
