@@ -32,6 +32,9 @@ _NO_DASHBOARD = {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
 
 DASK_CONFIG = {
     "distributed.worker.profile.enabled": False,
+    # These feed only the dashboard, and by default cost each process a hundredth of a core.
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
     # Every task on a worker that dies is blamed for it, and jobs also end at their walltime.
     "distributed.scheduler.allowed-failures": 8,
     "distributed.scheduler.http.routes": [],
