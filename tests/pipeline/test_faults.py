@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -234,3 +235,23 @@ def test_interrupted_overwrite_of_a_cohort_goes_on(tmp_path):
         skipped(interrupt=True)
     assert skipped() == [True, False]
     assert skipped() == [False, False]
+
+
+@pytest.mark.parametrize("shard_px", [512, 4096], ids=["in shards", "a small image"])
+def test_every_file_is_on_the_disk_before_the_summary_vouches_for_it(
+    shard_px, tmp_path, monkeypatch
+):
+    slide, fsync, synced = tmp_path / "field.tiff", os.fsync, {}
+    write_slide(slide, Specimen(shape=(600, 600)))
+
+    def slow_fsync(descriptor):
+        time.sleep(0.005)
+        fsync(descriptor)
+        synced[os.fstat(descriptor).st_ino] = time.monotonic_ns()
+
+    monkeypatch.setattr(os, "fsync", slow_fsync)
+    wsi_pipeline.run(slide, tmp_path / "results", settings={"execution.shard_px": shard_px})
+    files = [one for one in (tmp_path / "results/field").rglob("*") if one.is_file()]
+    files = [one for one in files if one.stat().st_size]
+    assert len(files) > 15
+    assert max(files, key=lambda one: synced[one.stat().st_ino]).name == "summary.json"

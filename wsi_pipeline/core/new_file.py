@@ -4,13 +4,25 @@ import os
 import secrets
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+from typing import NamedTuple
 
 from wsi_pipeline.core.errors import UsageError
 
 PARTIAL_PREFIX = ".partial-"
 """The start of the name of a file that is still being written."""
+
+
+class _Behind(NamedTuple):
+    folder: Path
+    pool: ThreadPoolExecutor
+    syncs: list[Future[None]]
+
+
+_behind: ContextVar[_Behind | None] = ContextVar("behind", default=None)
 
 
 @contextmanager
@@ -24,13 +36,36 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
     partial = folder / f"{PARTIAL_PREFIX}{secrets.token_hex(16)}{''.join(path.suffixes[-2:])}"
     try:
         yield partial
+        if durable and (behind := _behind.get()) and path.is_relative_to(behind.folder):
+            behind.syncs.append(behind.pool.submit(_sync, partial.replace(path)))
+            return
         if durable:  # Or a power cut could leave the name without the bytes.
-            with partial.open("r+b", buffering=0) as file:
-                os.fsync(file.fileno())
+            _sync(partial)
         partial.replace(path)
     except BaseException:
         partial.unlink(missing_ok=True)
         raise
+
+
+@contextmanager
+def syncing_behind(folder: Path) -> Iterator[None]:
+    """Let this thread go on while its new files in a folder reach the disk, and wait at the end.
+
+    Until then a power cut may leave any of them damaged, so nothing may rely on them.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        token = _behind.set(behind := _Behind(folder, pool, []))
+        try:
+            yield
+        finally:
+            _behind.reset(token)
+    for sync in behind.syncs:
+        sync.result()
+
+
+def _sync(path: Path) -> None:
+    with path.open("r+b", buffering=0) as file:
+        os.fsync(file.fileno())
 
 
 def check_free(path: Path, *, overwrite: bool) -> None:

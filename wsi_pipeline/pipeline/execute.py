@@ -6,12 +6,14 @@ from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
 from importlib.metadata import version
+from pathlib import Path
 
 from wsi_pipeline.cluster.tasks import InlineTasks, Tasks, gather
 from wsi_pipeline.core.config import digest_of
 from wsi_pipeline.core.errors import SlideError, WrongChoice
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Grid
+from wsi_pipeline.core.new_file import syncing_behind
 from wsi_pipeline.core.remote import Place, Remote
 from wsi_pipeline.pipeline.plan import Plan, planned_summary
 from wsi_pipeline.pipeline.task import Task
@@ -75,7 +77,7 @@ def execute(
     work = partial(Work, task, plan, workspace, summary=summary)
     try:
         if is_small:
-            summary = workers.get(workers.start(run_stages, work(InlineTasks())))
+            summary = workers.get(workers.start(_run_small, work(InlineTasks())))
         else:
             summary = run_stages(work(workers), advance)
         _check_unchanged(path, file)
@@ -110,6 +112,13 @@ def run_stages(
         work.workers.cancel()
     work.note(seconds=seconds)
     return work.summary
+
+
+def _run_small(work: Work) -> Summary:
+    """A small image would spend a fifth of its time waiting for each file to reach the disk."""
+    work.workspace.discard()  # What a power cut interrupted may be damaged, and is soon done again.
+    with syncing_behind(Path(work.staged.url)):
+        return run_stages(work)
 
 
 def _advance_within(
