@@ -13,7 +13,7 @@ from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.nuclei.shapes import BOTTOM, TOP, sum_shapes
 
 _PEAK, _OUTSIDE = 4, 9
-_BLOCK = 2048
+_BLOCK = 65_536
 
 
 class Groups(NamedTuple):
@@ -42,9 +42,8 @@ def find_groups(relief: NDArray[np.int16], *, max_extent_px: int) -> Groups:
     peaks = np.flatnonzero(slopes == _PEAK)
     basins = np.zeros(relief.shape, np.int32)
     basins.ravel()[peaks] = np.arange(1, peaks.size + 1)
-    steps = np.zeros(_OUTSIDE + 1, np.int64)
-    steps[:9] = (np.arange(-1, 2)[:, None] * relief.shape[1] + np.arange(-1, 2)).ravel()
-    _climb(slopes.ravel(), steps, basins.ravel())
+    steps = (np.arange(-1, 2)[:, None] * relief.shape[1] + np.arange(-1, 2)).ravel()
+    _climb(slopes.ravel(), steps.astype(np.uint64), basins.ravel())
 
     shapes = sum_shapes(basins, 2 * peaks.size + 1)
     passes = np.empty((2 * peaks.size + 8, 4), np.int64)
@@ -73,25 +72,31 @@ def _find_slopes(relief: NDArray[np.int16], slopes: NDArray[np.uint8]) -> None:
 
 
 @kernel
-def _climb(slopes: NDArray[np.uint8], steps: NDArray[np.int64], basins: NDArray[np.int32]) -> None:
+def _climb(slopes: NDArray[np.uint8], steps: NDArray[np.uint64], basins: NDArray[np.int32]) -> None:
     """Give each pixel the label of the peak that it leads to.
 
-    Branches cost more than steps here. So pixels are listed first, and each takes a few steps,
-    which mark time on a peak, before any question is asked. A finished pixel serves as a peak.
+    Branches cost more than steps here. So the pixels of a block are listed, and all take a step in
+    each round. One that comes to a labelled pixel takes its label, and leaves the list.
     """
-    listed = np.empty(_BLOCK, np.uint64)
+    starts, ends = np.empty(_BLOCK, np.uint64), np.empty(_BLOCK, np.uint64)
+    waits = np.empty(_BLOCK, np.uint8)
     for first in range(0, slopes.size, _BLOCK):
-        count = np.uint64(0)
-        for at in range(np.uint64(first), np.uint64(min(first + _BLOCK, slopes.size))):
-            listed[count] = at
-            count += np.uint64(slopes[at] != _OUTSIDE)
-        for index in range(count):
-            end = listed[index]
-            for _ in range(3):
-                end += np.uint64(steps[slopes[end]])
-            while steps[slopes[end]]:
-                end += np.uint64(steps[slopes[end]])
-            basins[listed[index]], slopes[listed[index]] = basins[end], _PEAK
+        ways, labels, count = slopes[first : first + _BLOCK], basins[first:], np.uint64(0)
+        for at in range(ways.size):
+            waits[at] = (ways[at] != _OUTSIDE) & (labels[at] == 0)
+        for at in range(ways.size):
+            starts[count] = first + at
+            count += waits[at]
+        places = starts
+        while count:
+            for index in range(count):
+                ends[index] = places[index] + steps[slopes[places[index]]]
+            places, listed, count = ends, count, np.uint64(0)
+            for index in range(listed):
+                start, end = starts[index], ends[index]
+                basins[start] = label = basins[end]
+                starts[count], ends[count] = start, end
+                count += np.uint64(label == 0)
 
 
 @kernel
@@ -112,7 +117,7 @@ def _find_passes(
         for x in range(columns - 1):
             here, right, below = basins[y, x], basins[y, x + 1], basins[y + 1, x]
             meets[x] = (here != 0) & (
-                (right != 0) & (right != here) | (below != 0) & (below != here)
+                (right != 0) & (right != here) | (relief[y + 1, x] > 0) & (below != here)
             )
         listed = 0
         for x in range(columns - 1):

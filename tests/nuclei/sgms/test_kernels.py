@@ -40,6 +40,7 @@ def test_blur_is_a_gaussian(seed, shape, sigma):
     down = ndimage.correlate1d(image, taps, axis=0, output=float, mode="nearest")
     expected = ndimage.correlate1d(down, taps, axis=1, mode="nearest")
     assert np.abs(blur(image, sigma) - expected).max() < 0.51
+    assert np.array_equal(blur(image, sigma, np.s_[1::3]), blur(image, sigma)[1::3])
 
 
 @given(seeds, shapes, st.integers(1, 12))
@@ -50,13 +51,10 @@ def test_distances_are_exact_up_to_the_limit(seed, shape, limit):
     assert np.array_equal(squared_distances(mask, limit), expected)
 
 
-@given(seeds, shapes, st.sampled_from([0, 0.3, 1]))
-def test_mean_shift_is_equation_2(seed, shape, guide_weight):
-    random = np.random.default_rng(seed)
-    planes = random.integers(-400, 400, (3, *shape), np.int16)
-    guides = random.integers(-400, 400, (3, 3))
+def shifted_once(planes, guides, guide_weight):
+    rows, columns = planes.shape[1:]
     padded = np.pad(planes, ((0, 0), (1, 1), (1, 1)), "edge")
-    others = [padded[:, y : y + shape[0], x : x + shape[1]] for y, x in np.ndindex(3, 3)]
+    others = [padded[:, y : y + rows, x : x + columns] for y, x in np.ndindex(3, 3)]
     others = np.array(
         others + [np.broadcast_to(one[:, None, None], planes.shape) for one in guides]
     )
@@ -64,9 +62,22 @@ def test_mean_shift_is_equation_2(seed, shape, guide_weight):
     weights = np.maximum(1 - exponents / 8, 0) ** 8
     assert np.abs(weights - np.exp(-exponents)).max() < 0.04
     weights[9:] *= guide_weight
-    expected = (weights * others).sum(0) / weights.sum(0)
-    mean_shift(planes, guides, bandwidth=300, guide_weight=guide_weight, iterations=1)
-    assert np.abs(planes - expected).max() < 0.51
+    return (weights * others).sum(0) / weights.sum(0)
+
+
+@given(seeds, shapes, st.sampled_from([0, 0.3, 1]))
+def test_mean_shift_is_equation_2(seed, shape, guide_weight):
+    random = np.random.default_rng(seed)
+    planes = random.integers(-400, 400, (3, *shape), np.int16)
+    guides = random.integers(-400, 400, (3, 3))
+    expected = planes
+    # The second round starts from rounded colours.
+    for iterations, error in enumerate([0, 0.51, 2]):
+        found = mean_shift(
+            planes, guides, bandwidth=300, guide_weight=guide_weight, iterations=iterations
+        )
+        assert np.abs(found - expected[0]).max() <= error
+        expected = shifted_once(expected, guides, guide_weight)
 
 
 def test_guides_are_the_means_of_k_means():
@@ -159,14 +170,30 @@ FRAMES = batch(40, 40, -39, -39, 39, 39, dtype=np.int32)
 Y, X = np.indices((81, 81)) - 40.0
 
 
+def packed(signal):
+    ((_, pairs),) = outline_fit.packed_bands(signal, FRAMES)
+    return pairs
+
+
+def test_each_band_is_packed_as_far_as_its_batches_reach():
+    signal = np.random.default_rng(0).integers(-UNIT, 4 * UNIT, (200, 9), np.int16)
+    levels = signal * (outline_fit.LEVELS_PER_UNIT / UNIT) + outline_fit.ZERO_LEVEL
+    levels = np.floor(levels + 0.5).clip(0, 255)
+    expected = levels + 256 * np.vstack([levels[1:], levels[-1:]])
+    frames = np.vstack([batch(row, 4, 0, 0, 7, 0, dtype=np.int32) for row in range(0, 193, 4)])
+    ends = []
+    for part, pairs in outline_fit.packed_bands(signal, frames):
+        ends.append(frames[part, 0].max() + 8)
+        assert np.array_equal(pairs[: ends[-1]], expected[: ends[-1]])
+    assert ends[0] < ends[-1] == len(signal)
+
+
 def test_an_outline_moves_to_the_edge():
     radius = np.hypot((Y - 1) / 9, (X + 1.5) / 13)
-    corners = outline_fit.pack_corners(
-        (UNIT / (1 + np.exp(14 * (radius - 1)))).astype(np.int16), UNIT
-    )
+    pairs = packed((UNIT / (1 + np.exp(14 * (radius - 1)))).astype(np.int16))
     ellipses, search = batch(0, 0, 20, 0, 20), Search(32, 0.6, 1.7, 0.02, 0.1, 6)
     for _ in range(2):
-        outlines, edges = outline_fit.fit_outlines(corners, FRAMES, ellipses, search, mpp=0.5)
+        outlines, edges = outline_fit.fit_outlines(pairs, FRAMES, ellipses, search, mpp=0.5)
         ellipses, areas = evidence.find_ellipses(outlines)
     y, x = outlines[0, :, :, 0]
     assert np.hypot((y - 1) / 9, (x + 1.5) / 13) == pytest.approx(1, abs=0.05)
@@ -187,7 +214,7 @@ def test_features_are_their_definitions():
     angles = np.arange(32) * np.pi / 16
     points = np.array([10 * np.sin(angles), 15 * np.cos(angles)]) * (1 + 0.03 * np.cos(5 * angles))
     columns = evidence.measure_features(
-        outline_fit.pack_corners(signal, UNIT),
+        packed(signal),
         rgb,
         evidence.density_table((246, 246, 246)),
         FRAMES,
@@ -240,26 +267,30 @@ def test_features_are_their_definitions():
     assert found._asdict() == pytest.approx(expected._asdict(), rel=0.04, abs=0.002)
 
 
+SIZE = np.int32([60, 140])
+"""Wide enough for shapes to span the words of 64 columns in which cover is kept."""
+
+
 def paint(shapes, radius_px=20):
     """Labels from ellipses (y, x, half height, half width), the best first."""
     shapes, angles = np.array(shapes, float), np.arange(32) * np.pi / 16 + 0.01
     anchors = shapes[:, :2].astype(np.int32)
     outlines = (shapes[:, 2:, None] * [np.sin(angles), np.cos(angles)]).astype(np.float32)
-    limits = np.maximum(-anchors, -radius_px), np.minimum(59 - anchors, radius_px)
+    limits = np.maximum(-anchors, -radius_px), np.minimum(SIZE - 1 - anchors, radius_px)
     spans = outline_spans(outlines, np.hstack([anchors, *limits]), growth_px=0)
     polygons = shapely.polygons(outlines.swapaxes(1, 2) + anchors[:, None])
-    masks = [shapely.contains_xy(polygon, *np.indices((60, 60))) for polygon in polygons]
-    return paint_winners(spans, anchors, (60, 60), radius_px=radius_px), masks
+    masks = [shapely.contains_xy(polygon, *np.indices(SIZE)) for polygon in polygons]
+    return paint_winners(spans, anchors, tuple(SIZE), radius_px=radius_px), masks
 
 
 def test_the_better_shape_keeps_shared_pixels_and_a_covered_one_loses():
-    labels, (best, touching, covered) = paint([(20, 20, 8, 8), (20, 34, 8, 8), (29, 20, 6, 6)])
+    labels, (best, touching, covered) = paint([(20, 58, 8, 8), (20, 72, 8, 8), (29, 58, 6, 6)])
     assert np.array_equal(labels, np.where(best, 1, 2 * touching))
     assert (covered & ~best).any()
 
 
 def test_a_losing_merge_does_not_take_its_parts_with_it():
-    labels, (first, _, second) = paint([(20, 16, 4, 4), (20, 20, 4, 9), (20, 25, 4, 4)])
+    labels, (first, _, second) = paint([(20, 66, 4, 4), (20, 62, 4, 9), (20, 57, 4, 4)])
     assert np.array_equal(labels, first + 3 * second)
 
 
@@ -271,7 +302,10 @@ def test_a_large_shape_swallows_a_spot_inside_it():
 @given(seeds)
 def test_winners_are_single_pieces_without_holes(seed):
     random = np.random.default_rng(seed)
-    places, sizes = random.integers(0, 60, (25, 2)), np.exp(random.uniform(-0.5, 2.9, (25, 2)))
+    places, sizes = (
+        random.integers(0, 60, (25, 2)) + np.array([0, 30]),
+        np.exp(random.uniform(-0.5, 2.9, (25, 2))),
+    )
     labels, masks = paint(np.hstack([places, sizes]))
     assert labels.any()
     for label in np.unique(labels[labels > 0]):

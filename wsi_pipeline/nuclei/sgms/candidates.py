@@ -12,7 +12,7 @@ from wsi_pipeline.core.grid import Box
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.nuclei.detector import Tile
 from wsi_pipeline.nuclei.sgms.channels import UNIT, Channels, fit_channels, pick_pixels
-from wsi_pipeline.nuclei.sgms.contest import Spans, group_spans, outline_spans
+from wsi_pipeline.nuclei.sgms.contest import RAYS, Spans, group_spans, outline_spans
 from wsi_pipeline.nuclei.sgms.evidence import (
     Features,
     density_table,
@@ -29,7 +29,7 @@ from wsi_pipeline.nuclei.sgms.outline_fit import (
     Search,
     ellipse_outlines,
     fit_outlines,
-    pack_corners,
+    packed_bands,
 )
 from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
 from wsi_pipeline.nuclei.sgms.threshold import otsu
@@ -38,14 +38,14 @@ from wsi_pipeline.nuclei.watershed import Groups
 from wsi_pipeline.stain.model import StainModel
 
 ROUGH = Search(rays=16, inner=0.65, outer=1.8, stiffness=0.02, tolerance=0.09, saturation=6)
-EXACT = Search(rays=32, inner=0.7, outer=1.35, stiffness=0.09, tolerance=0.22, saturation=6)
+EXACT = Search(rays=RAYS, inner=0.7, outer=1.35, stiffness=0.09, tolerance=0.22, saturation=6)
 _MIN_PROMISE = 1.0
 """About a third of the rough outlines fall short of this, and next to none that would have won."""
 _GROWTH_UM = 0.04
 """Smoothing draws an outline about this far inside the nucleus's edge."""
 _SURROUND_UM = 3.0
 _GUIDE_PIXELS = 20_000
-_BLOCK_PX, _CHUNK_BATCHES = 32, 8
+_BLOCK_PX = 32
 
 
 class Candidates(NamedTuple):
@@ -54,7 +54,7 @@ class Candidates(NamedTuple):
     hypotheses: Hypotheses
     features: Features
     outlines: Floats
-    """The outlines, of shape (batches, 2, rays, LANES)."""
+    """The outlines, of shape (hypotheses, 2, rays)."""
     groups: Groups
     """The basins of the fine watershed, and their mergers."""
 
@@ -100,29 +100,29 @@ class Finder(Record):
         return relief_reach_px(self.settings, self.mpp) + self.settings.iterations + 1
 
     def shift(self, planes: NDArray[np.int16]) -> NDArray[np.int16]:
-        """Filter the channels in place, and return the first."""
-        mean_shift(
+        """The first channel, filtered."""
+        return mean_shift(
             planes,
             np.array(self.guides),
             bandwidth=self.settings.bandwidth * UNIT,
             guide_weight=self.settings.guide_weight,
             iterations=self.settings.iterations,
         )
-        return planes[0]
 
     def find(self, tile: Tile) -> Candidates:
         """The candidates of a tile that is `evened`."""
         settings, planes = self.settings, self.channels.of(tile)
-        raw = pack_corners(planes[0], UNIT)
-        signal = self.shift(planes)
+        raw, signal = planes[0].copy(), self.shift(planes)
+        del planes
         origin = (tile.origin[0] - 1, tile.origin[1] - 1)
         threshold = settings.threshold_share * self.threshold
         found, groups = find_hypotheses(signal, threshold, settings, mpp=self.mpp, origin=origin)
+        order = _block_order(found.anchors, origin, signal.shape)
         if tile.needed is not None:
-            found = found.take(self._within_reach(found, tile.needed))
-        found = found.take(_block_order(found.anchors, origin, signal.shape))
+            order = order[self._is_within_reach(found, tile.needed)[order]]
+        found = found.take(order)
         if settings.fit_outlines:
-            found = self._rough_fit(found, pack_corners(signal, UNIT))
+            found = self._rough_fit(found, signal)
         return Candidates(found, *self._measure(found, raw, tile.rgb), groups)
 
     def spans(self, candidates: Candidates, chosen: NDArray[np.intp]) -> Spans:
@@ -130,49 +130,54 @@ class Finder(Record):
         found = candidates.hypotheses.take(chosen)
         if not self.settings.fit_outlines:
             return group_spans(candidates.groups, found.groups)
-        outlines = candidates.outlines[chosen // LANES, :, :, chosen % LANES]
+        outlines = candidates.outlines.take(chosen, axis=0)
         frames = _frames(found.anchors - 1, np.array(candidates.shape), self.radius_px)
         return outline_spans(outlines, frames.T.copy(), growth_px=_GROWTH_UM / self.mpp)
 
-    def _within_reach(self, found: Hypotheses, box: tuple[int, ...]) -> NDArray[np.intp]:
-        """The hypotheses that can overlap one with a pixel in the box."""
+    def _is_within_reach(self, found: Hypotheses, box: tuple[int, ...]) -> NDArray[np.bool_]:
+        """True for the hypotheses that can overlap one with a pixel in the box."""
         low, high = np.reshape(box, (2, 2, 1))
         anchors, margin = found.anchors - 1, 3 * self.radius_px
-        return np.flatnonzero(((anchors >= low - margin) & (anchors < high + margin)).all(axis=0))
+        return ((anchors >= low - margin) & (anchors < high + margin)).all(axis=0)
 
     def _batched_frames(self, found: Hypotheses, shape: tuple[int, ...]) -> NDArray[np.int32]:
         radius = self.radius_px + math.ceil(_SURROUND_UM / self.mpp)
         return _batched(_frames(found.anchors, np.array(shape), radius))
 
-    def _rough_fit(self, found: Hypotheses, corners: NDArray[np.uint32]) -> Hypotheses:
+    def _rough_fit(self, found: Hypotheses, signal: NDArray[np.int16]) -> Hypotheses:
         """Move the ellipses to edges of the filtered signal, and drop those that find none."""
-        frames, count = self._batched_frames(found, corners.shape), len(found.groups)
-        outlines, edges = fit_outlines(
-            corners, frames, _batched(found.ellipses), ROUGH, mpp=self.mpp
-        )
-        ellipses, areas = find_ellipses(outlines)
-        area_um2 = np.maximum(areas * self.mpp**2, 0.1)
+        frames, ellipses = self._batched_frames(found, signal.shape), _batched(found.ellipses)
+        areas, edges = np.empty_like(ellipses[:, 0]), np.empty_like(ellipses[:, :2])
+        for part, pairs in packed_bands(signal, frames):
+            outlines, edges[part] = fit_outlines(
+                pairs, frames[part], ellipses[part], ROUGH, mpp=self.mpp
+            )
+            ellipses[part], areas[part] = find_ellipses(outlines)
+        area_um2, count = np.maximum(areas * self.mpp**2, 0.1), len(found.groups)
         kept = area_um2 > self.settings.min_area_um2
         kept &= _promise(edges[:, 0], edges[:, 1], area_um2) > _MIN_PROMISE
         moved = found._replace(ellipses=ellipses.swapaxes(0, 1).reshape(5, -1)[:, :count])
         return moved.take(np.flatnonzero(kept.ravel()[:count]))
 
     def _measure(
-        self, found: Hypotheses, corners: NDArray[np.uint32], rgb: NDArray[np.uint8]
+        self, found: Hypotheses, signal: NDArray[np.int16], rgb: NDArray[np.uint8]
     ) -> tuple[Features, Floats]:
-        frames, ellipses = self._batched_frames(found, corners.shape), _batched(found.ellipses)
-        if self.settings.fit_outlines:
-            outlines, _ = fit_outlines(corners, frames, ellipses, EXACT, mpp=self.mpp)
-        else:
-            outlines = ellipse_outlines(ellipses, EXACT.rays)
+        frames, ellipses = self._batched_frames(found, signal.shape), _batched(found.ellipses)
         rgb, densities = np.require(rgb, np.uint8, ["C", "W"]), density_table(self.glass)
+        outlines = np.empty((len(frames), LANES, 2, RAYS), np.float32)
         columns = np.empty((len(Features._fields), len(frames), LANES), np.float32)
-        for start in range(0, len(frames), _CHUNK_BATCHES):
-            part = slice(start, start + _CHUNK_BATCHES)
-            columns[:, part] = measure_features(
-                corners, rgb, densities, frames[part], outlines[part], mpp=self.mpp
+        for part, pairs in packed_bands(signal, frames):
+            fitted = (
+                fit_outlines(pairs, frames[part], ellipses[part], EXACT, mpp=self.mpp)[0]
+                if self.settings.fit_outlines
+                else ellipse_outlines(ellipses[part], RAYS)
             )
-        return Features(*columns.reshape(len(columns), -1)[:, : len(found.groups)]), outlines
+            columns[:, part] = measure_features(
+                pairs, rgb, densities, frames[part], fitted, mpp=self.mpp
+            )
+            outlines[part] = np.moveaxis(fitted, 3, 1)
+        features = Features(*columns.reshape(len(columns), -1)[:, : len(found.groups)])
+        return features, outlines.reshape(-1, 2, RAYS)
 
 
 def fit_finder(
@@ -231,6 +236,5 @@ def _frames(anchors: NDArray[np.int32], shape: NDArray[np.int64], radius: int) -
 
 def _batched(columns: NDArray) -> NDArray:
     """Reshape (k, n) to (batches, k, LANES), filling up the last batch with repeats."""
-    count = columns.shape[1]
-    index = np.minimum(np.arange(-(-count // LANES) * LANES), count - 1)
-    return columns.take(index, axis=1).reshape(len(columns), -1, LANES).swapaxes(0, 1).copy()
+    filled = np.hstack([columns, columns[:, -1:].repeat(-columns.shape[1] % LANES, axis=1)])
+    return filled.reshape(len(columns), -1, LANES).swapaxes(0, 1).copy()

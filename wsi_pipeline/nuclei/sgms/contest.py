@@ -16,7 +16,11 @@ from wsi_pipeline.nuclei.watershed import Groups
 MAX_OVERLAP = 0.3
 """A hypothesis loses if better ones cover more than this share of it."""
 
-_MARKED, _COVERED = 1, 2
+RAYS = 32
+"""The points of an outline."""
+
+_FAR = np.float32(1e6)
+_BITS_BELOW = np.array([2**bit - 1 for bit in range(65)], np.uint64)
 _OTHER, _OWN, _SEEN, _KEPT, _WALL = np.arange(5)
 
 
@@ -31,15 +35,14 @@ class Spans(NamedTuple):
 def outline_spans(
     outlines: NDArray[np.float32], frames: NDArray[np.int32], *, growth_px: float
 ) -> Spans:
-    """The pixels in outlines (n, 2, rays), which are grown in place and cut to their frames.
+    """The pixels in outlines (n, 2, RAYS), which are grown in place and cut to their frames.
 
     Rows of ``frames`` (n, 6) are anchors, then the least and the greatest offsets from them.
     """
     tops, starts = np.empty(len(outlines), np.int64), np.zeros(len(outlines) + 1, np.int64)
     _grow(outlines, frames, np.float32(growth_px), tops, starts)
     spans = Spans(starts, np.empty((starts[-1], 3), np.int32))
-    sides = np.empty((2, np.diff(starts).max(initial=0)), np.float32)
-    _scan_outlines(outlines, frames, tops, sides, *spans)
+    _scan_outlines(outlines, frames, tops, np.empty(2 * RAYS, np.float32), *spans)
     return spans
 
 
@@ -56,9 +59,10 @@ def paint_winners(
     spans: Spans, anchors: NDArray[np.int32], shape: tuple[int, int], *, radius_px: int
 ) -> NDArray[np.int32]:
     """Label i + 1 on what is left of shape i, the best first: one 4-connected piece, no holes."""
-    labels, state = np.zeros(shape, np.int32), np.zeros(shape, np.uint8)
+    labels = np.zeros(shape, np.int32)
+    marked, covered = np.zeros((2, shape[1] // 64 + 1, shape[0]), np.uint64)
     room = (2 * radius_px + 5) ** 2
-    _paint(*spans, anchors, radius_px, state, np.empty((2, room), np.int32), labels)
+    _paint(*spans, anchors, radius_px, marked, covered, np.empty((2, room), np.int32), labels)
     return labels
 
 
@@ -71,7 +75,7 @@ def _grow(
     starts: NDArray[np.int64],
 ) -> None:
     """Move each point away from the one opposite, and note the rows that the outline spans."""
-    half = outlines.shape[2] // 2
+    half = RAYS // 2
     for index in range(len(outlines)):
         y, x = outlines[index, 0], outlines[index, 1]
         low = high = y[0]
@@ -95,26 +99,29 @@ def _scan_outlines(
     starts: NDArray[np.int64],
     runs: NDArray[np.int32],
 ) -> None:
-    """Find, on each row, the pixels between an outline's first and last crossing."""
+    """Find, on each row, the pixels between an outline's first and last crossing.
+
+    ``sides`` holds the row at which each side starts, and then each side's slope.
+    """
     for index in range(len(outlines)):
-        y, x, top, frame = outlines[index, 0], outlines[index, 1], tops[index], frames[index]
-        height = starts[index + 1] - starts[index]
-        for row in range(height):
-            sides[0, row], sides[1, row] = frame[5] + 1, frame[3] - 1
-        for ray in range(y.size):
-            low, high = min(y[ray - 1], y[ray]), max(y[ray - 1], y[ray])
-            slope = (x[ray - 1] - x[ray]) / (y[ray - 1] - y[ray])
-            for row in range(
-                max(int(np.ceil(low)) - top, 0), min(int(np.ceil(high)) - top, height)
-            ):
-                at = x[ray] + slope * (np.float32(row + top) - y[ray])
-                sides[0, row], sides[1, row] = min(sides[0, row], at), max(sides[1, row], at)
-        for row in range(height):
-            first = min(max(int(np.ceil(sides[0, row])), frame[3]), frame[5])
-            after = min(int(np.floor(sides[1, row])), frame[5]) + 1
-            run = starts[index] + row
-            runs[run, 0], runs[run, 1] = frame[0] + top + row, frame[1] + first
-            runs[run, 2] = frame[1] + (max(after, first) if sides[0, row] <= frame[5] else first)
+        for ray in range(RAYS):
+            y, x = outlines[index, 0, ray], outlines[index, 1, ray]
+            sides[ray] = outlines[index, 0, ray - 1]
+            sides[RAYS + ray] = (outlines[index, 1, ray - 1] - x) / (sides[ray] - y)
+        least, greatest, column = frames[index, 3], frames[index, 5], frames[index, 1]
+        for run in range(starts[index], starts[index + 1]):
+            row = tops[index] + run - starts[index]
+            first, last, level = np.int32(greatest + 1), np.int32(least - 1), np.float32(row)
+            for ray in range(RAYS):
+                y = outlines[index, 0, ray]
+                at = outlines[index, 1, ray] + sides[RAYS + ray] * (level - y)
+                crosses = (y <= level) != (sides[ray] <= level)
+                first = min(first, np.int32(np.ceil(at if crosses else _FAR)))
+                last = max(last, np.int32(np.floor(at if crosses else -_FAR)))
+            start = min(max(first, least), greatest)
+            after = max(min(last, greatest) + 1, start) if first <= greatest else start
+            runs[run, 0], runs[run, 1] = frames[index, 0] + row, column + start
+            runs[run, 2] = column + after
 
 
 @kernel
@@ -144,37 +151,62 @@ def _paint(
     runs: NDArray[np.int32],
     anchors: NDArray[np.int32],
     small: int,
-    state: NDArray[np.uint8],
+    marked: NDArray[np.uint64],
+    covered: NDArray[np.uint64],
     scratch: NDArray[np.int32],
     labels: NDArray[np.int32],
 ) -> None:
-    """A small shape that holds the anchor of a better one is a wrong merge, and covers nothing."""
+    """A small shape that holds the anchor of a better one is a wrong merge, and covers nothing.
+
+    ``marked`` and ``covered`` have a bit for each pixel, by word of 64 columns and by row.
+    """
     for index in range(len(anchors)):
-        own = runs[starts[index] : starts[index + 1]]
-        area = covered = marks = breaks = 0
+        top, bottom, y, x = starts[index], starts[index + 1], anchors[index, 0], anchors[index, 1]
+        area = lost = marks = breaks = 0
         left, right, is_anchored = labels.shape[1], -labels.shape[1], False
-        for run in range(len(own)):
-            row, first, after = own[run, 0], own[run, 1], own[run, 2]
+        for run in range(top, bottom):
+            first, after = runs[run, 1], runs[run, 2]
             area += after - first
             left, right = min(left, first), max(right, after)
-            is_anchored |= row == anchors[index, 0] and first <= anchors[index, 1] < after
-            breaks += run > 0 and max(first, own[run - 1, 1]) >= min(after, own[run - 1, 2])
-            for column in range(np.uint32(first), np.uint32(after)):
-                marks += state[row, column] & _MARKED
-                covered += state[row, column] >> 1
+            is_anchored |= (runs[run, 0] == y) & (first <= x) & (x < after)
+            breaks += run > top and max(first, runs[run - 1, 1]) >= min(after, runs[run - 1, 2])
+        words = range(left // 64, (right + 63) // 64)
+        for run in range(top, bottom):
+            for word in words:
+                bits = _bits(runs[run, 1], runs[run, 2], word)
+                marks += (bits & marked[word, runs[run, 0]]) != 0
+                lost += _count(bits & covered[word, runs[run, 0]])
         if is_anchored:
-            state[anchors[index, 0], anchors[index, 1]] |= _MARKED
-        if area == 0 or (marks > 0 and max(len(own), right - left) <= small):
+            marked[x // 64, y] |= _bits(x, x + 1, x // 64)
+        if area == 0 or (marks > 0 and max(bottom - top, right - left) <= small):
             continue
-        is_whole = covered == 0 and breaks == 0
-        if not is_whole and covered <= MAX_OVERLAP * area:
-            _paint_largest_piece(own, left, right, state, scratch, index + 1, labels)
-        for run in range(len(own)):
-            row = own[run, 0]
-            for column in range(np.uint32(own[run, 1]), np.uint32(own[run, 2])):
-                state[row, column] |= _COVERED
-                if is_whole:
-                    labels[row, column] = index + 1
+        if lost == 0 and breaks == 0:
+            for run in range(top, bottom):
+                for column in range(np.uint32(runs[run, 1]), np.uint32(runs[run, 2])):
+                    labels[runs[run, 0], column] = index + 1
+        elif lost <= MAX_OVERLAP * area:
+            _paint_largest_piece(runs[top:bottom], left, right, covered, scratch, index + 1, labels)
+        for run in range(top, bottom):
+            for word in words:
+                covered[word, runs[run, 0]] |= _bits(runs[run, 1], runs[run, 2], word)
+
+
+@subkernel
+def _bits(first: int, after: int, word: int) -> np.uint64:
+    """The bits that a run of columns has in a word."""
+    low, high = min(max(first - 64 * word, 0), 64), min(max(after - 64 * word, 0), 64)
+    return _BITS_BELOW[high] ^ _BITS_BELOW[low]
+
+
+@subkernel
+def _count(bits: np.uint64) -> int:
+    """The number of set bits. LLVM knows this formula, and uses one instruction where it can."""
+    ones = np.uint64(0x0101010101010101)
+    bits -= bits >> np.uint64(1) & ones * np.uint64(0x55)
+    bits = (bits & ones * np.uint64(0x33)) + (bits >> np.uint64(2) & ones * np.uint64(0x33))
+    return np.int64(
+        (bits + (bits >> np.uint64(4)) & ones * np.uint64(0x0F)) * ones >> np.uint64(56)
+    )
 
 
 @subkernel
@@ -182,7 +214,7 @@ def _paint_largest_piece(
     runs: NDArray[np.int32],
     left: int,
     right: int,
-    state: NDArray[np.uint8],
+    covered: NDArray[np.uint64],
     scratch: NDArray[np.int32],
     label: int,
     labels: NDArray[np.int32],
@@ -194,7 +226,8 @@ def _paint_largest_piece(
             box[y * width + x] = _OTHER if 0 < y < height - 1 and 0 < x < width - 1 else _WALL
     for y in range(len(runs)):
         for column in range(runs[y, 1], runs[y, 2]):
-            box[(y + 2) * width + column - left + 2] = state[runs[y, 0], column] < _COVERED
+            is_free = not covered[column // 64, runs[y, 0]] >> column % 64 & 1
+            box[(y + 2) * width + column - left + 2] = is_free
     most, best = 0, width
     for at in range(height * width):
         if box[at] == _OWN:

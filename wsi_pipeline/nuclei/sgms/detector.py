@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.core.grid import Box
+from wsi_pipeline.core.grid import SQUARE_PX, Box
 from wsi_pipeline.core.records import Record
 from wsi_pipeline.nuclei.detector import Findings, Tile
 from wsi_pipeline.nuclei.sgms.candidates import Candidates, Finder, evened, fit_finder
@@ -42,6 +42,11 @@ class SgmsModel(Record):
     def reach_px(self) -> int:
         yardstick = self.finder.yardstick
         return self._own_reach_px + (0 if yardstick is None else yardstick.reach_px)
+
+    @property
+    def alignment_px(self) -> int:
+        """With this the model is a `Scanner`, whose tiles need a narrower margin."""
+        return SQUARE_PX
 
     @property
     def _own_reach_px(self) -> int:

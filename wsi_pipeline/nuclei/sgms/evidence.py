@@ -22,7 +22,6 @@ _CORE, _BODY, _RIM, _WITHIN, _WITHOUT, _NEAR, _FAR, _LENGTH = range(0, 8 * LANES
 _Y, _X, _YY, _XY, _XX, _AREA = range(0, 6 * LANES, LANES)
 _PERIMETER, _FALL, _ALIGNED, _WEAKEST = range(0, 4 * LANES, LANES)
 _INSIDE, _INSIDE_SQ, _RAY_SQ, _OUTSIDE, _TEXTURE, _CLUTTER, _PALEST = range(0, 7 * LANES, LANES)
-_RED, _GREEN, _BLUE = range(0, 3 * LANES, LANES)
 
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
@@ -81,7 +80,7 @@ def find_ellipses(outlines: Floats) -> tuple[Floats, Floats]:
 
 
 def measure_features(
-    corners: NDArray[np.uint32],
+    pairs: NDArray[np.uint16],
     rgb: NDArray[np.uint8],
     densities: Floats,
     frames: NDArray[np.int32],
@@ -94,7 +93,7 @@ def measure_features(
     batches, _, rays, _ = outlines.shape
     rings = np.empty((batches, rays, 8 * LANES), np.float32)
     offsets = (_OFFSETS_UM / mpp).astype(np.float32)
-    sample_rings(corners, frames, outlines, ellipses, _SHARES_INSIDE, offsets, rings)
+    sample_rings(pairs, frames, outlines, ellipses, _SHARES_INSIDE, offsets, rings)
 
     def summed(add: Callable[..., None], count: int, *inputs: object) -> Floats:
         sums = np.zeros((batches, count * LANES), np.float32)
@@ -107,8 +106,8 @@ def measure_features(
     levels[:6] /= rays
     inside, inside_squared, ray_squared, outside, texture, clutter, palest = levels
     (bending,) = summed(_add_bending, 1, outlines, ellipses)
-    colours = summed(_add_colours, 3, rgb, frames, outlines, ellipses).astype(np.intp)
-    red, green, blue = map(np.take, densities, colours)
+    colours = summed(_add_colours, 3, rgb.ravel(), rgb.shape[:2], frames, outlines, ellipses)
+    red, green, blue = map(np.take, densities, colours.astype(np.intp))
     density = np.maximum(red + green + blue, 0) + 0.03
 
     edge /= length
@@ -246,15 +245,15 @@ def _add_bending(outlines: Floats, ellipses: Floats, sums: Floats) -> None:
 
 @kernel
 def _add_colours(
-    rgb: NDArray[np.uint8],
+    flat: NDArray[np.uint8],
+    shape: tuple[int, int],
     frames: NDArray[np.int32],
     outlines: Floats,
     ellipses: Floats,
     sums: Floats,
 ) -> None:
     """R, G and B of pixels on two rings inside the outline."""
-    flat, (rows, columns, _) = rgb.reshape(-1), rgb.shape
-    places = np.empty((COLOUR_SAMPLES, LANES), np.uint32)
+    (rows, columns), places = shape, np.empty(LANES, np.uint32)
     for batch in range(len(outlines)):
         frame, centre, total = frames[batch], ellipses[batch], sums[batch]
         for point in range(COLOUR_SAMPLES):
@@ -267,10 +266,10 @@ def _add_colours(
                 column = min(max(np.int32(np.floor(x + _HALF)), frame[3, lane]), frame[5, lane])
                 row = min(max(row + frame[0, lane] - 1, 0), rows - 1)
                 column = min(max(column + frame[1, lane] - 1, 0), columns - 1)
-                places[point, lane] = 3 * (row * columns + column)
-        for lane in range(LANES):
-            red = green = blue = 0
-            for point in range(COLOUR_SAMPLES):
-                at = places[point, lane]
-                red, green, blue = red + flat[at], green + flat[at + 1], blue + flat[at + 2]
-            total[_RED + lane], total[_GREEN + lane], total[_BLUE + lane] = red, green, blue
+                places[lane] = 3 * (row * columns + column)
+            for lane in range(LANES):
+                at = np.int64(places[lane])
+                places[lane] = flat[at] | flat[at + 1] << 8 | flat[at + 2] << 16
+            for channel in range(3):
+                for lane in range(LANES):
+                    total[channel * LANES + lane] += np.float32(places[lane] >> 8 * channel & 255)

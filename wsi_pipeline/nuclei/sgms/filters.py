@@ -21,17 +21,19 @@ def gaussian_taps(sigma_px: float) -> NDArray[np.float32]:
     return (taps / (2 * taps.sum() - taps[0])).astype(np.float32)
 
 
-def blur(image: NDArray[np.int16], sigma_px: float) -> NDArray[np.int16]:
-    """Gaussian blur, with the edge pixels repeated beyond the edge."""
-    taps = gaussian_taps(sigma_px)
-    blurred = np.empty_like(image)
-    _convolve(image, taps, np.empty((2, image.shape[1] + 2 * taps.size), np.float32), blurred)
+def blur(image: NDArray[np.int16], sigma_px: float, rows: slice = np.s_[:]) -> NDArray[np.int16]:
+    """Gaussian blur of all or some rows, with the edge pixels repeated beyond the edge."""
+    taps, chosen = gaussian_taps(sigma_px), np.arange(*rows.indices(len(image)))
+    buffers = np.empty((2, image.shape[1] + 2 * taps.size), np.float32)
+    blurred = np.empty_like(image[rows])
+    _convolve(image, chosen, taps, buffers, blurred)
     return blurred
 
 
 @kernel
 def _convolve(
     image: NDArray[np.int16],
+    chosen: NDArray[np.intp],
     taps: NDArray[np.float32],
     buffers: NDArray[np.float32],
     blurred: NDArray[np.int16],
@@ -40,7 +42,8 @@ def _convolve(
     radius = taps.size - 1
     padded, total = buffers[0], buffers[1]
     line = padded[radius:]
-    for row in range(rows):
+    for index in range(len(chosen)):
+        row = chosen[index]
         for x in range(columns):
             line[x] = taps[0] * np.float32(image[row, x])
         for step in range(1, radius + 1):
@@ -58,7 +61,7 @@ def _convolve(
             for x in range(columns):
                 total[x] += tap * (left[x] + right[x])
         for x in range(columns):
-            blurred[row, x] = np.int32(total[x] + np.float32(32768.5)) - 32768
+            blurred[index, x] = np.int32(total[x] + np.float32(32768.5)) - 32768
 
 
 def squared_distances(mask: NDArray[np.bool_], limit_px: int) -> NDArray[np.int16]:
@@ -67,7 +70,8 @@ def squared_distances(mask: NDArray[np.bool_], limit_px: int) -> NDArray[np.int1
     What lies beyond the image counts as true.
     """
     distances = np.empty(mask.shape, np.int16)
-    _distances(mask, limit_px, np.empty(mask.shape[1] + 2 * limit_px, np.int16), distances)
+    padded = np.full(mask.shape[1] + 2 * limit_px, limit_px**2, np.int16)
+    _distances(mask, limit_px, padded, distances)
     return distances
 
 
@@ -75,26 +79,20 @@ def squared_distances(mask: NDArray[np.bool_], limit_px: int) -> NDArray[np.int1
 def _distances(
     mask: NDArray[np.bool_], limit: int, padded: NDArray[np.int16], distances: NDArray[np.int16]
 ) -> None:
-    """Down and up the columns, then the best of each row's neighbours within the limit."""
+    """The nearest in each column, then the best of each row's neighbours within the limit."""
     rows, columns = mask.shape
-    run = padded[limit:]
-    for x in range(padded.size):
-        padded[x] = limit
-    for row in range(rows):
-        for x in range(columns):
-            run[x] = min(np.int16(run[x] + 1), np.int16(limit)) * mask[row, x]
-            distances[row, x] = run[x]
-    for row in range(rows - 2, -1, -1):
-        line, below = distances[row], distances[row + 1]
-        for x in range(columns):
-            line[x] = min(line[x], np.int16(below[x] + 1))
-    for x in range(padded.size):
-        padded[x] = limit * limit
+    nearest = padded[limit:]
     for row in range(rows):
         line = distances[row]
         for x in range(columns):
-            line[x] *= line[x]
-            run[x] = line[x]
+            line[x] = limit * limit
+        for step in range(limit):
+            above, below = mask[max(row - step, 0)], mask[min(row + step, rows - 1)]
+            square = np.int16(step * step)
+            for x in range(columns):
+                line[x] = line[x] if above[x] & below[x] else min(line[x], square)
+        for x in range(columns):
+            nearest[x] = line[x]
         for step in range(1, limit):
             left, right = padded[limit - step :], padded[limit + step :]
             for x in range(columns):

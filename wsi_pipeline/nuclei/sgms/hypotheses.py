@@ -14,7 +14,6 @@ from wsi_pipeline.core.compiled import kernel
 from wsi_pipeline.nuclei.sgms.channels import UNIT
 from wsi_pipeline.nuclei.sgms.filters import blur, blur_reach_px, squared_distances
 from wsi_pipeline.nuclei.sgms.settings import DetectionSettings
-from wsi_pipeline.nuclei.shapes import AREA, BOTTOM, TOP
 from wsi_pipeline.nuclei.watershed import Groups, find_groups
 
 FINE, COARSE, HOLLOW = range(3)
@@ -87,7 +86,7 @@ def find_hypotheses(
     step = _reduction(mpp)
     corner = (-origin[0] % step, -origin[1] % step)
     every = np.s_[corner[0] :: step, corner[1] :: step]
-    smooth = np.ascontiguousarray(blur(signal, _REDUCED_BLUR_UM / mpp)[every])
+    smooth = blur(signal, _REDUCED_BLUR_UM / mpp, every[0])[:, every[1]].copy()
     side_um = step * mpp
 
     def add(source: int, relief: NDArray[np.int16], length_um: float, area_um2: float) -> None:
@@ -181,19 +180,36 @@ def _describe(
     corner: tuple[int, int] = (0, 0),
 ) -> Hypotheses:
     """The groups that are neither specks nor too long, on a grid ``step`` times as fine."""
-    rows = np.flatnonzero(groups.shapes[:, AREA] >= min_area)
-    shapes = groups.shapes.take(rows, axis=0).T
-    fits = np.flatnonzero(np.maximum(*(shapes[BOTTOM:] - shapes[TOP:BOTTOM])) <= max_extent)
-    rows, shapes = rows[fits], shapes.take(fits, axis=1)
-    area, y, x, yy, xy, xx = shapes[:TOP]
-    anchors = (shapes[TOP:BOTTOM] + shapes[BOTTOM:] - 1) * step // 2
-    # Whole numbers until the last step, so that nothing depends on where the tile starts.
-    centres = (shapes[1:3] * step - anchors * area) / area
-    moments = np.stack([area * yy - y * y, area * xy - x * y, area * xx - x * x]) / (area * area)
-    moments[::2] += 1 / 12
+    size = len(groups.shapes)
+    rows, anchors = np.empty(size, np.int64), np.empty((2, size), np.int32)
+    ellipses = np.empty((5, size), np.float32)
+    count = _fit_ellipses(groups.shapes, max_extent, min_area, step, rows, anchors, ellipses)
+    anchors += np.array(corner, np.int32)[:, None]
     return Hypotheses(
-        anchors=(anchors + np.array(corner)[:, None]).astype(np.int32),
-        ellipses=np.concatenate([centres, moments * step**2], dtype=np.float32),
-        sources=np.full(len(rows), source, np.uint8),
-        groups=rows,
+        anchors[:, :count], ellipses[:, :count], np.full(count, source, np.uint8), rows[:count]
     )
+
+
+@kernel
+def _fit_ellipses(
+    shapes: NDArray[np.int64],
+    max_extent: int,
+    min_area: float,
+    step: int,
+    rows: NDArray[np.int64],
+    anchors: NDArray[np.int32],
+    ellipses: NDArray[np.float32],
+) -> int:
+    """Sums stay whole until the last step, so that nothing depends on where the tile starts."""
+    count = 0
+    for row in range(len(shapes)):
+        area, y, x, yy, xy, xx, top, left, bottom, right = shapes[row]
+        down, across = (top + bottom - 1) * step // 2, (left + right - 1) * step // 2
+        rows[count], anchors[0, count], anchors[1, count] = row, down, across
+        ellipses[0, count] = (y * step - down * area) / area
+        ellipses[1, count] = (x * step - across * area) / area
+        ellipses[2, count] = ((area * yy - y * y) / (area * area) + 1 / 12) * (step * step)
+        ellipses[3, count] = (area * xy - x * y) / (area * area) * (step * step)
+        ellipses[4, count] = ((area * xx - x * x) / (area * area) + 1 / 12) * (step * step)
+        count += (area >= min_area) & (max(bottom - top, right - left) <= max_extent)
+    return count

@@ -8,7 +8,9 @@ from wsi_pipeline.core.compiled import kernel, subkernel
 GUIDES = 3
 """Two stains and the light source."""
 _KMEANS_ROUNDS = 12
-_ZERO = np.float32(0)
+_ZERO, _ONE = np.float32(0), np.float32(1)
+_ACROSS, _FALLING, _RISING, _DOWN, _GUIDE = range(5)
+"""The rows of weights: along a 2 x 2 block's top, diagonals and left side, and to each guide."""
 
 
 def find_guides(colours: NDArray[np.int16]) -> NDArray[np.int64]:
@@ -35,94 +37,107 @@ def mean_shift(
     bandwidth: float,
     guide_weight: float,
     iterations: int,
-) -> None:
-    """Apply equation 2 in place to colours of shape (3, rows, columns).
+) -> NDArray[np.int16]:
+    """The first channel of colours (3, rows, columns) after equation 2.
 
     Each iteration moves a pixel to the mean of its 3 x 3 neighbourhood and the ``guides``, weighted
     by a Gaussian of their distance in colour, and so reaches one pixel further. With a
     ``guide_weight`` of 0 this is plain mean shift (equation 1).
     """
-    window = np.empty((9, planes.shape[2] + 2), np.float32)
-    shifted = np.empty((3, planes.shape[2]), np.int16)
-    falloff = np.float32(1 / (16 * bandwidth * bandwidth))
-    for _ in range(iterations):
-        _shift(planes, guides.astype("f4"), falloff, np.float32(guide_weight), window, shifted)
+    window = np.zeros((3, 3, planes.shape[2] + 2), np.float32)
+    weights = np.zeros((2, _GUIDE + GUIDES, planes.shape[2] + 2), np.float32)
+    scales = np.array([1 / (16 * bandwidth * bandwidth), guide_weight], np.float32)
+    for remaining in reversed(range(iterations)):
+        source, planes = planes, np.empty_like(planes if remaining else planes[:1])
+        _shift(source, guides.T.astype(np.float32, "C"), scales, window, weights, planes)
+    return planes[0]
 
 
 @subkernel
 def _gaussian(a: np.float32, b: np.float32, c: np.float32, falloff: np.float32) -> np.float32:
     """exp(-t) as (1 - t/8)^8, which vectorises and rounds alike on every processor."""
-    weight = max(np.float32(1) - (a * a + b * b + c * c) * falloff, _ZERO)
+    weight = max(_ONE - (a * a + b * b + c * c) * falloff, _ZERO)
     weight *= weight
     weight *= weight
     return weight * weight
-
-
-@subkernel
-def _nearest(value: np.float32) -> np.int32:
-    """Rounding by np.rint crashes in loops that are vectorised for a generic processor."""
-    return np.int32(value + np.float32(32768.5)) - 32768
 
 
 @kernel
 def _shift(
     planes: NDArray[np.int16],
     guides: NDArray[np.float32],
-    falloff: np.float32,
-    guide_weight: np.float32,
+    scales: NDArray[np.float32],
     window: NDArray[np.float32],
+    weights: NDArray[np.float32],
     shifted: NDArray[np.int16],
 ) -> None:
-    """One iteration. ``window`` holds three rows of each channel as they were before it."""
+    """One iteration. ``window`` holds the last three rows, and ``weights`` those of two rows."""
     _, rows, columns = planes.shape
     for row in range(-2, rows):
-        for channel in range(3):
+        above, here, below = window[(row - 1) % 3], window[row % 3], window[(row + 1) % 3]
+        for channel in range(len(planes)):
             source = planes[channel, min(max(row + 1, 0), rows - 1)]
-            above, middle, below = window[channel], window[3 + channel], window[6 + channel]
-            for x in range(columns + 2):
-                above[x] = middle[x]
-                middle[x] = below[x]
             for x in range(columns):
-                below[x + 1] = source[x]
-            below[0], below[columns + 1] = source[0], source[columns - 1]
-        if row >= 0:
-            _shift_row(window, guides, falloff, guide_weight, shifted)
-            for channel in range(3):
-                for x in range(columns):
-                    planes[channel, row, x] = shifted[channel, x]
+                below[channel, x + 1] = source[x]
+            below[channel, 0], below[channel, columns + 1] = source[0], source[columns - 1]
+        last, own = weights[(row - 1) % 2], weights[row % 2]
+        _weigh(here, below, guides, scales, own)
+        for channel in range(len(shifted) if row >= 0 else 0):
+            lines = above[channel], here[channel], below[channel]
+            _move(lines, guides[channel], last, own, shifted[channel, row])
 
 
 @subkernel
-def _shift_row(
-    window: NDArray[np.float32],
+def _weigh(
+    here: NDArray[np.float32],
+    below: NDArray[np.float32],
     guides: NDArray[np.float32],
-    falloff: np.float32,
-    guide_weight: np.float32,
+    scales: NDArray[np.float32],
+    weights: NDArray[np.float32],
+) -> None:
+    """Weigh the pairs of pixels in each 2 x 2 block, once for both, and then the guides."""
+    falloff, guide_weight = scales[0], scales[1]
+    for pair in range(_GUIDE):
+        other = here if pair == _ACROSS else below
+        start, end = np.uint8(pair == _RISING), np.uint8(pair <= _FALLING)
+        for x in range(here.shape[1] - 1):
+            a = other[0, x + end] - here[0, x + start]
+            b = other[1, x + end] - here[1, x + start]
+            c = other[2, x + end] - here[2, x + start]
+            weights[pair, x] = _gaussian(a, b, c, falloff)
+    for guide in range(GUIDES):
+        a, b, c = guides[0, guide], guides[1, guide], guides[2, guide]
+        for x in range(here.shape[1]):
+            weight = _gaussian(a - here[0, x], b - here[1, x], c - here[2, x], falloff)
+            weights[_GUIDE + guide, x] = guide_weight * weight
+
+
+@subkernel
+def _move(
+    lines: tuple[NDArray[np.float32], ...],
+    guides: NDArray[np.float32],
+    last: NDArray[np.float32],
+    own: NDArray[np.float32],
     shifted: NDArray[np.int16],
 ) -> None:
-    for x in range(shifted.shape[1]):
-        a, b, c = window[3, x + 1], window[4, x + 1], window[5, x + 1]
-        total, move_a, move_b, move_c = np.float32(1), _ZERO, _ZERO, _ZERO
-        for row in range(3):
-            for step in range(3):
-                if row == 1 and step == 1:
-                    continue
-                to_a = window[3 * row, x + step] - a
-                to_b = window[3 * row + 1, x + step] - b
-                to_c = window[3 * row + 2, x + step] - c
-                weight = _gaussian(to_a, to_b, to_c, falloff)
-                total += weight
-                move_a += weight * to_a
-                move_b += weight * to_b
-                move_c += weight * to_c
-        for guide in range(GUIDES):
-            to_a, to_b, to_c = guides[guide, 0] - a, guides[guide, 1] - b, guides[guide, 2] - c
-            weight = guide_weight * _gaussian(to_a, to_b, to_c, falloff)
+    """Move one channel of the middle line. ``last`` holds the weights of the line above."""
+    above, here, below = lines
+    first, second, third = guides[0], guides[1], guides[2]
+    for x in range(shifted.size):
+        value, total, move = here[x + 1], _ONE, _ZERO
+        for weight, other in (
+            (last[_FALLING, x], above[x]),
+            (last[_DOWN, x + 1], above[x + 1]),
+            (last[_RISING, x + 1], above[x + 2]),
+            (own[_ACROSS, x], here[x]),
+            (own[_ACROSS, x + 1], here[x + 2]),
+            (own[_RISING, x], below[x]),
+            (own[_DOWN, x + 1], below[x + 1]),
+            (own[_FALLING, x + 1], below[x + 2]),
+            (own[_GUIDE, x + 1], first),
+            (own[_GUIDE + 1, x + 1], second),
+            (own[_GUIDE + 2, x + 1], third),
+        ):
             total += weight
-            move_a += weight * to_a
-            move_b += weight * to_b
-            move_c += weight * to_c
-        share = np.float32(1) / total
-        shifted[0, x] = _nearest(a + move_a * share)
-        shifted[1, x] = _nearest(b + move_b * share)
-        shifted[2, x] = _nearest(c + move_c * share)
+            move += weight * (other - value)
+        shifted[x] = np.int32(value + move * (_ONE / total) + np.float32(32768.5)) - 32768

@@ -5,6 +5,8 @@ vectorises. Positions are (y, x) offsets from a hypothesis's anchor, so that the
 wherever the tile starts.
 """
 
+from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +19,12 @@ STEPS = 8
 """Radii that are tried on each ray."""
 LEVELS_PER_UNIT, ZERO_LEVEL = 64, 38
 
-_SHUT = np.float32(-1e9)
+_PER_LEVEL = 16
+"""The signal's steps in a level: channels.UNIT over `LEVELS_PER_UNIT`."""
+_BAND_BATCHES = 16
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 _START_Y, _START_X, _WAY_Y, _WAY_X, _SLANT = range(5)
 """The rows that describe a ray."""
-_PADDED = (STEPS + 4) * LANES
 
 Floats = NDArray[np.floating]
 """Single precision throughout."""
@@ -42,14 +45,24 @@ class Search(NamedTuple):
     """An edge this strong counts for half its strength, so that one cannot outweigh the rest."""
 
 
-def pack_corners(signal: NDArray[np.int16], unit: int) -> NDArray[np.uint32]:
-    """Each 2 x 2 block of the signal as the bytes of one word, so that a sample takes one load."""
-    corners = np.empty(signal.shape, np.uint32)
-    lines = np.empty((2, signal.shape[1] + 1), np.uint8)
-    _pack(signal, np.float32(LEVELS_PER_UNIT / unit), lines, corners)
-    return corners
+def packed_bands(
+    signal: NDArray[np.int16], frames: NDArray[np.int32]
+) -> Iterator[tuple[slice, NDArray[np.uint16]]]:
+    """Yield a few batches at a time, and the signal packed as far down as they can sample it.
+
+    A pixel's level and that of the pixel below share a word, so that a sample takes one load.
+    Rows that were packed just now are still in the processor's cache.
+    """
+    pairs, done = np.empty((len(signal) + 1, signal.shape[1]), np.uint16), 0
+    for start in range(0, len(frames), _BAND_BATCHES):
+        part = slice(start, start + _BAND_BATCHES)
+        end = max(int((frames[part, 0] + frames[part, 4]).max()) + 1, done)
+        _pack(signal[done:], pairs[done:end])
+        done = end
+        yield part, pairs
 
 
+@cache
 def _circle(rays: int) -> Floats:
     """Sines and cosines, rounded so that they are the same on any machine."""
     angles = np.arange(rays) * (2 * np.pi / rays)
@@ -57,7 +70,7 @@ def _circle(rays: int) -> Floats:
 
 
 def fit_outlines(
-    corners: NDArray[np.uint32],
+    pairs: NDArray[np.uint16],
     frames: NDArray[np.int32],
     ellipses: Floats,
     search: Search,
@@ -75,7 +88,7 @@ def fit_outlines(
     costs[3] = 1 / (2 * step * mpp * LEVELS_PER_UNIT)
     outlines = np.empty((len(frames), 2, search.rays, LANES), np.float32)
     strengths = np.zeros((len(frames), 2, LANES), np.float32)
-    _fit(corners, frames, ellipses, _circle(search.rays), radii, costs, outlines, strengths)
+    _fit(pairs, frames, ellipses, _circle(search.rays), radii, costs, outlines, strengths)
     return outlines, strengths / search.rays
 
 
@@ -89,29 +102,23 @@ def ellipse_outlines(ellipses: Floats, rays: int) -> Floats:
     return outlines
 
 
+@subkernel
+def _level(value: np.int16) -> np.uint8:
+    shifted = np.int16(value + (2 * ZERO_LEVEL + 1) * _PER_LEVEL // 2) // _PER_LEVEL
+    return np.uint8(min(max(np.int16(shifted), np.int16(0)), np.int16(255)))
+
+
 @kernel
-def _pack(
-    signal: NDArray[np.int16],
-    gain: np.float32,
-    lines: NDArray[np.uint8],
-    corners: NDArray[np.uint32],
-) -> None:
-    rows, columns = signal.shape
-    for y in range(rows):
-        for down in range(2):
-            source, levels = signal[min(y + down, rows - 1)], lines[down]
-            for x in range(columns):
-                level = np.float32(source[x]) * gain + np.float32(ZERO_LEVEL + 0.5)
-                levels[x] = np.int32(min(max(level, _ZERO), np.float32(255)))
-            levels[columns] = levels[columns - 1]
-        for x in range(columns):
-            above, below = lines[0, x] | lines[0, x + 1] << 8, lines[1, x] | lines[1, x + 1] << 8
-            corners[y, x] = above | below << 16
+def _pack(signal: NDArray[np.int16], pairs: NDArray[np.uint16]) -> None:
+    for y in range(len(pairs)):
+        below = signal[min(y + 1, len(signal) - 1)]
+        for x in range(below.size):
+            pairs[y, x] = _level(signal[y, x]) | _level(below[x]) << 8
 
 
 @subkernel
 def _sample(
-    flat: NDArray[np.uint32],
+    flat: NDArray[np.uint16],
     width: int,
     frame: NDArray[np.int32],
     line: Floats,
@@ -136,18 +143,19 @@ def _sample(
                 (np.int32(row) + frame[0, lane]) * width + np.int32(column) + frame[1, lane]
             )
     for at in range(distances.size * LANES):
-        places[at] = flat[places[at]]
+        place = np.int64(places[at])
+        places[at] = flat[place] | flat[place + 1] << 16
     for at in range(distances.size * LANES):
         word = places[at]
-        a, b = np.float32(np.int32(word & 255)), np.float32(np.int32(word >> 8 & 255))
-        c, d = np.float32(np.int32(word >> 16 & 255)), np.float32(np.int32(word >> 24))
+        a, c = np.float32(np.int32(word & 255)), np.float32(np.int32(word >> 8 & 255))
+        b, d = np.float32(np.int32(word >> 16 & 255)), np.float32(np.int32(word >> 24))
         above, below = a + (b - a) * shares[1, at], c + (d - c) * shares[1, at]
         values[at] = above + (below - above) * shares[0, at]
 
 
 @kernel
 def _fit(
-    corners: NDArray[np.uint32],
+    pairs: NDArray[np.uint16],
     frames: NDArray[np.int32],
     ellipses: Floats,
     directions: Floats,
@@ -156,18 +164,18 @@ def _fit(
     outlines: Floats,
     strengths: Floats,
 ) -> None:
-    flat, width = corners.reshape(-1), corners.shape[1]
+    flat, width = pairs.reshape(-1), pairs.shape[1]
     rays, size = directions.shape[1], radii.size * LANES
     places, shares = np.empty(size, np.uint32), np.empty((3, size), np.float32)
     lines, found = np.empty((rays, 5, LANES), np.float32), np.empty((rays, LANES), np.float32)
-    sums = np.full((3, rays, _PADDED), _SHUT, np.float32)
+    sums = np.empty((3, rays, STEPS * LANES), np.float32)
     for batch in range(len(frames)):
         _cast_rays(ellipses[batch], directions, lines)
         for ray in range(rays):
             _sample(flat, width, frames[batch], lines[ray], radii, places, shares, shares[2])
             _edges(shares[2], lines[ray, _SLANT], costs, sums[0, ray])
         for way in range(1, 3):
-            _sweep(sums[0], costs[0], 3 - 2 * way, sums[way])
+            _sweep(sums[0], costs[0], 3 - 2 * way, shares[0], sums[way])
         _best_radii(sums, radii, costs[1], found, strengths[batch])
         for ray in range(rays):
             before, here, after = found[ray - 1], found[ray], found[(ray + 1) % rays]
@@ -203,31 +211,37 @@ def _cast_rays(ellipse: Floats, directions: Floats, lines: Floats) -> None:
 
 @subkernel
 def _edges(values: Floats, slant: Floats, costs: Floats, edges: Floats) -> None:
-    """How fast the signal falls at each step of a ray. Two steps at each end are shut."""
+    """How fast the signal falls at each step of a ray."""
     damping, scale = costs[2], costs[3]
     for step in range(STEPS):
         for lane in range(LANES):
             at = step * LANES + lane
             fall = (values[at] - values[at + 2 * LANES]) * slant[lane] * scale
-            edges[at + 2 * LANES] = fall / (_ONE + abs(fall) * damping)
+            edges[at] = fall / (_ONE + abs(fall) * damping)
 
 
 @subkernel
-def _sweep(edges: Floats, stiffness: np.float32, turn: int, sums: Floats) -> None:
+def _sweep(edges: Floats, stiffness: np.float32, turn: int, last: Floats, sums: Floats) -> None:
     """The best sum of edges over the paths that arrive at each point, going round one way.
 
     It goes round one and a quarter times, so that the path nearly closes.
     """
     rays = len(edges)
-    for at in range(_PADDED):
-        sums[0, at] = edges[0, at]
+    for at in range(STEPS * LANES):
+        last[at] = edges[0, at]
     for count in range(1, rays + rays // 4):
         ray = turn * count % rays
-        last, here, edge = sums[(ray - turn) % rays], sums[ray], edges[ray]
-        for at in range(STEPS * LANES):
-            near = max(last[at + LANES], last[at + 3 * LANES]) - stiffness
-            far = max(last[at], last[at + 4 * LANES]) - np.float32(4) * stiffness
-            here[at + 2 * LANES] = max(last[at + 2 * LANES], max(near, far)) + edge[at + 2 * LANES]
+        for lane in range(LANES):
+            # A step beyond the ray's end stands for the end, which is cheaper to reach directly.
+            low = lower = level = last[lane]
+            high = last[LANES + lane]
+            for step in range(STEPS):
+                higher = last[min(step + 2, STEPS - 1) * LANES + lane]
+                near = max(low, high) - stiffness
+                far = max(lower, higher) - np.float32(4) * stiffness
+                at = step * LANES + lane
+                last[at] = sums[ray, at] = max(level, max(near, far)) + edges[ray, at]
+                lower, low, level, high = low, level, high, higher
 
 
 @subkernel
@@ -238,28 +252,25 @@ def _best_radii(
     first, spacing = radii[1], radii[1] - radii[0]
     for ray in range(len(found)):
         edge, onward, back = sums[0, ray], sums[1, ray], sums[2, ray]
-        for at in range(2 * LANES, _PADDED - 2 * LANES):
-            back[at] += onward[at] - edge[at]
         for lane in range(LANES):
-            best, total, moment, strength = _SHUT, _ZERO, _ZERO, _ZERO
+            best, total, moment, strength = np.float32(-np.inf), _ZERO, _ZERO, _ZERO
             for step in range(STEPS):
-                best = max(best, back[(step + 2) * LANES + lane])
+                at = step * LANES + lane
+                best = max(best, back[at] + (onward[at] - edge[at]))
             for step in range(STEPS):
-                at = (step + 2) * LANES + lane
-                weight = max(back[at] - best + tolerance, _ZERO)
+                at = step * LANES + lane
+                weight = max(back[at] + (onward[at] - edge[at]) - best + tolerance, _ZERO)
                 total += weight
                 moment += weight * np.float32(step)
                 strength += weight * edge[at]
-            found[ray, lane], onward[lane] = first + spacing * moment / total, strength / total
-        for lane in range(LANES):
-            strengths[0, lane] += onward[lane]
-            strengths[1, lane] += onward[lane] * onward[lane]
-            onward[lane] = _SHUT
+            found[ray, lane], mean = first + spacing * moment / total, strength / total
+            strengths[0, lane] += mean
+            strengths[1, lane] += mean * mean
 
 
 @kernel
 def sample_rings(
-    corners: NDArray[np.uint32],
+    pairs: NDArray[np.uint16],
     frames: NDArray[np.int32],
     outlines: Floats,
     ellipses: Floats,
@@ -272,7 +283,7 @@ def sample_rings(
     First come rings at shares of the way out from the centre, then rings at offsets along the
     outward normal, and last the distance between each point's two neighbours.
     """
-    flat, width = corners.reshape(-1), corners.shape[1]
+    flat, width = pairs.reshape(-1), pairs.shape[1]
     rays, inside = outlines.shape[2], shares_inside.size * LANES
     places, shares = np.empty(rings.shape[2], np.uint32), np.empty((2, rings.shape[2]), np.float32)
     radial, normal = np.empty((4, LANES), np.float32), np.empty((4, LANES), np.float32)

@@ -79,9 +79,11 @@ class Yardstick(Record):
                 planes[0] = self._without_pigment(tile)
             gains = [self._gains(planes[0], corner, self.floors[0], power=2)]
         evened = np.empty((len(planes), *part.shape), np.uint16)
+        shares = (np.arange(self.square_px) / self.square_px).astype(np.float32)
+        wide = np.empty((2, gains[0].shape[1] * self.square_px), np.float32)
         for stain, plane in enumerate(planes):
             own = gains[self.nuclear.index(stain) if stain in self.nuclear else 0]
-            _scale(plane, tuple(part), own, corner, self.square_px, evened[stain])
+            _scale(plane, tuple(part), own, corner, shares, wide, evened[stain])
         for stain in self.nuclear[1:]:
             _join_stains(evened[0].reshape(-1), evened[stain].reshape(-1))
         return evened
@@ -89,8 +91,10 @@ class Yardstick(Record):
     def _without_pigment(self, tile: Tile) -> NDArray[np.uint16]:
         table = optical_density(np.arange(256)[:, None], self.glass).T * DEPTH_SCALE
         table = np.rint(table[1:] * _PIGMENT_WEIGHT * [[_PIGMENT_SLOPE], [1]]).astype(np.int32)
+        excess = np.clip(table[1, :, None] - table[0], 0, 2**16 - 1).astype(np.uint16)
         plane = np.empty_like(tile.depths[0])
-        _remove_pigment(read_only_rows(tile.rgb), table, tile.depths[0], plane)
+        colours = read_only_rows(tile.rgb).reshape(-1, 3)[:, 1:].view("<u2")[:, 0]
+        _remove_pigment(colours, excess.ravel(), tile.depths[0].ravel(), plane.ravel())
         return plane
 
     def _corner(self, origin: tuple[int, int]) -> tuple[int, int]:
@@ -109,7 +113,7 @@ class Yardstick(Record):
             .shape,
             np.int32,
         )
-        _sum_spots(plane, corner, spots)
+        _sum_spots(plane, corner, np.zeros(spots.shape[1] * _SPOT_PX, np.int32), spots)
         per_square = self.square_px // _SPOT_PX
         rows = np.maximum.reduce([spots[start::per_square] for start in range(per_square)])
         darkest = np.maximum.reduce([rows[:, start::per_square] for start in range(per_square)])
@@ -124,17 +128,14 @@ class Yardstick(Record):
 
 @kernel
 def _remove_pigment(
-    pixels: NDArray[np.uint8],
-    table: NDArray[np.int32],
+    colours: NDArray[np.uint16],
+    excess: NDArray[np.uint16],
     depths: NDArray[np.uint16],
     out: NDArray[np.uint16],
 ) -> None:
-    """Take off a multiple of the blue density that the green does not account for."""
-    for row in range(depths.shape[0]):
-        line, source, target = pixels[row], depths[row], out[row]
-        for x in range(len(target)):
-            excess = table[1, line[np.uintp(3 * x + 2)]] - table[0, line[np.uintp(3 * x + 1)]]
-            target[x] = max(np.int32(source[x]) - max(excess, 0), 0)
+    """Take off the ``excess`` of blue density, which is listed by colour: 256 x blue + green."""
+    for at in range(len(out)):
+        out[at] = depths[at] - min(depths[at], excess[colours[at]])
 
 
 @kernel
@@ -161,9 +162,11 @@ def _join_stains(blue: NDArray[np.uint16], brown: NDArray[np.uint16]) -> None:
 
 @kernel
 def _sum_spots(
-    plane: NDArray[np.uint16], corner: tuple[int, int], spots: NDArray[np.int32]
+    plane: NDArray[np.uint16],
+    corner: tuple[int, int],
+    columns: NDArray[np.int32],
+    spots: NDArray[np.int32],
 ) -> None:
-    columns = np.zeros(spots.shape[1] * _SPOT_PX, np.int32)
     inside = columns[corner[1] :]
     for row in range(plane.shape[0]):
         for x in range(plane.shape[1]):
@@ -172,7 +175,8 @@ def _sum_spots(
             for spot in range(spots.shape[1]):
                 for x in range(_SPOT_PX):
                     spots[(row + corner[0]) // _SPOT_PX, spot] += columns[_SPOT_PX * spot + x]
-            columns[:] = 0
+            for x in range(len(columns)):
+                columns[x] = 0
 
 
 @kernel
@@ -181,13 +185,12 @@ def _scale(
     part: tuple[int, ...],
     gains: NDArray[np.float32],
     corner: tuple[int, int],
-    side: int,
+    shares: NDArray[np.float32],
+    wide: NDArray[np.float32],
     out: NDArray[np.uint16],
 ) -> None:
     """Multiply a part by the gains, interpolated between the centres of their squares."""
-    top, left, bottom, _ = part
-    shares = (np.arange(side) / side).astype(np.float32)
-    wide = np.empty((2, (gains.shape[1] - 1) * side), np.float32)
+    (top, left, bottom, _), side = part, len(shares)
     first = left + corner[1] + side // 2
     above, below = wide[0, first:], wide[1, first:]
     for row in range(top, bottom):
