@@ -3,9 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.core.compiled import kernel
+from wsi_pipeline.core.compiled import kernel, subkernel
 from wsi_pipeline.measure.masks import Masks
 from wsi_pipeline.stain.unmix import STORED_SCALE
+
+_VECTOR = 16
+"""A window's rows are whole multiples of this, so that loops over them leave no remainder."""
 
 
 def ring_spans(ring_um: float, pixel_um: tuple[float, float]) -> NDArray[np.int64]:
@@ -30,16 +33,13 @@ def measure_stains(
     must hold the masks, and their rings as far as the slide goes.
     """
     spans = ring_spans(ring_um, pixel_um)
-    sides = masks.box[:, 2:] - masks.box[:, :2] + (len(spans), 2 * spans.max() + 1)
-    window = np.prod(sides, axis=1).max(initial=0)
+    sides = masks.box[:, 2:] - masks.box[:, :2] + (len(spans), 2 * spans.max() + _VECTOR)
+    windows = np.empty((4, np.prod(sides, axis=1).max(initial=0)), np.uint8)
     counts = np.empty((2, len(masks.box)), np.int64)
     sums = np.empty((3, len(depths), len(masks.box)), np.int64)
-    scratch = np.zeros(window, np.int32), np.empty(window, np.uint32), np.empty(window, np.uint32)
     # From top to bottom, since reading the images at random would take most of the time.
     order = np.argsort(masks.box[:, 0])
-    _sum_depths(
-        order, *masks, occupied, depths.reshape(len(depths), -1), spans, *scratch, counts, sums
-    )
+    _sum_depths(order, *masks, occupied, depths, spans, *windows, counts, sums)
     mean = sums[0] / counts[0]
     return {
         "mean": mean / STORED_SCALE,
@@ -58,54 +58,65 @@ def _sum_depths(
     occupied: NDArray[np.uint8],
     depths: NDArray[np.uint8],
     spans: NDArray[np.int64],
-    changes: NDArray[np.int32],
-    own: NDArray[np.uint32],
-    around: NDArray[np.uint32],
+    own: NDArray[np.uint8],
+    wide: NDArray[np.uint8],
+    ring: NDArray[np.uint8],
+    values: NDArray[np.uint8],
     counts: NDArray[np.int64],
     sums: NDArray[np.int64],
 ) -> None:
     """Count each nucleus's and ring's pixels; sum depth, squared depth and the ring's depth.
 
-    The ring is an exact dilation. Each run of the nucleus adds 1 to ``changes`` where its widened
-    copy starts on a nearby row and -1 where it ends, so a running sum is positive within reach.
+    The window around a nucleus is copied into flat arrays, over which loops vectorise. The ring is
+    an exact dilation: the mask is widened step by step, and laid on the rows of each span.
     """
     reach_y = len(spans) // 2
-    reach_x, (image_height, image_width) = spans[reach_y], occupied.shape
-    flat_occupied = occupied.reshape(-1)
+    reach_x = spans[reach_y]
     for index in order:
         top, left = box[index, 0], box[index, 1]
         height, width = box[index, 2] - top, box[index, 3] - left
-        stride = width + 2 * reach_x + 1
-        inside = ring = np.int64(0)
+        stride = -(-(width + 2 * reach_x) // _VECTOR) * _VECTOR
+        window = top - reach_y, left - reach_x, height + 2 * reach_y, stride
+        size, first = window[2] * stride, reach_y * stride + reach_x
+        for at in range(size):
+            own[at] = wide[at] = ring[at] = 0
+            values[at] = 1
         for row in range(height):
-            at, place = starts[index] + (row + 1) * (width + 2), (top + row) * image_width + left
-            for column in range(width + 1):
-                here = np.int64(pixels[np.uintp(at + column + 1)])
-                own[np.uintp(inside)] = place + column
-                inside += here
-                change = here - np.int64(pixels[np.uintp(at + column)])
-                if change:
-                    for offset in range(len(spans)):
-                        moved = max(reach_x + column - change * spans[offset], reach_x - left)
-                        changes[np.uintp((row + offset) * stride + moved)] += change
-        first, last = max(left - reach_x, 0), min(left + width + reach_x, image_width)
-        for row in range(max(top - reach_y, 0), min(top + height + reach_y, image_height)):
-            at, place = (row - top + reach_y) * stride + reach_x - left, row * image_width
-            cover = 0
-            for column in range(first, last):
-                cover += changes[np.uintp(at + column)]
-                around[np.uintp(ring)] = place + column
-                ring += (cover > 0) & (flat_occupied[np.uintp(place + column)] == 0)
-        for at in range((height + 2 * reach_y) * stride):
-            changes[at] = 0
-        counts[0, index], counts[1, index] = inside, ring
+            source, target = starts[index] + (row + 1) * (width + 2) + 1, first + row * stride
+            for x in range(width):
+                own[np.uintp(target + x)] = pixels[np.uintp(source + x)]
+        for span in range(reach_x + 1):
+            for side in (-1, 1):
+                moved = wide[reach_x + side * span :]
+                for at in range(height * stride - 2 * reach_x):
+                    moved[at] |= own[np.uintp(first + at)]
+            for row in range(len(spans)):
+                for at in range(height * stride if spans[row] == span else 0):
+                    ring[np.uintp(row * stride + at)] |= wide[at]
+        _copy_window(occupied, window, values)
+        inside = around = 0
+        for at in range(size):
+            ring[at] &= values[at] == 0
+        for at in range(size):
+            inside, around = inside + np.int64(own[at]), around + np.int64(ring[at])
+        counts[0, index], counts[1, index] = inside, around
         for stain in range(len(depths)):
-            total = squares = ring_total = np.int64(0)
-            for at in range(inside):
-                depth = np.int64(depths[stain, own[at]])
-                total += depth
-                squares += depth * depth
-            for at in range(ring):
-                ring_total += np.int64(depths[stain, around[at]])
+            _copy_window(depths[stain], window, values)
+            total = squares = ring_total = 0
+            for at in range(size):
+                depth = np.int64(values[at] if own[at] else 0)
+                total, squares = total + depth, squares + depth * depth
+                ring_total += np.int64(values[at] if ring[at] else 0)
             sums[0, stain, index], sums[1, stain, index] = total, squares
             sums[2, stain, index] = ring_total
+
+
+@subkernel
+def _copy_window(image: NDArray[np.uint8], window: tuple[int, ...], out: NDArray[np.uint8]) -> None:
+    """Copy as much of a window (top, left, height, width) as lies in the image."""
+    top, left, height, width = window
+    first = max(left, 0)
+    for row in range(max(top, 0), min(top + height, image.shape[0])):
+        target = (row - top) * width + first - left
+        for x in range(min(left + width, image.shape[1]) - first):
+            out[np.uintp(target + x)] = image[row, np.uintp(first + x)]
