@@ -1,6 +1,5 @@
 """What is measured of each hypothesis, from its outline and from rings of samples around it."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,8 @@ LANES = 128
 """Hypotheses in a batch, as in outline_fit.py: a kernel's constants stand in its own file."""
 COLOUR_SAMPLES = 16
 
+_RING_BATCHES = 4
+"""The rings of so many batches fit in the processor's cache."""
 _SHARES_INSIDE = np.array([0.3, 0.62], np.float32)
 _EDGE_UM = 0.35
 _OFFSETS_UM = np.array([-0.9, -_EDGE_UM, _EDGE_UM, 1.25, 2.5])
@@ -91,22 +92,24 @@ def measure_features(
     """The columns of `Features`, as (features, batches, LANES). ``rgb`` has no border."""
     ellipses, areas = find_ellipses(outlines)
     batches, _, rays, _ = outlines.shape
-    rings = np.empty((batches, rays, 8 * LANES), np.float32)
     offsets = (_OFFSETS_UM / mpp).astype(np.float32)
-    sample_rings(pairs, frames, outlines, ellipses, _SHARES_INSIDE, offsets, rings)
-
-    def summed(add: Callable[..., None], count: int, *inputs: object) -> Floats:
-        sums = np.zeros((batches, count * LANES), np.float32)
-        add(*inputs, sums)
-        return np.ascontiguousarray(sums.reshape(batches, count, LANES).swapaxes(0, 1))
-
     scales = np.array([1 / (2 * _EDGE_UM), 1 / (2 * mpp)], np.float32) / LEVELS_PER_UNIT
-    length, edge, aligned, weakest = summed(_add_edges, 4, rings, scales)
-    levels = summed(_add_levels, 7, rings)
+    sums = [np.zeros((batches, count * LANES), np.float32) for count in (4, 7, 1, 3)]
+    for start in range(0, batches, _RING_BATCHES):
+        part = slice(start, start + _RING_BATCHES)
+        rings = np.empty((len(frames[part]), rays, 8 * LANES), np.float32)
+        sample_rings(
+            pairs, frames[part], outlines[part], ellipses[part], _SHARES_INSIDE, offsets, rings
+        )
+        _add_edges(rings, scales, sums[0][part])
+        _add_levels(rings, sums[1][part])
+    _add_bending(outlines, ellipses, sums[2])
+    _add_colours(rgb.ravel(), rgb.shape[:2], frames, outlines, ellipses, sums[3])
+    (length, edge, aligned, weakest), levels, (bending,), colours = (
+        one.reshape(batches, -1, LANES).swapaxes(0, 1).copy() for one in sums
+    )
     levels[:6] /= rays
     inside, inside_squared, ray_squared, outside, texture, clutter, palest = levels
-    (bending,) = summed(_add_bending, 1, outlines, ellipses)
-    colours = summed(_add_colours, 3, rgb.ravel(), rgb.shape[:2], frames, outlines, ellipses)
     red, green, blue = map(np.take, densities, colours.astype(np.intp))
     density = np.maximum(red + green + blue, 0) + 0.03
 

@@ -21,7 +21,7 @@ LEVELS_PER_UNIT, ZERO_LEVEL = 64, 38
 
 _PER_LEVEL = 16
 """The signal's steps in a level: channels.UNIT over `LEVELS_PER_UNIT`."""
-_BAND_BATCHES = 16
+_BAND_BATCHES = 32
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 _START_Y, _START_X, _WAY_Y, _WAY_X, _SLANT = range(5)
 """The rows that describe a ray."""
