@@ -34,12 +34,12 @@ def measure_stains(
     """
     spans = ring_spans(ring_um, pixel_um)
     sides = masks.box[:, 2:] - masks.box[:, :2] + (len(spans), 2 * spans.max() + _VECTOR)
-    windows = np.empty((4, np.prod(sides, axis=1).max(initial=0)), np.uint8)
+    own, wide, ring, values = np.empty((4, np.prod(sides, axis=1).max(initial=0)), np.uint8)
     counts = np.empty((2, len(masks.box)), np.int64)
     sums = np.empty((3, len(depths), len(masks.box)), np.int64)
     # From top to bottom, since reading the images at random would take most of the time.
     order = np.argsort(masks.box[:, 0])
-    _sum_depths(order, *masks, occupied, depths, spans, *windows, counts, sums)
+    _sum_depths(order, *masks, occupied, depths, spans, own, wide, ring, values, counts, sums)
     mean = sums[0] / counts[0]
     return {
         "mean": mean / STORED_SCALE,
@@ -94,7 +94,7 @@ def _sum_depths(
                 for at in range(height * stride if spans[row] == span else 0):
                     ring[np.uintp(row * stride + at)] |= wide[at]
         _copy_window(occupied, window, values)
-        inside = around = 0
+        inside = around = np.int64(0)
         for at in range(size):
             ring[at] &= values[at] == 0
         for at in range(size):
@@ -102,7 +102,7 @@ def _sum_depths(
         counts[0, index], counts[1, index] = inside, around
         for stain in range(len(depths)):
             _copy_window(depths[stain], window, values)
-            total = squares = ring_total = 0
+            total = squares = ring_total = np.int64(0)
             for at in range(size):
                 depth = np.int64(values[at] if own[at] else 0)
                 total, squares = total + depth, squares + depth * depth

@@ -17,6 +17,7 @@ from wsi_pipeline import DetectionSettings, Tile, UsageError, detect_nuclei, fit
 from wsi_pipeline.core.grid import Box
 from wsi_pipeline.evaluation.scoring import Score, labels_at, match_labels, score_labels
 from wsi_pipeline.nuclei.built_in import Sgms
+from wsi_pipeline.nuclei.detector import Scanner
 from wsi_pipeline.nuclei.sgms.evidence import Features
 from wsi_pipeline.nuclei.sgms.naive_bayes import Judge
 from wsi_pipeline.nuclei.sgms.population import PAPER_FEATURES
@@ -53,6 +54,11 @@ def test_crops_agree_along_a_chain_longer_than_the_reach(detector):
     assert_crops_agree(
         model, tile, [Box(203, 301, 290, 388), Box(230, 640, 277, 720), Box(0, 0, 61, 50)]
     )
+
+
+def test_the_pipeline_takes_the_detector_for_a_scanner():
+    model, _ = fit(render_image(Specimen(shape=(200, 200))).rgb)
+    assert isinstance(model, Scanner)
 
 
 @pytest.mark.parametrize(("mpp", "length_um"), [(0.5, 36), (0.55, 10), (0.3, 12), (1.1, 36)])

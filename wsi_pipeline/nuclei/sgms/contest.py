@@ -15,7 +15,6 @@ from wsi_pipeline.nuclei.watershed import Groups
 
 MAX_OVERLAP = 0.3
 """A hypothesis loses if better ones cover more than this share of it."""
-
 RAYS = 32
 """The points of an outline."""
 
@@ -204,9 +203,8 @@ def _count(bits: np.uint64) -> int:
     ones = np.uint64(0x0101010101010101)
     bits -= bits >> np.uint64(1) & ones * np.uint64(0x55)
     bits = (bits & ones * np.uint64(0x33)) + (bits >> np.uint64(2) & ones * np.uint64(0x33))
-    return np.int64(
-        (bits + (bits >> np.uint64(4)) & ones * np.uint64(0x0F)) * ones >> np.uint64(56)
-    )
+    bits = bits + (bits >> np.uint64(4)) & ones * np.uint64(0x0F)
+    return int(np.int64(bits * ones >> np.uint64(56)))
 
 
 @subkernel

@@ -104,6 +104,7 @@ def ellipse_outlines(ellipses: Floats, rays: int) -> Floats:
 
 @subkernel
 def _level(value: np.int16) -> np.uint8:
+    """The nearest level to a value of the signal."""
     shifted = np.int16(value + (2 * ZERO_LEVEL + 1) * _PER_LEVEL // 2) // _PER_LEVEL
     return np.uint8(min(max(np.int16(shifted), np.int16(0)), np.int16(255)))
 
@@ -224,7 +225,8 @@ def _edges(values: Floats, slant: Floats, costs: Floats, edges: Floats) -> None:
 def _sweep(edges: Floats, stiffness: np.float32, turn: int, last: Floats, sums: Floats) -> None:
     """The best sum of edges over the paths that arrive at each point, going round one way.
 
-    It goes round one and a quarter times, so that the path nearly closes.
+    It goes round one and a quarter times, so that the path nearly closes. ``last`` is room for
+    one ray's sums.
     """
     rays = len(edges)
     for at in range(STEPS * LANES):

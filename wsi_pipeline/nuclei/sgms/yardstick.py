@@ -92,7 +92,7 @@ class Yardstick(Record):
         table = optical_density(np.arange(256)[:, None], self.glass).T * DEPTH_SCALE
         table = np.rint(table[1:] * _PIGMENT_WEIGHT * [[_PIGMENT_SLOPE], [1]]).astype(np.int32)
         excess = np.clip(table[1, :, None] - table[0], 0, 2**16 - 1).astype(np.uint16)
-        plane = np.empty_like(tile.depths[0])
+        plane = np.empty(tile.depths.shape[1:], np.uint16)
         colours = read_only_rows(tile.rgb).reshape(-1, 3)[:, 1:].view("<u2")[:, 0]
         _remove_pigment(colours, excess.ravel(), tile.depths[0].ravel(), plane.ravel())
         return plane
