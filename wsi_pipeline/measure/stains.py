@@ -104,9 +104,10 @@ def _sum_depths(
             _copy_window(depths[stain], window, values)
             total = squares = ring_total = np.int64(0)
             for at in range(size):
-                depth = np.int64(values[at] if own[at] else 0)
-                total, squares = total + depth, squares + depth * depth
-                ring_total += np.int64(values[at] if ring[at] else 0)
+                depth = np.uint8(values[at] * own[at])
+                total += np.int64(depth)
+                squares += np.int64(np.uint16(depth * depth))
+                ring_total += np.int64(np.uint8(values[at] * ring[at]))
             sums[0, stain, index], sums[1, stain, index] = total, squares
             sums[2, stain, index] = ring_total
 
