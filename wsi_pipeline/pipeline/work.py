@@ -51,8 +51,8 @@ class Work:
     """Is told the share of the present stage that is done."""
     meanwhile: list[Held[None]] = field(default_factory=list)
     """Tasks that no stage waits for. They must end before the result is published."""
-    detecting: dict[Box, Held[None]] = field(default_factory=dict)
-    """The tasks of the shards that were still being detected when that stage handed over."""
+    measuring: dict[Box, Held[Folder | None]] = field(default_factory=dict)
+    """The tasks that measure each shard. They fill the threads that detection's end leaves idle."""
     fit: Held[Fit] | None = None
 
     def does(self, stage: Stage) -> bool:
@@ -92,11 +92,10 @@ class Work:
             for item in items
         }
 
-    def collect(self, tasks: dict[Item, Held[Value]], all_but: int = 0) -> dict[Item, Value]:
+    def collect(self, tasks: dict[Item, Held[Value]]) -> dict[Item, Value]:
         """Take tasks out of ``tasks`` as they end, and give their values, which should be small."""
-        count, values, ended = len(tasks), dict[Item, Value](), self.workers.as_they_end(tasks)
-        while len(tasks) > all_but:
-            item = next(ended)
+        count, values = len(tasks), {}
+        for item in self.workers.as_they_end(tasks):
             # While it is held, a task runs again whenever its worker dies.
             values[item] = tasks.pop(item).result()
             self.advance(len(values) / count)

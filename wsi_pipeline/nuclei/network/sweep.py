@@ -61,11 +61,12 @@ def sweep(
     design = convolutions.design
     sides, channels = cells_px(design.layers), design.channels
     image = {name: whole.coarser(side) for name, side in sides.items()}
-    last_user = {name: one.name for one in design.layers for name in (one.source, one.joins)}
+    last_user = {used: one.name for one in design.layers for used in one.sources(whole)}
+    last_user |= dict.fromkeys(OUTPUTS, "")
     plans, kept = list(_plan(design, image, bands)), dict[str, _Cells]()
     for band, plan, following in zip(bands, plans, [*plans[1:], {}], strict=True):
         held: dict[str, _Cells] = {}
-        for name, layer in {"input": None, **{one.name: one for one in design.layers}}.items():
+        for name, layer in _in_order(design):
             if (due := plan.get(name)) is None:
                 continue
             zero = 0 if layer else INPUT_ZERO
@@ -78,10 +79,14 @@ def sweep(
                 cells.within(due.new)[:] = read_input(due.new)
             if name in following and (rest := cells.box.clipped(following[name].wanted)).area:
                 kept[name] = _Cells(rest, cells.within(rest).copy())
-            held = {
-                one: held[one] for one in held if one in OUTPUTS or last_user.get(one, one) != name
-            }
+            for used in (one for one, user in last_user.items() if user == name):
+                held.pop(used, None)
         yield [held[name].within(band.coarser(sides[name])) for name in OUTPUTS]
+
+
+def _in_order(design: Design) -> list[tuple[str, Layer | None]]:
+    """The name of each result in the order of computing, with its layer. The input has none."""
+    return [("input", None), *((layer.name, layer) for layer in design.layers)]
 
 
 def _plan(
@@ -91,14 +96,13 @@ def _plan(
     sides, done = cells_px(design.layers), dict.fromkeys(image, 0)
     for band in bands:
         wanted, plan = {name: band.coarser(sides[name]) for name in OUTPUTS}, {}
-        for name, layer in [*((one.name, one) for one in reversed(design.layers)), ("input", None)]:
+        for name, layer in reversed(_in_order(design)):
             if name not in wanted:
                 continue
             new = wanted[name].clipped(image[name]._replace(top=done[name]))
             # Rows that were computed ahead are held until a later band needs them.
-            plan[name] = _Due(
-                wanted[name]._replace(bottom=max(wanted[name].bottom, done[name])), new
-            )
+            bottom = max(wanted[name].bottom, done[name])
+            plan[name] = _Due(wanted[name]._replace(bottom=bottom), new)
             if new.area:
                 done[name] = new.bottom
                 for source, box in layer.sources(new).items() if layer else ():

@@ -13,6 +13,7 @@ from wsi_pipeline.pipeline.stages.fit import Fit
 from wsi_pipeline.pipeline.stages.found import rim_px
 from wsi_pipeline.pipeline.stages.identity import check_ids_fit
 from wsi_pipeline.pipeline.stages.images import start_pyramid
+from wsi_pipeline.pipeline.stages.measure import start_measuring
 from wsi_pipeline.pipeline.stages.shard import Detected, detect_shard
 from wsi_pipeline.pipeline.task import Task
 from wsi_pipeline.pipeline.work import Work
@@ -36,7 +37,7 @@ def run(work: Work) -> None:
     write_search(work.staged, search)
     images, shards = work.depths, work.found.shards
     shared = work.fit, work.hold(search)
-    late = late_shards(search.sizes(model), threads := int(work.workers.threads))
+    late = late_shards(search.sizes(model), int(work.workers.threads))
 
     def start_quarters(shard: Box) -> list[Held[Detected]]:
         if shard not in late or work.detections.has(shard):
@@ -48,14 +49,13 @@ def run(work: Work) -> None:
             if search.squares(quarter, model).any()
         ]
 
-    work.detecting = work.start_each(
+    detecting = work.start_each(
         _store_detections, shards, *shared, images, work.detections, own=start_quarters
     )
     images.create_depths(list(zip(model.stains.names, model.stains.vectors, strict=True)))
-    # Measuring begins on the threads that the last shards leave idle.
-    work.collect(work.detecting, all_but=threads)
-    pyramid = start_pyramid(work, images, ["depths"], shards, after=work.detecting.values())
-    work.meanwhile.append(pyramid)
+    work.measuring = start_measuring(work, after=detecting)
+    work.meanwhile.append(start_pyramid(work, images, ["depths"], shards, after=detecting.values()))
+    work.collect(detecting)
 
 
 def late_shards(sizes: Mapping[Box, int], threads: int) -> set[Box]:

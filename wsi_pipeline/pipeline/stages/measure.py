@@ -1,6 +1,6 @@
 """Measure: a row for each nucleus within the drawn regions, from what was stored of its shard."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -26,19 +26,8 @@ from wsi_pipeline.store.summary import Stain
 def run(work: Work) -> None:
     """Measure the nuclei within the drawn regions, and the tissue. A review plays no part yet."""
     task, model, found = work.task, work.model, work.hold(work.found)
-    detecting, parts = work.detecting, work.workspace.parts
-    areas = work.start(
-        store_mask, work.held_task, model, work.search, found, work.staged, *detecting.values()
-    )
-
-    def awaited(shard: Box) -> list[Held[None]]:
-        return [detecting[one] for one in work.found.near(shard) if one in detecting]
-
-    measuring = work.start_each(
-        _store_rows, work.found.shards, found, work.depths, parts, own=awaited
-    )
-    detecting.clear()
-    files = work.collect(measuring)
+    areas = work.start(store_mask, work.held_task, model, work.search, found, work.staged)
+    files = work.collect(work.measuring or start_measuring(work, after={}))
     work.rows = Batches([file for _, file in sorted(files.items()) if file])
 
     drawn = task.regions and task.regions.drawn
@@ -57,6 +46,16 @@ def run(work: Work) -> None:
         )
     by_class = work.workers.get(areas)
     work.note(areas_mm2=by_class, warnings=work.summary.warnings + area_warnings(by_class, task))
+
+
+def start_measuring(work: Work, after: Mapping[Box, Held[None]]) -> dict[Box, Held[Folder | None]]:
+    """Start a task for each shard, which waits for those of ``after`` that detect near it."""
+
+    def awaited(shard: Box) -> list[Held[None]]:
+        return [after[one] for one in work.found.near(shard) if one in after]
+
+    shared = work.hold(work.found), work.depths, work.workspace.parts
+    return work.start_each(_store_rows, work.found.shards, *shared, own=awaited, can_wait=True)
 
 
 def _store_rows(

@@ -31,7 +31,7 @@ class Areas(NamedTuple):
 
 
 def store_mask(
-    task: Task, model: SlideModel, search: Search, found: Found, staged: Folder, *_after: None
+    task: Task, model: SlideModel, search: Search, found: Found, staged: Folder
 ) -> dict[str, float]:
     """Store the mask of what is searched, with its holes closed, and give its classes' areas."""
     mask = np.zeros(model.grid.squares.shape, np.uint8)
