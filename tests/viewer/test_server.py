@@ -76,6 +76,47 @@ def test_a_name_that_learning_would_pass_over_is_refused(viewer, results):
     assert not saved(results, "examples")
 
 
+REJECT, ACCEPT, CLEAR = ({"do": "judge", "qc_status": one} for one in ("rejected", "accepted", ""))
+DRAW = {"do": "tumour", "how": "replace", "points": [(100, 100), (500, 100), (500, 500)]}
+FORGET, LEARN = {"do": "tumour", "how": "forget"}, {"do": "learn"}
+TEACH = {"do": "teach", "name": "Tumor", "points": centres_of("Tumor")[:1].tolist()}
+ERASE = {"do": "erase", "points": TEACH["points"], "reach": 10}
+
+
+@pytest.mark.parametrize(
+    ("mine", "theirs"),
+    [
+        ([REJECT], [ACCEPT, REJECT]),
+        ([REJECT, CLEAR], [CLEAR]),
+        ([DRAW, FORGET], [FORGET]),
+        ([DRAW, FORGET], [DRAW]),
+        ([TEACH, ERASE], [TEACH | {"name": "Lymphocyte"}]),
+        ([LEARN], [LEARN]),
+    ],
+)
+def test_undo_is_refused_while_another_tabs_later_decision_stands(mine, theirs, viewer, results):
+    def review():
+        return {file: file.read_bytes() for file in results.glob("review*/*/*")} | {
+            "sheet": [file.read_bytes() for file in results.glob("review.csv")]
+        }
+
+    for tab, steps in (("mine", mine), ("theirs", theirs)):
+        for at, fields in enumerate(steps):
+            assert step(viewer, f"{tab} {at}", tab=tab, **fields)[0] == 200
+    before = review()
+    status, text = step(viewer, "undo", tab="mine", do="undo", step=f"mine {len(mine) - 1}")
+    assert status == 400 and b"stays as it is" in text and review() == before
+
+
+def test_undo_works_again_once_the_other_tab_has_taken_its_steps_back(viewer, results):
+    step(viewer, "1", tab="mine", **REJECT)
+    step(viewer, "2", tab="theirs", **ACCEPT)
+    step(viewer, "3", tab="theirs", **ACCEPT)
+    assert step(viewer, "4", tab="theirs", do="undo", step="2")[0] == 200
+    assert step(viewer, "5", tab="mine", do="undo", step="1")[0] == 200
+    assert json.loads(request(viewer, "api/verdicts")[1]) == []
+
+
 def test_a_reviewed_slide_equals_one_that_is_run_again(sections, results):
     with wsi_pipeline.view(results, no_browser=True) as viewer:
         step(viewer, "area", do="exclude", points=[[0, 0], [90, 0], [0, 90]])

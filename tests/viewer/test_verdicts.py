@@ -199,3 +199,15 @@ def test_shortcuts_work_after_a_list_and_in_capitals_and_reach_failed_slides(
     user.press("r n")
     user.wait().sees("#progress", "3 of 3, 3 judged")
     assert [status for status, _ in verdicts(results).values()] == ["accepted", *["rejected"] * 2]
+
+
+def test_undo_spares_the_same_verdict_from_another_tab(user, new_tab, viewer, results):
+    other = new_tab().start(viewer)
+    user.press("r")
+    user.wait()
+    other.press("r")
+    other.wait()
+    user.press("Control+z")
+    user.sees("#problem", "Another tab has decided on this since")
+    other.wait()
+    assert verdicts(results) == {"a": ("rejected", "")}

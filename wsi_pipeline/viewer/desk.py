@@ -118,7 +118,7 @@ class Desk:
 
     def step(self, slide_id: str, step: Step) -> Json:
         """Save a step at once. The tables follow in the background."""
-        reversal, said = self._steps.take(self._snapshot.result(slide_id), step)
+        reversal, said, _ = self._steps.take(self._snapshot.result(slide_id), step)
         return {"changed": reversal is not None, "said": said, "status": self.status()}
 
     def tiles(self, slide_id: str) -> Tiles:

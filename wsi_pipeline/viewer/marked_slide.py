@@ -38,6 +38,8 @@ class Change(NamedTuple):
     kind: Kind
     removed: Features
     added: Features
+    kept: Features
+    """Those that it left as they were."""
 
 
 class MarkedSlide:
@@ -119,10 +121,16 @@ class MarkedSlide:
         return self._change("tumour", changed)
 
     def take_back(self, change: Change) -> None:
-        """Reverse a change, unless what it added has been changed since."""
+        """Reverse a change, unless its marks have changed since, or newer ones lie in its way."""
+        reach_px = _NEAR_UM / 3 / self.result.grid.level_0_um.min()
+        restored = shapely.STRtree([part for _, part in marks.parts_of(change.removed)])
 
         def before(features: Features) -> Features:
-            if any(one not in features for one in change.added):
+            newer = [one for one in features if one not in change.kept + change.added]
+            is_in_the_way = change.kind == "example" and any(
+                restored.query(part, "dwithin", reach_px).size for _, part in marks.parts_of(newer)
+            )
+            if is_in_the_way or any(one not in features for one in change.added):
                 raise UsageError(
                     "That mark has been changed since, elsewhere, so it stays as it is."
                 )
@@ -181,12 +189,13 @@ class MarkedSlide:
         return shapely.transform(shape, lambda xy: xy + self._corner)
 
     def _change(self, kind: Kind, change: Callable[[Features], Features]) -> Change:
-        done = Change(kind, [], [])
+        done = Change(kind, [], [], [])
 
         def noted(before: Features) -> Features:
             after = json.loads(json.dumps(change(before)))  # As they will be read back.
             done.removed.extend(one for one in before if one not in after)
             done.added.extend(one for one in after if one not in before)
+            done.kept.extend(one for one in after if one in before)
             return after
 
         change_marks(self.result, kind, noted)

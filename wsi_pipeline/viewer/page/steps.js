@@ -8,6 +8,8 @@ import { current, notify, state, update } from "./state.js";
 
 const POLL_MS = { busy: 300, trouble: 1000, idle: 3000 };
 
+const TAB = crypto.randomUUID();
+
 let wake = () => {};
 
 export const unsent = () => state.steps.filter((one) => !one.revision && !one.refusal);
@@ -21,7 +23,7 @@ export const lastStep = () => state.steps.findLast((one) => one.canUndo && !one.
 export function take(title, body, news = "") {
   const { id, view, core } = current();
   const step = { id, view, core, title, news, canUndo: body.do !== "undo" };
-  state.steps.push({ ...step, body: { ...body, key: crypto.randomUUID() } });
+  state.steps.push({ ...step, body: { ...body, tab: TAB, key: crypto.randomUUID() } });
   update();
   wake();
 }
