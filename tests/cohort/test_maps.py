@@ -1,10 +1,12 @@
 """A microarray's map, as people save and type it."""
 
 import json
+import re
 
+import numpy as np
 import openpyxl
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tests.regions.test_files import feature, square
@@ -75,6 +77,43 @@ def test_patients_numbered_from_one_are_not_taken_for_headings(tmp_path):
     assert layout(read(tmp_path, "1,3\n2,4\n")) == [["1", "3"], ["2", "4"]]
     assert layout(read(tmp_path, "C1,C2\nC3,C4\n")) == [["C1", "C2"], ["C3", "C4"]]
     assert layout(read(tmp_path, "1,2,3\n504,17,99\n")) == [["504", "17", "99"]]
+
+
+@settings(max_examples=300)
+@given(data=st.data())
+def test_small_ids_with_headings_on_one_side_are_read_rightly_or_refused(data, tmp_path_factory):
+    def draw(*choices):
+        return data.draw(st.sampled_from(choices))
+
+    rows, columns, lowest = draw(2, 3, 8), draw(3, 4, 12), draw(1, 5, 14, 40, 400)
+    ids = st.integers(lowest, lowest + 2 * rows * columns).map(str)
+    line = st.lists(ids, min_size=columns, max_size=columns)
+    patients = data.draw(st.lists(line, min_size=rows, max_size=rows))
+    first, is_below = draw((1, False), (0, False), (7, False), (1, True))
+    headings = [str(first + at) for at in range(columns)][:: draw(1, -1)]
+    lines = [*patients, headings] if is_below else [headings, *patients]
+    assume(set(np.diff(np.array(lines, int).ravel())) != {1})  # That is a numbering of patients.
+    if draw(False, True):
+        lines, patients = np.transpose(lines), np.transpose(patients).tolist()
+    try:
+        array = read(tmp_path_factory.getbasetemp(), "".join(",".join(one) + "\n" for one in lines))
+    except UsageError as error:
+        assert re.search("map.csv: .* headings or patients. Give it headings on two", str(error))
+    else:
+        assert layout(array) == patients
+
+
+@pytest.mark.parametrize(
+    ("text", "patients"),
+    [
+        ("504,317,299\n1,2,3\n", [["504", "317", "299"]]),
+        ("1,2,3\n4,Tonsil,6\n7,,8\n", [["1", "2", "3"], ["4", "Tonsil", "6"], ["7", "", "8"]]),
+        ("41,41,42\n42,43,43\n,,45\n", [["41", "41", "42"], ["42", "43", "43"], ["", "", "45"]]),
+        (",1,2,3\nA,5,4,5\nB,9,6,8\n", [["5", "4", "5"], ["9", "6", "8"]]),
+    ],
+)
+def test_numbers_that_have_only_one_likely_reading_get_it(text, patients, tmp_path):
+    assert layout(read(tmp_path, text)) == patients
 
 
 @pytest.mark.parametrize(
@@ -182,6 +221,10 @@ def test_a_table_keeps_its_further_columns(tmp_path):
     [
         ("", (), "must have 1 to"),
         ("1,2,3\n1,2,3\n4,5,6\n", (), "headings or patients"),
+        ("1,2,3\n5,4,5\n9,6,8\n", (), "first row counts from 1"),
+        ("1,2,3\n10,11,12\n", (), "first row counts from 1"),
+        ("8,5,1\n4,9,2\n7,7,3\n", (), "last column counts from 1"),
+        ("0,1,2\n1,4,7\n2,5,8\n", (), "first row counts from 0"),
         ("7,8,9\n504,17,99\n", (), "headings or patients"),
         (",1,2,Age\nA,P1,P2,54\nB,P3,P4,61\n", (), "column headed 'Age'"),
         ("core,site\nA1,x\n", (), "no column 'patient_id'"),
@@ -194,7 +237,7 @@ def test_a_table_keeps_its_further_columns(tmp_path):
         ("P1,P2\n", ("", "", "A1"), "its anchor is 'A1'"),
         ("P,P\n" * 6000, (), "1 to 5,000"),
     ],
-    ids=range(13),
+    ids=range(17),
 )
 def test_what_is_unclear_is_named(text, reading, cause, tmp_path):
     with pytest.raises(UsageError, match=f"map.csv: .*{cause}"):

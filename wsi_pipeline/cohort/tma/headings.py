@@ -14,19 +14,22 @@ Cells = NDArray[Any]
 """A sheet's entries, as Python strings."""
 
 _MOST_TITLES = 20
+_LATEST_START, _HEADINGS_BELOW = 30, 100
+"""Headings may go on from another map's, but numbers beyond these are patients."""
 
 
 def find_headings(cells: Cells) -> tuple[int | None, int | None]:
     """The row that holds the columns' headings, and the column that holds the rows', if any."""
-    top, left = _counting_row(cells), _counting_row(cells.T)
-    if top is not None and left is not None:
-        if not line_number(corner := cells[top, left]):
+    rows, columns = _counting_rows(cells), _counting_rows(cells.T)
+    if rows and columns:
+        top, left = rows[0], columns[0]
+        if line_number(corner := cells[top, left]) is None:
             return top, left  # Two counts that meet in a free corner are headings.
         if corner.isalpha():  # The letter heads one of the two, which then holds patients.
             return (None, left) if top in count_in(cells[:, left]) else (top, None)
     return (
-        top if top is not None and _are_headings(cells, top, "row") else None,
-        left if left is not None and _are_headings(cells.T, left, "column") else None,
+        next((one for one in rows if _are_headings(cells, one, "row")), None),
+        next((one for one in columns if _are_headings(cells.T, one, "column")), None),
     )
 
 
@@ -51,8 +54,8 @@ def _kind(entry: str) -> str:
     return "" if line_number(entry) is None else form
 
 
-def _counting_row(cells: Cells) -> int | None:
-    """The first row below any titles, or else the last row, if it counts the columns."""
+def _counting_rows(cells: Cells) -> list[int]:
+    """Those that count the columns, of the first row below any titles and the last. Best first."""
     rows = np.flatnonzero((cells != "").any(axis=1)).tolist()
     is_content = np.vectorize(lambda entry: bool(entry) and not is_note(entry), [bool])(cells)
     titles = [
@@ -67,9 +70,10 @@ def _counting_row(cells: Cells) -> int | None:
         others = [at for at in used if at not in count and cells[row, at]]
         if not headed or 2 * len(headed) + 2 < len(used) or len(others) > len(headed) + 1:
             continue
-        if not any(is_id(cells[row, at]) for at in others if at > headed[0]):
-            found.append((len(headed) > 1, row))
-    return max(found, key=lambda one: one[0])[1] if found else None
+        has_ids = any(is_id(cells[row, at]) for at in others if at > headed[0])
+        if not has_ids and _could_head(cells, row):
+            found.append((len(headed) == 1, row))
+    return [row for _, row in sorted(set(found))]
 
 
 def _are_headings(cells: Cells, row: int, line: str) -> bool:
@@ -81,17 +85,48 @@ def _are_headings(cells: Cells, row: int, line: str) -> bool:
         one: at[1] for at, one in rest if at[0] != row and patient_in(one) and not is_note(one)
     }
     others = set(columns)
-    alike = {one for one in others if _kind(one) == kind or (kind == "9" and one.isdigit())}
-    if len(count) == 1:
+    alike = {one for one in others if _kind(one) == kind or (kind == "9" and _is_number(one))}
+    if len(count) == 1 and not (alike and kind == "9" and low == 1):
         return not alike and (low == 1 or len(set(columns.values())) == 1)
-    if high >= 100 or 2 * len(alike) <= len(others):
-        return high < 100
-    if kind != "9" or row == len(cells) - 1:
+    if kind != "9" or not alike:
+        return 2 * len(alike) <= len(others)
+
+    ids, is_last = np.array(list(map(float, alike))), row == len(cells) - 1
+    is_apart = np.maximum(low - ids, ids - high).min() > len(count)
+    is_unlike = 2 * len(alike) <= len(others) or (
+        is_apart and np.median(ids) >= min(20 * high, _HEADINGS_BELOW)
+    )
+    if is_unlike and low <= 1 and len(count) > 1:
+        return True
+    # Headings never stand twice in a row, and seldom start late.
+    is_late = low > _LATEST_START and not is_apart
+    is_numbering = low > 0 and _is_numbering(cells)
+    if is_late or is_numbering or 0 in np.diff(list(count.values())):
         return False
-    distance = min(max(low - number, number - high) for number in map(float, alike))
-    if distance <= 0 if low <= 1 else distance > len(count):
-        raise Ambiguous(
-            f"its first {line} counts from {low}, and could be headings or patients. "
-            "Give the map headings of both its rows and its columns."
-        )
-    return distance > len(count)
+    raise Ambiguous(
+        f"its {'last' if is_last else 'first'} {line} counts from {low}, and could be headings or "
+        "patients. Give it headings on two sides: A, B, C for the rows and 1, 2, 3 for the columns."
+    )
+
+
+def _is_numbering(cells: Cells) -> bool:
+    """Whether all the numbers count the cores, or their places, along the rows or the columns."""
+    is_number = np.vectorize(lambda one: bool(patient_in(one)) and _is_number(one), [bool])(cells)
+    used = np.ix_(is_number.any(axis=1), is_number.any(axis=0))
+    for order in "CF":
+        places = np.flatnonzero(is_number[used].ravel(order))
+        steps = np.diff(cells[used].ravel(order)[places].astype(float))
+        if ((steps == 1) | (steps == np.diff(places))).all():
+            return True
+    return False
+
+
+def _could_head(cells: Cells, row: int) -> bool:
+    """Whether a row's count is low enough for headings. Those below a map start at its start."""
+    count = count_in(cells[row])
+    is_below = row == len(cells) - 1 and _is_number(cells[row, min(count)])
+    return max(count.values()) < _HEADINGS_BELOW and not (is_below and min(count.values()) > 1)
+
+
+def _is_number(entry: str) -> bool:
+    return bool(re.fullmatch(r"\d+(\.0)?", entry))
