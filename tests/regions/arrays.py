@@ -82,6 +82,8 @@ def random_array(
     beside=(),
     gap_um=None,
     fatty=0,
+    moved=0,
+    jitter=0.04,
 ):
     """An array that is tilted, bent, jittered and in sectors, with torn, partial and doubled cores.
 
@@ -94,6 +96,8 @@ def random_array(
         beside: Tissue that is not on the map, each as a row, a column and its share of a core.
             Row -1 is one step above the first.
         gap_um: The glass between neighbours, which are then 0.6 mm wide and evenly set.
+        moved: The steps down and across by which each place has slipped, as (rows, columns, 2).
+        jitter: The standard deviation of each core's own shift, in steps.
     """
     random = np.random.default_rng(seed)
     rows, columns = shape or (random.integers(4, 16), random.integers(4, 21))
@@ -120,8 +124,9 @@ def random_array(
         y + 0.3 * sway[0] * np.sin(x / 4 + 3 * sway[1]) + 0.004 * sway[2] * x * y,
         x + 0.3 * sway[3] * np.sin(y / 4 + 3 * sway[4]) + 0.04 * sway[5] * y,
     )
-    jitter = random.normal(0, 0.04 if gap_um is None else 0.01, (len(y), 2))
-    places = (np.stack([y, x], axis=-1) + jitter) * pitch
+    shifts = random.normal(0, jitter if gap_um is None else 0.01, (len(y), 2))
+    shifts[: patients.size] += np.broadcast_to(moved, (rows, columns, 2)).reshape(-1, 2)
+    places = (np.stack([y, x], axis=-1) + shifts) * pitch
     tilt = np.radians(random.choice([-5, 5]) * random.uniform(0.5, 1))
     places = places @ [[np.cos(tilt), np.sin(tilt)], [-np.sin(tilt), np.cos(tilt)]]
     places += 2 * diameter - places.min(axis=0)
@@ -167,6 +172,12 @@ TROUBLES = (
     "fat",
     "lost line",
     "lost and marker",
+    "slipped line",
+    "slipped side",
+    "slipped corner",
+    "slanting tear",
+    "offset sector",
+    "jitter",
 )
 
 
@@ -193,6 +204,15 @@ def troubled_array(seed, trouble):
     edge = [at(steps + 0.2, place) for place in np.arange(-2, along + 2, 0.1)]
     either = [markers, markers, block, scraps, edge][random.integers(5)]
     lost = {"lost_columns" if axis else "lost_rows": [across - 1 if is_first else 0], "empty": 0.1}
+    # Parts slip along the lines that are numbered by `line`.
+    line, place = np.indices(shape)[[axis, 1 - axis]]
+    seam, cut, slip = random.integers(1, across), random.integers(1, along), random.uniform(0, 0.9)
+    is_beyond = line >= seam
+    is_aslant = line - seam + 0.5 > random.uniform(0, 0.6) * (along / 2 - place)
+
+    def moved(part, steps, away=0):
+        return {"moved": part[..., None] * np.array([steps, away] if axis else [away, steps])}
+
     options = {
         "none": {},
         "markers": {"beside": block if random.random() < 0.25 else markers},
@@ -202,5 +222,11 @@ def troubled_array(seed, trouble):
         "fat": {"fatty": random.choice([0.5, 1])},
         "lost line": lost,
         "lost and marker": lost | {"beside": either},
+        "slipped line": moved(line == random.integers(across), random.choice([-slip, slip])),
+        "slipped side": moved(is_beyond, random.choice([-slip, slip])),
+        "slipped corner": moved(is_beyond & (place >= cut), slip),
+        "slanting tear": moved(is_aslant, slip),
+        "offset sector": moved(is_beyond, random.uniform(-1.1, 1.1), random.uniform(0.4, 1.5)),
+        "jitter": {"jitter": 0.1},
     }
     return random_array(seed, shape=shape, **options[trouble])

@@ -10,15 +10,9 @@ from wsi_pipeline.core.grid import SQUARE_PX, Box, Grid
 from wsi_pipeline.regions.tma.array_map import ArrayMap, Core, MapMismatch, Position, Status
 from wsi_pipeline.regions.tma.discs import DIAMETERS_UM, Discs, find_discs
 from wsi_pipeline.regions.tma.lattice import ON_A_LINE, Lattice, fit_lattice
-from wsi_pipeline.regions.tma.matching import OFF_MAP, Way
+from wsi_pipeline.regions.tma.matching import OFF_MAP, Found, Way
 from wsi_pipeline.regions.tma.picture import draw_doubt
-from wsi_pipeline.regions.tma.placing import (
-    IN_QUPATH,
-    Doubt,
-    Found,
-    place_on_map,
-    without_blank_lines,
-)
+from wsi_pipeline.regions.tma.placing import IN_QUPATH, Doubt, place_on_map, without_blank_lines
 from wsi_pipeline.regions.tma.territories import by_size, find_territories
 from wsi_pipeline.tissue.classes import Square, sum_blocks
 
@@ -118,11 +112,12 @@ def _sort_discs(
     places, offsets = lattice.nearest(discs.centres)
     cores, is_on = np.zeros(straight.shape[:2]), offsets <= ON_A_LINE
     cores[*places[is_on & (discs.roundness > discs.roundness.max() / 4)].T] = 0.25
-    cores[*places[is_on & discs.is_whole].T] = 1
-    unbent = np.full(straight.shape, np.nan)
-    unbent[*places[discs.is_whole].T] = discs.centres[discs.is_whole] @ np.linalg.inv(lattice.steps)
+    unbent, errors = np.full(straight.shape, np.nan), np.zeros(cores.shape)
+    at = tuple(places[is_kept := is_on & discs.is_whole].T)
+    cores[at], errors[at] = 1, discs.errors[is_kept]
+    unbent[at] = discs.centres[is_kept] @ np.linalg.inv(lattice.steps)
     reach = np.linalg.norm(np.diff(scan.to_level_0(lattice.steps * [[0], [0.6]]), axis=0))
-    found = Found(cores, unbent, lattice.lines, scan.to_level_0(sites), float(reach))
+    found = Found(cores, unbent, errors, lattice.lines, scan.to_level_0(sites), float(reach))
     return found, sites, float(np.mean(~is_on[discs.is_whole]))
 
 

@@ -31,7 +31,16 @@ class Discs(NamedTuple):
     @property
     def is_whole(self) -> NDArray[np.bool_]:
         """Which discs are cores beyond doubt. The others may be scraps, dirt or a slip's edge."""
-        return self.roundness >= 0.6 * np.quantile(self.roundness, 0.85)
+        return self._shares >= 0.6
+
+    @property
+    def errors(self) -> NDArray[np.float64]:
+        """How far each may lie from its core's true centre, in steps between neighbours."""
+        return 0.6 * (0.9 - self._shares).clip(0)
+
+    @property
+    def _shares(self) -> NDArray[np.float64]:
+        return self.roundness / np.quantile(self.roundness, 0.85)
 
 
 def find_discs(tissue: NDArray[np.bool_], pixel_um: float, count: int) -> Discs | None:

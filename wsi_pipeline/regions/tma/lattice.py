@@ -90,26 +90,36 @@ def _steps(centres: Points, diameter: float) -> NDArray[np.float64]:
     return np.array([[across[1], -across[0]] if np.isnan(down[0]) else down, across]) @ turn.T
 
 
-def _fit_bend(points: Points, axis: int) -> Callable[[Points], NDArray[np.float64]]:
-    """A smooth shift along ``axis`` that makes neighbours in a line lie level with each other."""
+def bend_shapes(points: Points, axis: int, shortest: float) -> Callable[[Points], Points]:
+    """The function that gives, at any points, a column for each smooth shift along ``axis``.
+
+    They cover ``points``, and the narrowest is a bump that is about ``shortest`` steps wide.
+    """
     low, high = points.min(axis=0), points.max(axis=0)
-    spacing = max(_BEND_STEPS, float(np.sqrt(np.prod(high - low) / 200)))
+    spacing = max(shortest, float(np.sqrt(np.prod(high - low) / 200)))
     knots = np.stack(np.meshgrid(*map(np.arange, low - 1, high + spacing, [spacing] * 2)), axis=-1)
 
-    def basis(at: Points) -> NDArray[np.float64]:
+    def shapes(at: Points) -> NDArray[np.float64]:
         beside, along = (at - (low + high) / 2).T[[axis, 1 - axis]]
         bumps = np.exp(-((at[:, None] - knots.reshape(-1, 2)) ** 2).sum(axis=2) / spacing**2)
         return np.column_stack([along, along * beside / 10, along**2 / 10, bumps])
 
+    return shapes
+
+
+def _fit_bend(points: Points, axis: int) -> Callable[[Points], NDArray[np.float64]]:
+    """A smooth shift along ``axis`` that makes neighbours in a line lie level with each other."""
+    basis = bend_shapes(points, axis, _BEND_STEPS)
     first, second = KDTree(points).query_pairs(_LONGEST_LINK, output_type="ndarray").T
     rise, run = (points[second] - points[first]).T[[axis, 1 - axis]]
     design = basis(points)
     design, weights = design[second] - design[first], np.zeros(design.shape[1])
     # Near neighbours are linked first, and farther ones once the bend between them is known.
-    for reach in (1.4, 2.4, _LONGEST_LINK, _LONGEST_LINK):
+    # It starts stiff, or it would follow the first false link and then find more.
+    for reach, stiffness in ((1.4, 8), (2.4, 8), (_LONGEST_LINK, 2), (_LONGEST_LINK, 0.5)):
         off = rise - design @ weights
         trust = (np.abs(run) < reach) * np.clip(1 - (off / 0.4) ** 2, 0, None) ** 2
-        normal = design.T * trust @ design + 0.5 * np.eye(len(weights))
+        normal = design.T * trust @ design + stiffness * np.eye(len(weights))
         weights = np.linalg.solve(normal, design.T * trust @ rise)
     return lambda at: basis(at) @ weights
 

@@ -25,6 +25,26 @@ _MARKERS, _ODD_GAP = 1 / 16, 1.25
 _BEAM = 150
 
 
+class Found(NamedTuple):
+    """The array on the scan, by its own rows and columns."""
+
+    cores: NDArray[np.float64]
+    """1 where there is a whole core, and a quarter for a scrap."""
+    places: NDArray[np.float64]
+    """Where each whole core lies (rows, columns, 2), in steps down and across, or NaN."""
+    errors: NDArray[np.float64]
+    """How far damage may have moved each core's centre, in steps."""
+    lines: tuple[NDArray[np.float64], NDArray[np.float64]]
+    centres_px: NDArray[np.float64]
+    """The centres' x and y, of shape (rows, columns, 2)."""
+    reach_px: float
+    """About half the way from a core to the next."""
+
+    @property
+    def present(self) -> NDArray[np.bool_]:
+        return self.cores > 0
+
+
 class Axis(NamedTuple):
     """One way to lay the found lines of one direction on the map's."""
 
@@ -52,25 +72,35 @@ class Way(NamedTuple):
         return padded[np.ix_(self.rows, self.columns)]
 
 
+def sectors_of(lines: NDArray[np.float64]) -> NDArray[np.int64]:
+    """For each of the ascending lines, how many gaps lie before it."""
+    return np.cumsum(np.diff(lines, prepend=lines[0]) > GAP_STEPS)
+
+
+def is_within(marked: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Which lines lie from the first that is marked to the last."""
+    return np.maximum.accumulate(marked) & np.maximum.accumulate(marked[::-1])[::-1]
+
+
 def list_ways(
-    cores: NDArray[np.float64],
-    found: Sequence[NDArray[np.float64]],
+    found: Found,
     filled: NDArray[np.bool_],
     pins: Sequence[tuple[NDArray[np.intp], NDArray[np.intp]]] = (),
 ) -> list[Way]:
     """The likeliest ways, best first.
 
     Args:
-        cores: For each found row and column, 1 if it has a whole core, and less for a scrap.
-        found: Where those rows lie, and where the columns do.
-        filled: Whether the map has a core in each of its own.
+        found: The array on the scan.
+        filled: Whether the map has a core in each of its own rows and columns.
         pins: Pairs of a found row and column, and the map's that it is known to be.
     """
-    axes = []
+    axes, cores = [], found.cores
     for axis in (0, 1):
         own = {int(place[axis]): int(known[axis]) for place, known in pins}
+        if any(own[place[axis]] != known[axis] for place, known in pins):
+            return []  # One line of the scan cannot be two of the map.
         counts, expected = (cores == 1).sum(axis=1 - axis), filled.sum(axis=1 - axis)
-        axes.append(list(_lay_lines(found[axis], counts, expected, own)))
+        axes.append(list(_lay_lines(found.lines[axis], counts, expected, own)))
     if not all(axes):
         return []
     rows, columns = (np.array([one.lines for one in axis]) for axis in axes)
@@ -130,7 +160,7 @@ def _costs_off_map(
 ) -> NDArray[np.float64]:
     """What it costs to assume of each found line that the map does not have it."""
     is_few = counts <= min(_MOST_MARKERS, (longest - 1) // 2 or longest - 1)
-    groups = np.cumsum(np.diff(found, prepend=found[0]) > GAP_STEPS)
+    groups = sectors_of(found)
     # One or two full lines that lie apart from the rest may be controls.
     is_apart = (np.bincount(groups, ~is_few)[groups] <= 2) & groups.any()
     return np.select([is_few, is_apart, is_pinned], [_MARKERS, 1, 1 + counts / 2], np.inf)

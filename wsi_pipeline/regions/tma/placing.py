@@ -1,36 +1,24 @@
 """Which position of the map each found core has, or why that is not certain."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
 from wsi_pipeline.regions.tma.array_map import TURNS_DEG, ArrayMap, Orientation, core_key
-from wsi_pipeline.regions.tma.matching import GAP_STEPS, MARGIN, OFF_MAP, Way, list_ways
+from wsi_pipeline.regions.tma.matching import (
+    GAP_STEPS,
+    MARGIN,
+    OFF_MAP,
+    Found,
+    Way,
+    is_within,
+    list_ways,
+)
 from wsi_pipeline.regions.tma.seams import slipped_parts
 
 IN_QUPATH = "with QuPath's TMA dearrayer, export them as GeoJSON, and give that file to --tma"
 _MOST_MARKERS = 4
 """More cores than this right beside the map's lines mean that the grid was misread."""
 _ORIENTATIONS = [Orientation(flip=f, turn_deg=deg) for f in (False, True) for deg in TURNS_DEG]
-
-
-class Found(NamedTuple):
-    """The array on the scan, by its own rows and columns."""
-
-    cores: NDArray[np.float64]
-    """1 where there is a whole core, and a quarter for a scrap."""
-    places: NDArray[np.float64]
-    """Where each whole core lies (rows, columns, 2), in steps down and across, or NaN."""
-    lines: tuple[NDArray[np.float64], NDArray[np.float64]]
-    centres_px: NDArray[np.float64]
-    """The centres' x and y, of shape (rows, columns, 2)."""
-    reach_px: float
-    """About half the way from a core to the next."""
-
-    @property
-    def present(self) -> NDArray[np.bool_]:
-        return self.cores > 0
 
 
 class Doubt(Exception):
@@ -53,7 +41,7 @@ def place_on_map(found: Found, array: ArrayMap) -> tuple[Way, NDArray[np.intp]]:
     is_filled = _is_filled(array)
     table = (array.orientation or Orientation()).apply(array.table())
     pins = _pins(found, array, table)
-    ways = list_ways(found.cores, found.lines, is_filled[table], pins)
+    ways = list_ways(found, is_filled[table], pins)
     empty = int(np.count_nonzero(~is_filled[without_blank_lines(table, array)]))
     fits = bool(ways) and (bool(array.anchors) or _fits(found, ways[0], max(empty // 2, 1)))
 
@@ -63,7 +51,7 @@ def place_on_map(found: Found, array: ArrayMap) -> tuple[Way, NDArray[np.intp]]:
         raise _misfit(found, array, ways[:1], table)
     best = _only_way(found, array, ways, table)
     own = best.positions(table)
-    for part in slipped_parts(found.cores, found.places, is_filled[own]):
+    for part in slipped_parts(found, is_filled[own]):
         if not any(part[*place] for place, _ in pins):
             raise _slipped(found, array, own, part)
     return best, table
@@ -91,11 +79,9 @@ def _fits(found: Found, way: Way, most_on_empty: int) -> bool:
         np.abs(lines[:, None] - lines[own]).min(axis=1) < GAP_STEPS
         for lines, own in zip(found.lines, is_mapped, strict=True)
     ]
-    is_within = [
-        np.maximum.accumulate(own) & np.maximum.accumulate(own[::-1])[::-1] for own in is_mapped
-    ]
+    is_inner = map(is_within, is_mapped)
     unplaced = (found.cores == 1) & ~np.outer(rows, columns)
-    near, within = (unplaced[np.ix_(*lines)].sum() for lines in (is_near, is_within))
+    near, within = (unplaced[np.ix_(*lines)].sum() for lines in (is_near, is_inner))
     return way.on_empty <= most_on_empty and near <= _MOST_MARKERS and within <= 1
 
 
@@ -131,7 +117,7 @@ def _refuse_turned(found: Found, array: ArrayMap, upright: Way | None) -> None:
     for orientation in _ORIENTATIONS[1:]:
         table = orientation.apply(array.table())
         pins = _pins(found, array, table)
-        for way in list_ways(found.cores, found.lines, _is_filled(array)[table], pins)[:1]:
+        for way in list_ways(found, _is_filled(array)[table], pins)[:1]:
             if _fits(found, way, 1) if upright is None else way.cost <= upright.cost - 1:
                 better.append((way.cost, orientation, way.positions(table)))
     if better:
@@ -153,11 +139,15 @@ def _misfit(found: Found, array: ArrayMap, ways: list[Way], table: NDArray[np.in
         else "the scan has {} rows and {} columns".format(*found.present.shape)
         + f", and the map {rows} and {columns}"
     )
-    advice = "Check the anchors" if array.anchors else "Check that it is this slide's map"
     ringed = _middle(found.cores == 1)
+    advice = (
+        f"Check the anchors. If they are right, place the cores {IN_QUPATH}"
+        if array.anchors
+        else "Check that it is this slide's map. If it is right, name the ringed core with "
+        f"--tma-anchor {_anchor('CORE', found, ringed)}"
+    )
     return Doubt(
-        f"they do not fit the map: {cause}. {advice}. If it is right, name the ringed core "
-        f"with --tma-anchor {_anchor('CORE', found, ringed)}.",
+        f"they do not fit the map: {cause}. {advice}.",
         [way.positions(table) for way in ways],
         ringed,
     )
