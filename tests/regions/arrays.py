@@ -206,9 +206,10 @@ def troubled_array(seed, trouble):
     lost = {"lost_columns" if axis else "lost_rows": [across - 1 if is_first else 0], "empty": 0.1}
     # Parts slip along the lines that are numbered by `line`.
     line, place = np.indices(shape)[[axis, 1 - axis]]
-    seam, cut, slip = random.integers(1, across), random.integers(1, along), random.uniform(0, 0.9)
+    tear = np.random.default_rng([seed, 2])
+    seam, cut, slip = tear.integers(1, across), tear.integers(1, along), tear.uniform(0, 0.9)
     is_beyond = line >= seam
-    is_aslant = line - seam + 0.5 > random.uniform(0, 0.6) * (along / 2 - place)
+    is_aslant = line - seam + 0.5 > tear.uniform(0, 0.6) * (along / 2 - place)
 
     def moved(part, steps, away=0):
         return {"moved": part[..., None] * np.array([steps, away] if axis else [away, steps])}
@@ -222,11 +223,11 @@ def troubled_array(seed, trouble):
         "fat": {"fatty": random.choice([0.5, 1])},
         "lost line": lost,
         "lost and marker": lost | {"beside": either},
-        "slipped line": moved(line == random.integers(across), random.choice([-slip, slip])),
-        "slipped side": moved(is_beyond, random.choice([-slip, slip])),
+        "slipped line": moved(line == tear.integers(across), tear.choice([-slip, slip])),
+        "slipped side": moved(is_beyond, tear.choice([-slip, slip])),
         "slipped corner": moved(is_beyond & (place >= cut), slip),
         "slanting tear": moved(is_aslant, slip),
-        "offset sector": moved(is_beyond, random.uniform(-1.1, 1.1), random.uniform(0.4, 1.5)),
+        "offset sector": moved(is_beyond, tear.uniform(-1.1, 1.1), tear.uniform(0.4, 1.5)),
         "jitter": {"jitter": 0.1},
     }
     return random_array(seed, shape=shape, **options[trouble])

@@ -1,6 +1,7 @@
 """From a slide's tissue mask and its map to the outline and the status of every core."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import shapely
@@ -80,10 +81,23 @@ def find_cores(array: ArrayMap, mask: NDArray[np.uint8], grid: Grid) -> list[Cor
             status = "displaced"  # A scrap where a whole line is lost may be anybody's.
         outline = shapely.transform(outline, scan.to_level_0)
         tissues[sited[site]] = status, outline.centroid.coords[0], outline
+    for index in _in_displaced_lines(table, {at: one[0] for at, one in tissues.items()}):
+        tissues[index] = "displaced", *tissues[index][1:]
     return [
         _core(position, *tissues.get(index, ("missing", scan.to_level_0(expected[index]), None)))
         for index, position in enumerate(array.positions)
     ]
+
+
+def _in_displaced_lines(table: NDArray[np.intp], statuses: dict[int, Status]) -> Iterator[int]:
+    """The cores that would count, in lines where at least as many, and three, are displaced.
+
+    Such a line has slipped by about half a step, so a core near a place may be from the next.
+    """
+    for line in (*table, *table.T):
+        own = [at for at in line if statuses.get(at) in ("ok", "small")]
+        if sum(statuses.get(at) == "displaced" for at in line) >= max(len(own), 3):
+            yield from own
 
 
 class _Scan:

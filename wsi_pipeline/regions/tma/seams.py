@@ -31,6 +31,8 @@ _PLACED, _MOST_OF_A_CORE = 5, 3.5
 """The evidence of a core that the move puts on the map, and the most of one that is out of line."""
 _ACROSS_GAP, _TORN_OUT, _LEFT_BEHIND = -2, -3, -4.5
 """The evidence of each column that must cross a gap, or of which only the foot or head moves."""
+_STRAIGHT_ON = 1 / 3
+"""How much of that counts for a tear that goes straight on from the column before."""
 _DOUBT = 2.6
 _BEAM = 50
 
@@ -153,8 +155,10 @@ def _likeliest(sums: _Sums, whole: Mask, gain: Floats, *, is_head: bool) -> tupl
         pieces = np.vstack([rows >= 0, cut])
         pieces = pieces[pieces @ gain[:, column] >= 0]
         added = [pieces @ one[:, column] for one in sums]
-        added[0] += (_LEFT_BEHIND if is_head else _TORN_OUT) * ~pieces.all(axis=1)
         grown = _Sums(*(old[:, None] + new for old, new in zip(totals, added, strict=True)))
+        is_straight = (parts[:, None, :, column - 1] == pieces).all(axis=-1)
+        cuts = ~pieces.all(axis=1) * np.where(is_straight, _STRAIGHT_ON, 1)
+        grown.prior[:] += (_LEFT_BEHIND if is_head else _TORN_OUT) * cuts
         # Where the whole array lies is for the matching to say.
         is_part = (grown.cores > 0) & (grown.cores < sums.cores.sum())
         evidence = np.where(is_part, grown.evidence(), -np.inf)
