@@ -104,24 +104,63 @@ def test_fatty_cores_are_found(options):
     assert_rightly_given(random_array(3, shape=(6, 7), missing=0.05, damage=0, **options))
 
 
-def slipped(array, columns, steps):
-    """The array with some of its columns moved down."""
-    rows = [
-        np.nonzero(array.owners == 1 + row * array.patients.shape[1])[0].mean() for row in (0, 1)
-    ]
-    owners = np.pad(array.owners, ((0, 200), (0, 0)))
-    moved = owners * (np.isin((owners - 1) % array.patients.shape[1], columns) & (owners < NOBODY))
-    shifted = np.roll(moved, round(steps * (rows[1] - rows[0])), axis=0)
-    return array._replace(owners=np.where(shifted, shifted, owners - moved))
+def slipped(part, steps, *, away=0, **options):
+    """An array of whole cores, of which those at some rows and columns have moved down."""
+    options = {"seed": 4, "shape": (6, 7), "missing": 0, "empty": 0, "damage": 0} | options
+    moved = np.zeros((*options["shape"], 2))
+    moved[part] = steps, away
+    return random_array(moved=moved, **options)
 
 
-def test_a_part_that_has_slipped_is_not_read_one_row_off():
+def middle_of(array, core):
+    """An anchor that rightly names a core of a map with seven columns."""
+    number = 7 * (ord(core[0]) - 65) + int(core[1])
+    y, x = 16 * np.argwhere(array.owners == number).mean(axis=0)
+    return Anchor(core=core, x_px=x, y_px=y)
+
+
+SLIPS = {
+    "a side": (np.s_[:, 5:], 0.75, 0, []),
+    "a side, by nearly a step": (np.s_[:, 4:], 0.88, 0, []),
+    "a column whose last core is lost": (np.s_[:, 3], 0.85, 0, [39]),
+    "a corner": (np.s_[3:, 5:], 0.85, 0, []),
+    "a slanting tear": (np.add.outer(range(6), 2 * np.arange(7)) > 11, 0.85, 0, []),
+    "a sector whose last row is lost": (np.s_[:, 4:], 1, 0.5, [40, 41, 42]),
+}
+
+
+@pytest.mark.parametrize("name", SLIPS)
+def test_a_part_that_has_slipped_is_not_read_one_row_off(name):
+    part, steps, away, lost = SLIPS[name]
+    array = slipped(part, steps, away=away)
+    array.owners[np.isin(array.owners, lost)] = 0
     with pytest.raises(MapMismatch, match="out of line with the rest"):
-        find(slipped(random_array(4, shape=(6, 7), missing=0, empty=0, damage=0), [5, 6], 0.75))
+        find(array)
+
+
+def test_a_part_that_has_slipped_a_little_is_placed_without_a_question():
+    assert_rightly_given(slipped(np.s_[:, 5:], 0.2))
+
+
+def test_no_piece_counts_in_a_column_that_has_slipped_by_half_a_step():
+    array = slipped(np.s_[:, 3], 0.5)
+    rows, columns = np.nonzero(array.owners == 18)
+    is_upper = rows < np.quantile(rows, 0.7)
+    array.owners[rows[is_upper], columns[is_upper]] = 0
+    array.owners[np.isin(array.owners, [25, 39])] = 0
+    counts = outcome(array)
+    assert counts["wrong"] == 0 and counts["pooled"] == 36
+
+
+@pytest.mark.parametrize("cores", [["C7"], ["C7", "D2"]])
+def test_right_anchors_on_a_slipped_part_do_not_shift_the_rest(cores):
+    array = slipped(np.s_[:, 5:], 0.85)
+    with pytest.raises(MapMismatch, match="QuPath"):
+        find(array, anchors=[middle_of(array, one) for one in cores], orientation=Orientation())
 
 
 def test_an_anchor_confirms_a_part_that_is_a_little_out_of_line():
-    array = slipped(random_array(4, shape=(6, 7), missing=0, empty=0, damage=0), [6], 0.28)
+    array = slipped(np.s_[:, 6], 0.28)
     array.owners[array.owners == 42] = 0
     with pytest.raises(MapMismatch, match="out of line with the rest") as raised:
         find(array)
@@ -132,7 +171,7 @@ def test_an_anchor_confirms_a_part_that_is_a_little_out_of_line():
 def test_a_refusal_names_its_cause():
     array = random_array(4, shape=(6, 7), missing=0, empty=0, damage=0)
     with pytest.raises(MapMismatch, match=r"cores of \d\.\d mm were found, but .* staggered"):
-        find(slipped(array, [1, 3, 5], 0.5))
+        find(slipped(np.s_[:, 1::2], 0.5))
     with pytest.raises(MapMismatch, match="no round pieces of tissue"):
         find(array._replace(owners=0 * array.owners))
 

@@ -17,6 +17,8 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.remote import Place
+from wsi_pipeline.slide.info import SlideInfo
+from wsi_pipeline.slide.settings import SlideSettings
 
 MAX_BYTES = 200_000_000
 MAX_VERTICES = 2_000_000
@@ -58,6 +60,11 @@ class Shape(NamedTuple):
     lines: tuple[Ring, ...] = ()
     """The vertices of a GeoJSON LineString, or of each part of a MultiLineString."""
 
+    def is_excluded(self, settings: SlideSettings) -> bool:
+        """Whether the shape is to be cut out of the others."""
+        excluded = map(str.casefold, settings.exclude_classes)
+        return self.negative or (self.class_name or self.name).casefold() in excluded
+
 
 def cell_type_of(class_name: str) -> str:
     """The cell type that a class names by QuPath's conventions, or "" if it names none.
@@ -85,6 +92,10 @@ class Annotations(NamedTuple):
     is_geojson: bool
     mpp: float | None = None
     """The pixel size of the image that they were drawn on, if the file says."""
+
+    def corner(self, slide: SlideInfo, settings: SlideSettings) -> tuple[int, int]:
+        """The level-0 x and y from which the shapes' coordinates count."""
+        return slide.geojson_corner(settings.geojson_origin) if self.is_geojson else (0, 0)
 
 
 class _Refused(Exception):

@@ -15,7 +15,7 @@ from wsi_pipeline.regions.regions import Region, Regions
 from wsi_pipeline.slide.info import SlideInfo
 from wsi_pipeline.slide.settings import SlideSettings
 
-_SLACK_UM = 2.0
+SLACK_UM = 2.0
 """A point this near a nucleus's outline marks it."""
 
 
@@ -48,7 +48,7 @@ class Marks(NamedTuple):
 
 
 def slack_px(slide: SlideInfo) -> float:
-    return _SLACK_UM / min(slide.pixel_um or (1, 1))
+    return SLACK_UM / min(slide.pixel_um or (1, 1))
 
 
 def read_marks(path: Place, slide: SlideInfo, settings: SlideSettings) -> Marks:
@@ -56,17 +56,14 @@ def read_marks(path: Place, slide: SlideInfo, settings: SlideSettings) -> Marks:
 
     An exclusion is kept as an area without a class, so that it makes a hole in a painted area.
     """
-    annotations, corner = read_annotations(path), np.zeros(2)
-    if annotations.is_geojson:
-        corner += slide.geojson_corner(settings.geojson_origin)
-    ignored = {name.casefold() for name in settings.exclude_classes}
+    annotations = read_annotations(path)
+    corner = np.array(annotations.corner(slide, settings), float)
     points: dict[str, list[NDArray[np.float64]]] = defaultdict(list)
     areas: list[Region] = []
     for shape in annotations.shapes:
         # QuPath's points are often named in place of a class. ASAP names each dot by its number.
         is_named = annotations.is_geojson and shape.points is not None
-        label = shape.class_name or shape.name
-        is_cut = shape.negative or label.casefold() in ignored
+        label, is_cut = shape.class_name or shape.name, shape.is_excluded(settings)
         name = "" if is_cut else cell_type_of(label if is_named else shape.class_name)
         if name and shape.points is not None:
             points[name] += list(shape.points + corner)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import shapely
@@ -56,8 +57,8 @@ def read_regions(
     annotations = read_annotations(path)
     present = [one for one in annotations.shapes if not (one.core and one.core.is_missing)]
     shapes, outlines, warnings = drawn_areas(path, present)
-    corner = slide.geojson_corner(settings.geojson_origin)
-    if shifted := annotations.is_geojson and any(corner):
+    corner = annotations.corner(slide, settings)
+    if shifted := any(corner):
         outlines = shapely.transform(outlines, lambda xy: np.add(xy, corner))
     stated = slide.stated_um if slide.pixel_um_source != "given" else None
     if annotations.mpp and stated and not math.isclose(annotations.mpp, stated[1], rel_tol=0.05):
@@ -66,7 +67,7 @@ def read_regions(
             f"{stated[1]:.4g}. Check that they belong to this slide."
         )
 
-    is_cut = is_excluded(shapes, settings)
+    is_cut = np.array([shape.is_excluded(settings) for shape in shapes])
     whole = Box(0, 0, slide.height_px, slide.width_px)
     scanned = (slide.bounds or whole).clipped(whole)
     frame = shapely.box(scanned.left, scanned.top, scanned.right, scanned.bottom)
@@ -94,12 +95,6 @@ def read_regions(
     return Regions(kept, warnings, only_exclusions=only_exclusions)
 
 
-def is_excluded(shapes: list[Shape], settings: SlideSettings) -> NDArray[np.bool_]:
-    """For each shape, whether it is to be cut out of the others."""
-    excluded = {name.casefold() for name in settings.exclude_classes}
-    return np.array([s.negative or (s.class_name or s.name).casefold() in excluded for s in shapes])
-
-
 def drawn_areas(path: Place, shapes: list[Shape]) -> tuple[list[Shape], Geometries, list[str]]:
     """The annotations that enclose an area, their valid geometries, and notes on the others."""
     drawn = [shape for shape in shapes if not shape.detection]
@@ -112,10 +107,7 @@ def drawn_areas(path: Place, shapes: list[Shape]) -> tuple[list[Shape], Geometri
     invalid = ~shapely.is_valid(outlines)
     _refuse_scribbles(path, outlines, outlines[invalid])
     as_drawn = shapely.area(outlines)
-    # This method keeps all that an outline goes around, also where it goes around twice.
-    outlines[invalid] = shapely.make_valid(
-        outlines[invalid], method="structure", keep_collapsed=False
-    )
+    outlines[invalid] = enclosed(outlines[invalid])
     invalid[invalid] = ~shapely.is_valid(outlines[invalid])  # Now and then it leaves a fault.
     outlines[invalid] = polygonal(shapely.make_valid(outlines[invalid]))
     areas = shapely.area(outlines)
@@ -155,6 +147,11 @@ def _refuse_scribbles(path: Place, outlines: Geometries, invalid: Geometries) ->
                     f"{path}: its outlines cross themselves over {MAX_CROSSINGS:,} times. {advice}"
                 )
         crossings -= len(rings)  # A ring's last edge meets its first.
+
+
+def enclosed(outlines: Any) -> Any:
+    """As valid areas, all that one or more outlines go around, also where they go around twice."""
+    return shapely.make_valid(outlines, method="structure", keep_collapsed=False)
 
 
 def polygonal(geometries: Geometries) -> Geometries:

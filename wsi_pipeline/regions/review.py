@@ -10,7 +10,7 @@ import shapely
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.core.grid import Box
-from wsi_pipeline.regions.files import UNCLASSIFIED, WHOLE_SLIDE, polygonal
+from wsi_pipeline.regions.files import UNCLASSIFIED, WHOLE_SLIDE, enclosed, polygonal
 from wsi_pipeline.regions.regions import Region, Regions
 from wsi_pipeline.slide.info import SlideInfo
 
@@ -34,8 +34,7 @@ def without_exclusions(
 ) -> Regions | None:
     """The drawn regions, or else the whole slide, less the areas of some GeoJSON geometries."""
     shapes = np.array([shapely.geometry.shape(one) for one in outlines])
-    areas = shapely.make_valid(shapes, method="structure", keep_collapsed=False)
-    cut = shapely.union_all([one for one in areas if one.area])
+    cut = shapely.union_all([one for one in enclosed(shapes) if one.area])
     if cut.is_empty:
         return drawn
     cut = shapely.transform(cut, lambda xy: np.add(xy, corner))

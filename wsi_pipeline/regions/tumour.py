@@ -10,7 +10,7 @@ from wsi_pipeline.core.errors import SlideError, WrongChoice
 from wsi_pipeline.core.remote import Place
 from wsi_pipeline.regions.annotations import read_annotations
 from wsi_pipeline.regions.class_names import is_tumour
-from wsi_pipeline.regions.files import MAX_LENGTH_PX, drawn_areas, is_excluded
+from wsi_pipeline.regions.files import MAX_LENGTH_PX, drawn_areas
 from wsi_pipeline.slide.info import SlideInfo
 from wsi_pipeline.slide.settings import DEFAULTS, SlideSettings
 
@@ -52,7 +52,7 @@ def read_tumour(path: Place, slide: SlideInfo, settings: SlideSettings = DEFAULT
     area = excluded = shapely.MultiPolygon()
     if any(one.polygons for one in drawn) or (drawn and not lines):
         shapes, outlines, _ = drawn_areas(path, drawn)
-        is_cut = is_excluded(shapes, settings)
+        is_cut = np.array([one.is_excluded(settings) for one in shapes])
         names = [one.class_name or one.name for one in shapes]
         if not (is_kept := ~is_cut & list(map(is_tumour, names))).any():
             is_kept = ~is_cut & [not _HOST.search(name) for name in names]
@@ -70,8 +70,7 @@ def read_tumour(path: Place, slide: SlideInfo, settings: SlideSettings = DEFAULT
     )
     if front.length > MAX_LENGTH_PX:
         raise SlideError(f"{path}: its lines are over {MAX_LENGTH_PX:,} px long. Redraw them.")
-    corner = slide.geojson_corner(settings.geojson_origin) if annotations.is_geojson else (0, 0)
-    tumour = DrawnTumour(area, front, excluded).moved(np.array(corner))
+    tumour = DrawnTumour(area, front, excluded).moved(np.array(annotations.corner(slide, settings)))
     shape = tumour.area or tumour.front
     if shape and not shape.intersects(shapely.box(0, 0, slide.width_px, slide.height_px)):
         left, top, right, bottom = shape.bounds

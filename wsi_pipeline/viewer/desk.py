@@ -24,13 +24,12 @@ from wsi_pipeline.slide.discover import fingerprint
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.viewer import layers
 from wsi_pipeline.viewer.background import Background, Updates
+from wsi_pipeline.viewer.layers import Json
 from wsi_pipeline.viewer.marked_slide import MarkedSlide
 from wsi_pipeline.viewer.nuclei import MAX_AREA_MM2
 from wsi_pipeline.viewer.steps import Step, Steps
 from wsi_pipeline.viewer.study import Snapshot
 from wsi_pipeline.viewer.tiles import TILE_PX, Tiles
-
-Json = dict[str, Any]
 
 _NO_TYPE = "#aaaaaa"
 

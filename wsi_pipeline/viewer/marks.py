@@ -6,15 +6,15 @@ only what they must, so the other parts and properties of a feature from QuPath 
 
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import shapely
 from numpy.typing import ArrayLike
 
 from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.regions.files import enclosed
+from wsi_pipeline.regions.review import Feature
 
-Feature = dict[str, Any]
 Features = list[Feature]
 
 _PRECISION_PX = 0.01
@@ -51,8 +51,7 @@ def parts_of(features: Features) -> Iterator[tuple[Feature, shapely.Geometry]]:
 
 def valid_area(shape: shapely.Geometry) -> shapely.Geometry:
     """The area that a shape encloses, valid even if its outline crosses itself. It may be empty."""
-    area = shapely.make_valid(shape, method="structure", keep_collapsed=False)
-    return shapely.set_precision(area, _PRECISION_PX)
+    return shapely.set_precision(enclosed(shape), _PRECISION_PX)
 
 
 def area_within(stroke: ArrayLike) -> shapely.Geometry:

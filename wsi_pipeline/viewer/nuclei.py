@@ -8,15 +8,13 @@ import pyarrow as pa
 import shapely
 
 from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.regions.examples import SLACK_UM
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.store.table import centroid_filter
 from wsi_pipeline.viewer.layers import classes_of, columns_of, rings_of
 
 MAX_AREA_MM2 = 3.0
 """The page asks for no more at once: beyond it, outlines are too small to see."""
-
-_SLACK_UM = 2.0
-"""A click this near an outline means its nucleus."""
 
 
 def outlines_in(result: StoredSlide, box: Sequence[float], column: str) -> dict[str, Any]:
@@ -38,12 +36,12 @@ def nucleus_at(
     if not result.summary.nuclei:
         return None
     pixel_um = result.grid.level_0_um.min()
-    reach = (result.summary.settings["measure"]["max_radius_um"] + _SLACK_UM) / pixel_um
+    reach = (result.summary.settings["measure"]["max_radius_um"] + SLACK_UM) / pixel_um
     box = (x_px - reach, y_px - reach, x_px + reach, y_px + reach)
     table = _nuclei_in(result, box, ["nucleus_id", "x_px", "y_px", "geometry", *columns])
     outlines = shapely.from_wkb(table["geometry"].to_numpy(zero_copy_only=False))
     distances = shapely.distance(outlines, shapely.Point(x_px, y_px))
-    if distances.min(initial=np.inf) > _SLACK_UM / pixel_um:
+    if distances.min(initial=np.inf) > SLACK_UM / pixel_um:
         return None
     nearest = int(distances.argmin())
     return table.slice(nearest, 1).to_pylist()[0] | {"geometry": outlines[nearest]}

@@ -1,7 +1,6 @@
 """The study's slides, cores and patients with their numbers, as the tables have them."""
 
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 import shapely
@@ -14,9 +13,7 @@ from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.report.cohort_report import list_lines
 from wsi_pipeline.store.result import StoredSlide
 from wsi_pipeline.viewer.figures import figures_of, patient_figures, pool_of, score_of, type_figures
-from wsi_pipeline.viewer.layers import hot_spots
-
-Json = dict[str, Any]
+from wsi_pipeline.viewer.layers import Json, hot_spots
 
 
 class Snapshot:
