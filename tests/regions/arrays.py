@@ -67,6 +67,7 @@ def outcome(array, **options):
                 )
         counts["overlooked"] += core.status == "missing" and own in marked
         counts["to review"] += core.status in ("doubled", "displaced")
+    counts["wrong arrays"] = int(counts["wrong"] > 0)
     return counts
 
 

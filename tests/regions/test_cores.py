@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.regions.arrays import NOBODY, as_map, outcome, random_array
+from tests.regions.arrays import NOBODY, as_map, outcome, random_array, troubled_array
 from tests.regions.overviews import GRIDS, overview
 from wsi_pipeline.regions.tma.array_map import Anchor, MapMismatch, Orientation
 from wsi_pipeline.regions.tma.cores import find_cores
@@ -150,6 +150,11 @@ def test_no_piece_counts_in_a_column_that_has_slipped_by_half_a_step():
     array.owners[np.isin(array.owners, [25, 39])] = 0
     counts = outcome(array)
     assert counts["wrong"] == 0 and counts["pooled"] == 36
+
+
+def test_half_of_a_torn_core_between_two_places_does_not_count():
+    counts = outcome(troubled_array(2011, "slipped corner"))
+    assert counts["wrong"] == 0 < counts["pooled"]
 
 
 @pytest.mark.parametrize("cores", [["C7"], ["C7", "D2"]])

@@ -29,7 +29,7 @@ _FAR_STEPS = 0.4
 """A core this far from where all the others put it is in doubt, whatever the map says."""
 _PLACED, _MOST_OF_A_CORE = 5, 3.5
 """The evidence of a core that the move puts on the map, and the most of one that is out of line."""
-_ACROSS_GAP, _TORN_OUT, _LEFT_BEHIND = -2, -3, -4.5
+_ACROSS_GAP, _TORN_OUT, _LEFT_BEHIND = -2, -3, -6
 """The evidence of each column that must cross a gap, or of which only the foot or head moves."""
 _STRAIGHT_ON = 1 / 3
 """How much of that counts for a tear that goes straight on from the column before."""

@@ -35,7 +35,12 @@ def find_territories(
     held = np.flatnonzero(areas > _DEBRIS_SHARE * disc)
     areas, middles = areas[held], np.array([by_owner[one].mean(axis=0) for one in held])
     hulls = np.array([shapely.linestrings(by_owner[one]).convex_hull for one in held])
-    offsets = np.abs(lattice.straighten(middles) - lattice.straighten(flat[held])).max(axis=1)
+    # A piece of a torn core is as far off as the whole, even if it lies on the next place.
+    whole = discs.centres[discs.is_whole]
+    distances, nearest = KDTree(whole).query(middles)
+    centres = np.where(distances[:, None] < discs.diameter / 2, whole[nearest], middles)
+    straight = [lattice.straighten(one) for one in (middles, centres)]
+    offsets = np.abs(straight - lattice.straighten(flat[held])).max(axis=(0, 2))
     statuses = _judge(areas, areas[held < len(sites)], hulls, offsets, disc)
 
     outlines = shapely.buffer(hulls, _MARGIN_PX, quad_segs=2)
