@@ -4,6 +4,6 @@
    fullest first, so a torn or fatty core is one, and cores that touch are one each.
 2. Whole cores give the tilt, the spacing and a smooth bend, and are sorted into rows and columns.
 3. Each alignment and orientation of the map is charged for its mismatches. The best must lead by
-   about two, and no part beyond a seam may fit as well one step along.
+   about two, and no part that is out of line may fit as well one step along.
 4. Each piece of tissue goes to the nearest place, and only cores that touch are cut apart.
 """

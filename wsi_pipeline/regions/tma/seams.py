@@ -17,7 +17,8 @@ from scipy.special import log_ndtr
 from wsi_pipeline.regions.tma.lattice import bend_shapes
 from wsi_pipeline.regions.tma.matching import GAP_STEPS, Found, is_within, sectors_of
 
-Floats, Mask = NDArray[np.float64], NDArray[np.bool_]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 _BENDS = ((4, 0.12), (2, 0.025))
 """The width and the usual height of a section's wide bends and of its narrow ones, in steps."""
@@ -30,10 +31,11 @@ _FAR_STEPS = 0.4
 _PLACED, _MOST_OF_A_CORE = 5, 3.5
 """The evidence of a core that the move puts on the map, and the most of one that is out of line."""
 _ACROSS_GAP, _TORN_OUT, _LEFT_BEHIND = -2, -3, -6
-"""The evidence of each column that must cross a gap, or of which only the foot or head moves."""
+"""The evidence of a core that must cross a gap, and of a column's foot or head that moves alone."""
 _STRAIGHT_ON = 1 / 3
-"""How much of that counts for a tear that goes straight on from the column before."""
+"""How much of the last two counts for a tear that goes straight on from the column before."""
 _DOUBT = 2.6
+"""A part with more evidence than this is asked about. Few whole arrays have one."""
 _BEAM = 50
 
 
@@ -85,7 +87,8 @@ def _doubts(
         yield _DOUBT, far
     sectors = sectors_of(found.lines[1 - axis])
     # A core beside the array may be a marker, but one on no place within it is odd.
-    fits = 2.0 * filled - np.outer(is_within(filled.any(axis=1)), is_within(filled.any(axis=0)))
+    rows, columns = (is_within(one.sum(axis=1) > 0) for one in (filled, filled.T))
+    fits = 2.0 * filled - (rows[:, None] & columns)
     for sign in (1, -1):
         places = np.arange(filled.size).reshape(filled.shape).swapaxes(0, axis)[::sign]
         cores = found.cores.flat[places]
@@ -93,14 +96,14 @@ def _doubts(
         # A sector may be offset by any distance, so only the map can vouch for it.
         for sector in range(sectors[-1] + 1) if sectors[-1] else ():
             own = sectors == sector
-            for top in np.flatnonzero([True, *(cores[:-1, own] < 1).all(axis=1)]):
+            for top in np.flatnonzero(np.append(True, cores[:-1, own].max(axis=1) < 1)):
                 part = _mask(filled.shape, places[top:, own])
                 if gain[top:, own].sum() >= min(top, 1) and (part & free).any():
                     yield np.inf, part
 
         is_gap = np.abs(np.diff(found.lines[axis][::sign], prepend=np.nan)) > GAP_STEPS
         prior = _PLACED * gain + _ACROSS_GAP * (is_gap[:, None] & (cores == 1))
-        terms = free * 1.0, sign * misfit, weight, explained
+        terms: tuple[Floats, ...] = free.astype(np.float64), sign * misfit, weight, explained
         sums = _Sums(prior, *(one.reshape(filled.size, *one.shape[2:])[places] for one in terms))
         for is_head in (False, True):
             evidence, moved = _likeliest(sums, cores == 1, gain, is_head=is_head)
