@@ -59,11 +59,14 @@ class Timeline(NamedTuple):
         """The same tasks, played again on more cores that are each as fast.
 
         A task needs its arguments. It is sent once all tasks of other names have ended that had
-        ended when it was sent in the run, but for those that can wait, and as long after them.
+        ended when it was sent in the run, and as long after them. Tasks that can wait, and that
+        are others' arguments, hold up only those.
         """
         waiting, ends, free = {}, dict[str, float](), np.zeros(cores)
+        needed = {key for one in self.spans for key in one.needs}
+        watched = [one for one in self.spans if not (one.can_wait and one.key in needed)]
         for span in self.spans:
-            before = [one for one in self.spans if one.stop <= span.sent and not one.can_wait]
+            before = [one for one in watched if one.stop <= span.sent]
             lag = span.sent - max((one.stop for one in before), default=0)
             waiting[span] = [one.key for one in before if one.name != span.name], lag
 

@@ -29,10 +29,10 @@ from wsi_pipeline.tissue.sample import Patch, read_patches, sample_order
 from wsi_pipeline.tissue.shortlist import PATCH_PX
 from wsi_pipeline.tissue.survey import Survey, survey_slide
 
-START_SECONDS = 2.0
+START_SECONDS = 1.5
 """Imports, the local cluster and the cohort's files: once a run, however many slides."""
 
-_SLIDE_SECONDS = 1.0
+_SLIDE_SECONDS = 0.5
 _SLIDE_BYTES = 600_000
 """The report and other costs that every slide has, whatever its size."""
 
@@ -87,7 +87,8 @@ def forecast_run(
     if not patches:
         fit_here(task)  # Raises if damage hides the tissue.
         return blank
-    _rehearse(replace(task, source=_warm_up_image(), mpp=0.5))  # Loads what will be timed.
+    # The first time loads what will be timed, and the second shows what any image costs.
+    *_, least = (_rehearse(replace(task, source=_warm_up_image(), mpp=0.5)) for _ in range(2))
     image = _side_by_side(patches, survey)
     if (cost := _rehearse(replace(task, source=image, mpp=task.view.grid.mpp))) is None:
         return blank
@@ -103,7 +104,7 @@ def forecast_run(
     parallel = (
         sampling[0] * growth
         + _time_reading(task, patches[0].box) * load.read
-        + cost.tile_seconds * analysed / pixels
+        + max(cost.tile_seconds - (least.tile_seconds if least else 0), 0) * analysed / pixels
     )
     busy = 1 + (min(workers, load.shards) - 1) * _PARALLEL_EFFICIENCY
     return Forecast(
@@ -180,16 +181,15 @@ def _load(task: Task, survey: Survey, regions: Regions | None, halo: int) -> _Lo
     if regions is not None:
         y_px, x_px = ((corners + PATCH_PX / 2) * grid.step).T
         corners = corners[regions.assign(x_px, y_px) >= 0]
-    # A tile is cropped to its tissue, and then widened by the halo.
-    tiles, tile_of = np.unique(corners // execution.tile_px, axis=0, return_inverse=True)
-    first, last = np.full(tiles.shape, max(grid.shape)), np.zeros(tiles.shape, np.int64)
-    np.minimum.at(first, tile_of.ravel(), corners)
-    np.maximum.at(last, tile_of.ravel(), corners + PATCH_PX)
+    # A shard is cropped to its tissue, and then widened by the halo.
+    shards, shard_of = np.unique(corners // execution.shard_px, axis=0, return_inverse=True)
+    first, last = np.full(shards.shape, max(grid.shape)), np.zeros(shards.shape, np.int64)
+    np.minimum.at(first, shard_of.ravel(), corners)
+    np.maximum.at(last, shard_of.ravel(), corners + PATCH_PX)
     spans = np.minimum(last + halo, grid.shape) - np.maximum(first - halo, 0)
     share = len(corners) / len(survey.patches)
     windows = (shard.grown(halo).clipped(grid.box) for shard in grid.box.tiles(execution.shard_px))
     read = share * SQUARE_PX**2 * sum(_decoded_squares(task, survey, window) for window in windows)
-    shards = np.unique(corners // execution.shard_px, axis=0)
     return _Load(read, spans.prod(axis=1).sum(), len(shards), share)
 
 
