@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import binding
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import register_jitable
 
 from wsi_pipeline.core.cache import cache_folder
@@ -22,6 +23,12 @@ def _cache_folder() -> str:
     name = _CONFIG.CPU_NAME or binding.get_host_cpu_features().flatten()
     processor = hashlib.sha256(name.encode()).hexdigest()[:12]
     return str(cache_folder() / f"{numba.__version__}-{processor}")
+
+
+def instruction_sets() -> set[str]:
+    """LLVM's names of the instruction sets that kernels are compiled for, such as "avx2"."""
+    features = get_host_cpu_features() if _CONFIG.CPU_FEATURES is None else _CONFIG.CPU_FEATURES
+    return {name[1:] for name in features.split(",") if name.startswith("+")}
 
 
 def kernel(function: Function) -> Function:

@@ -7,7 +7,13 @@ from torch import nn
 
 from wsi_pipeline.nuclei.network.design import FIRST_WITH_DAB
 from wsi_pipeline.nuclei.network.layers import INPUT_STEP, OUTPUT_STEP
-from wsi_pipeline.nuclei.network.weights import LARGEST_WEIGHT, Convolution, Layers, Weights
+from wsi_pipeline.nuclei.network.weights import (
+    LARGEST_WEIGHT,
+    Convolution,
+    Layers,
+    Weights,
+    source_step,
+)
 from wsi_pipeline.training.batches import Batches
 from wsi_pipeline.training.model import Model
 
@@ -46,11 +52,10 @@ def dequantise(network: Weights) -> Model:
     """A model that computes what the weights do, to go on training from."""
     model, weights, values = Model(network.design, batch_norm=False), network.layers, {}
     for layer in model.design.layers:
-        own = weights[layer.name]
-        source_step = INPUT_STEP if layer.source == "input" else weights[layer.source].step
+        own, step = weights[layer.name], source_step(layer, weights)
         name = f"convolutions.{layer.name}"
         values[f"{name}.weight"] = torch.tensor(own.weights * own.weight_steps[:, None, None, None])
-        values[f"{name}.bias"] = torch.tensor(own.biases * own.weight_steps * source_step)
+        values[f"{name}.bias"] = torch.tensor(own.biases * own.weight_steps * step)
     plain, brown = weights[model.design.layers[0].name], weights[FIRST_WITH_DAB]
     values["dab_bias"] = torch.tensor(
         (brown.biases - plain.biases) * plain.weight_steps * INPUT_STEP

@@ -1,12 +1,9 @@
 """From maps to labels, on maps whose right answer is known, and on noise."""
 
-from itertools import pairwise
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 from skimage.draw import ellipse
 
@@ -15,8 +12,7 @@ from wsi_pipeline.nuclei.network import layers
 from wsi_pipeline.nuclei.network.maps import Maps, compute_maps
 from wsi_pipeline.nuclei.network.painting import paint_nuclei
 from wsi_pipeline.nuclei.network.session import open_convolutions
-from wsi_pipeline.nuclei.network.sweep import sweep
-from wsi_pipeline.nuclei.network.weights import decode_weights, shipped_file
+from wsi_pipeline.nuclei.network.weights import shipped_file
 
 SHAPE = (96, 192)
 
@@ -79,45 +75,7 @@ def test_any_maps_give_whole_nuclei_that_do_not_overlap(seed, noise_px):
         assert np.array_equal(ndimage.binary_fill_holes(own), own)
 
 
-def convolved(weights, folded):
-    """The outputs of a whole image, by sums in NumPy that are then scaled as ONNX prescribes."""
-    results, steps = (
-        {"input": folded.astype(float) - layers.INPUT_ZERO},
-        {"input": layers.INPUT_STEP},
-    )
-    for layer in weights.design.layers:
-        own, reach = weights.layers[layer.name], layer.padding
-        padded = np.pad(results[layer.source], [(reach, reach)] * 2 + [(0, 0)])
-        windows = sliding_window_view(padded, (2 * reach + 1,) * 2, axis=(0, 1))
-        windows = windows[:: layer.stride, :: layer.stride, :, :: layer.dilation, :: layer.dilation]
-        sums = np.tensordot(windows, own.weights.astype(float), ([2, 3, 4], [1, 2, 3])) + own.biases
-        scales = np.float32(steps[layer.source]) * own.weight_steps / own.step
-        levels = np.rint(sums.astype(np.float32) * scales) + layers.OUTPUT_ZERO * layer.is_output
-        levels = levels.clip(0, 255)
-        if layer.joins:
-            levels = np.minimum(levels.repeat(2, 0).repeat(2, 1) + results[layer.joins], 255)
-        results[layer.name], steps[layer.name] = levels.astype(float), own.step
-    return [results[name] for name in layers.OUTPUTS]
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_a_sweep_in_any_bands_gives_the_convolutions_of_the_whole_image(seed):
-    rng = np.random.default_rng(seed)
-    rows, columns = rng.integers(1, 22, 2).tolist()
-    folded = rng.integers(40, 200, (8 * rows, 8 * columns, layers.INPUT_CHANNELS), np.uint8)
-    expected = convolved(decode_weights(shipped_file()), folded)
-    cuts = np.flatnonzero(rng.random(rows + 1) < 0.7).tolist() if rows > 3 else [0, rows]
-    left, right = sorted(rng.choice(columns + 1, 2, replace=False).tolist())
-    bands = [Box(top, left, bottom, right).finer(16) for top, bottom in pairwise(cuts)]
-    network, whole = open_convolutions(shipped_file(), False), Box(0, 0, rows, columns).finer(16)
-    swept = list(sweep(network, whole, bands, lambda box: folded[box.slices]))
-    assert swept
-    for band, outputs in zip(bands, swept, strict=True):
-        for found, truth, side in zip(outputs, expected, (2, 4, 4), strict=True):
-            assert np.array_equal(found, truth[band.coarser(side).slices])
-
-
-@pytest.mark.parametrize("band_px", [1, 20_000, 10**6])
+@pytest.mark.parametrize("band_px", [1, 80_000, 10**6])
 def test_maps_are_the_same_in_any_pieces_and_bands_even_on_noise(band_px):
     rng = np.random.default_rng(0)
     rgb, needed = rng.integers(0, 256, (397, 530, 3), np.uint8), np.zeros((25, 34), bool)

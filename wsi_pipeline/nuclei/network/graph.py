@@ -4,8 +4,8 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from wsi_pipeline.nuclei.network.design import Layer
-from wsi_pipeline.nuclei.network.layers import INPUT_STEP, INPUT_ZERO, OUTPUT_ZERO
-from wsi_pipeline.nuclei.network.weights import Layers
+from wsi_pipeline.nuclei.network.layers import INPUT_ZERO, OUTPUT_ZERO
+from wsi_pipeline.nuclei.network.weights import Layers, source_step
 
 _EXTENSIONS = "com.microsoft"
 """ONNX Runtime's own operators, which work with channels last."""
@@ -16,10 +16,10 @@ def build_graph(layer: Layer, weights: Layers) -> ModelProto:
 
     A ReLU needs no node: where level 0 stands for 0, the range of 8 bits does its work.
     """
-    own, is_first = weights[layer.name], layer.source == "input"
+    own = weights[layer.name]
     values = (
-        np.float32(INPUT_STEP if is_first else weights[layer.source].step),
-        np.uint8(INPUT_ZERO * is_first),
+        source_step(layer, weights),
+        np.uint8(INPUT_ZERO * (layer.source == "input")),
         own.weights,
         own.weight_steps,
         np.int8(0),

@@ -20,10 +20,12 @@ from wsi_pipeline.nuclei.network.layers import (
 )
 from wsi_pipeline.nuclei.network.session import Convolutions
 from wsi_pipeline.nuclei.network.sweep import sweep
+from wsi_pipeline.nuclei.network.winograd import TILE
 from wsi_pipeline.stain.unmix import read_only_rows
 
 _SMALLEST_CUT_PX = 192
 _BAND_PX = 1 << 20
+_BAND_STEP_PX = TILE * STRIDE_PX
 _MEAN_MARGIN = 0.45
 """The layers' margins, weighted by their work, as a share of the network's reach."""
 
@@ -60,7 +62,7 @@ def compute_maps(
     """
     whole, design = Box.of_shape(needed.shape).finer(STRIDE_PX), convolutions.design
     read_input = partial(_read_input, read_only_rows(rgb), table)
-    height = STRIDE_PX * max(band_px // (STRIDE_PX * whole.right), 1)
+    height = _BAND_STEP_PX * max(band_px // (_BAND_STEP_PX * whole.right), 1)
     margin = round(_MEAN_MARGIN * design.reach_px / STRIDE_PX)
     coming = []
     for squares in _plan_pieces(needed, Box.of_shape(needed.shape), margin):

@@ -1,4 +1,4 @@
-"""Running the network's convolutions with ONNX Runtime."""
+"""Running the network's convolutions with ONNX Runtime, or by a faster way to the same bits."""
 
 import hashlib
 import os
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.core.cache import cache_folder
 from wsi_pipeline.core.new_file import replacing
+from wsi_pipeline.nuclei.network import winograd
 from wsi_pipeline.nuclei.network.design import FIRST_WITH_DAB, Design, Layer
 from wsi_pipeline.nuclei.network.weights import Layers, decode_weights
 
@@ -41,21 +42,34 @@ class Convolutions:
             )
             for layer in design.layers
         }
+        self._faster = {
+            layer.name: winograd.Winograd(layer, weights)
+            for layer in design.layers
+            if winograd.is_faster_here() and winograd.suits(layer, weights)
+        }
 
     def run(self, layer: Layer, source: NDArray[np.uint8], result: NDArray[np.uint8]) -> None:
         """Fill ``result`` from a padded ``source``. Both are (rows, columns, channels)."""
-        session, is_direct = self._sessions[layer.name], result.flags.c_contiguous
-        source = np.ascontiguousarray(source)
+        source, is_direct = np.ascontiguousarray(source), result.flags.c_contiguous
         target = result if is_direct else np.empty_like(result, order="C")
-        binding = session.io_binding()
-        binding.bind_cpu_input("source", source[None])
-        binding.bind_output("result", "cpu", 0, np.uint8, (1, *target.shape), target.ctypes.data)
-        session.run_with_iobinding(binding)
+        if layer.name in self._faster and min(result.shape[:2]) >= winograd.TILE:
+            self._faster[layer.name].run(source, target)
+        else:
+            _run_session(self._sessions[layer.name], source, target)
         if not is_direct:
             result[:] = target
 
 
 open_convolutions = lru_cache(maxsize=2)(Convolutions)
+
+
+def _run_session(
+    session: onnxruntime.InferenceSession, source: NDArray[np.uint8], result: NDArray[np.uint8]
+) -> None:
+    binding = session.io_binding()
+    binding.bind_cpu_input("source", source[None])
+    binding.bind_output("result", "cpu", 0, np.uint8, (1, *result.shape), result.ctypes.data)
+    session.run_with_iobinding(binding)
 
 
 def _serialised_graph(key: str, layer: Layer, weights: Layers) -> bytes:

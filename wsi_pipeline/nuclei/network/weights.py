@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from wsi_pipeline.nuclei.network.design import Design, Layer, u_net
+from wsi_pipeline.nuclei.network.layers import INPUT_STEP
 
 LARGEST_WEIGHT = 63
 """With 7 bits no sum of two products overflows 16, so processors without VNNI give the same."""
@@ -44,6 +45,11 @@ class Weights(NamedTuple):
     layers: Layers
     evidence: NDArray[np.float32]
     """The log odds that an object is one nucleus, per unit of each of probability.py's terms."""
+
+
+def source_step(layer: Layer, weights: Layers) -> np.float32:
+    """What one level of a layer's 8-bit source stands for."""
+    return np.float32(INPUT_STEP if layer.source == "input" else weights[layer.source].step)
 
 
 @cache
