@@ -38,8 +38,8 @@ def kernel(function: Function) -> Function:
     Numba notices changes to a kernel's own file only, so a kernel uses kernels and constants of
     its own module, or the fixed names of an array's slots, and takes all else as an argument.
     """
-    compile_ = numba.njit(nogil=True, error_model="numpy")
-    compiled = compile_(function)
+    options: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled = numba.njit(**options)(function)
     chosen = _CONFIG.CACHE_DIR
     _CONFIG.CACHE_DIR = chosen or _cache_folder()
     try:

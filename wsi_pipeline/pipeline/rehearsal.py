@@ -11,6 +11,7 @@ from wsi_pipeline.cluster.tasks import InlineTasks
 from wsi_pipeline.core.errors import PipelineError
 from wsi_pipeline.core.folder import Folder
 from wsi_pipeline.nuclei.built_in import Network, Sgms
+from wsi_pipeline.nuclei.detector import Detector
 from wsi_pipeline.pipeline.plan import Plan
 from wsi_pipeline.pipeline.settings import Settings
 from wsi_pipeline.pipeline.task import Task
@@ -22,13 +23,20 @@ def rehearsal_of(task: Task | None) -> Rehearsal | None:
     if task is None or not isinstance(task.detector, Network | Sgms):
         return None
     return Rehearsal(
-        partial(_rehearse, task.detector, Settings(stain=task.settings.stain)),
+        partial(_rehearse_with_help, task.detector, Settings(stain=task.settings.stain)),
         partial(import_module, "wsi_pipeline.pipeline.execute"),
     )
 
 
-def _rehearse(detector: Network | Sgms, settings: Settings) -> None:
-    """The slide may not suit the stains that are asked for, and then less is loaded."""
+def _rehearse_with_help(detector: Detector, settings: Settings) -> None:
+    from wsi_pipeline.pipeline.compile_ahead import compiling_ahead
+
+    with compiling_ahead():
+        rehearse(detector, settings)
+
+
+def rehearse(detector: Detector, settings: Settings) -> None:
+    """Run the tiny slide. If it does not suit the stains that are asked for, less is loaded."""
     from wsi_pipeline.pipeline.execute import execute
     from wsi_pipeline.synthetic.render import write_slide
     from wsi_pipeline.synthetic.specimen import Specimen

@@ -146,11 +146,12 @@ class Runner:
     ) -> None:
         """Work on several slides at once. Each has a thread that submits its work and waits."""
         from wsi_pipeline.pipeline import execute  # noqa: F401  Imported once, not by each thread.
+        from wsi_pipeline.pipeline.compile_ahead import compiling_ahead
 
         waiting, watchdog = list(enumerate(due))[::-1], Watchdog(self.where.patience_seconds)
         running: dict[Future[Outcome | None], tuple[str, int]] = {}
         self._stop.clear()
-        with ThreadPoolExecutor(MOST_SLIDES_AT_ONCE) as pool:
+        with compiling_ahead(), ThreadPoolExecutor(MOST_SLIDES_AT_ONCE) as pool:
             try:
                 while waiting or running:
                     watchdog.check(threads := count_threads(client))
