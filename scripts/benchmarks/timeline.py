@@ -132,6 +132,8 @@ def dask_setup(scheduler: object) -> None:
 
 
 if __name__ == "__main__":
+    if sys.argv[1:] in ([], ["-h"], ["--help"]):
+        sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as results:
         timeline = record("run", *sys.argv[1:], "-o", results)
     timeline.draw()
