@@ -1,8 +1,10 @@
 """How hot loops are compiled, and where the machine code is kept."""
 
 import hashlib
+import inspect
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -25,6 +27,16 @@ def _cache_folder() -> str:
     return str(cache_folder() / f"{numba.__version__}-{processor}")
 
 
+@cache
+def _edition(source: str) -> str:
+    """A name for one state of a module's code, so that its kernels never replace older ones.
+
+    Numba writes its index first. A kill, or another process, could then meet the older code.
+    """
+    files = Path(source), Path(__file__), Path(__file__).with_name("tracing.py")
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:12]
+
+
 def instruction_sets() -> set[str]:
     """LLVM's names of the instruction sets that kernels are compiled for, such as "avx2"."""
     features = get_host_cpu_features() if _CONFIG.CPU_FEATURES is None else _CONFIG.CPU_FEATURES
@@ -41,7 +53,7 @@ def kernel(function: Function) -> Function:
     options: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     compiled = numba.njit(**options)(function)
     chosen = _CONFIG.CACHE_DIR
-    _CONFIG.CACHE_DIR = chosen or _cache_folder()
+    _CONFIG.CACHE_DIR = str(Path(chosen or _cache_folder(), _edition(inspect.getfile(function))))
     try:
         compiled.enable_caching()
     except RuntimeError:

@@ -1,7 +1,7 @@
 """Steps of a kernel that name their own vectors, for instructions that Numba does not find.
 
 A `traced` function is run once, while its kernel is compiled. What it does with its `Value` and
-`Array` arguments becomes machine code. Numba's cache does not notice changes to this file.
+`Array` arguments becomes machine code.
 """
 
 from collections.abc import Callable, Iterator, Sequence

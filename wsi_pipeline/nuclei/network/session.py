@@ -33,7 +33,8 @@ class Convolutions:
         design, weights, _ = decode_weights(weights_file)
         if has_dab:
             weights = {**weights, design.layers[0].name: weights[FIRST_WITH_DAB]}
-        code = (Path(__file__).with_name(f"{name}.py").read_bytes() for name in ("graph", "layers"))
+        names = "graph.py", "layers.py", "weights.py"
+        code = (Path(__file__).with_name(name).read_bytes() for name in names)
         key = hashlib.sha256(b"".join([weights_file, bytes([has_dab]), *code])).hexdigest()[:32]
         self.design: Design = design
         self._sessions = {
