@@ -39,7 +39,7 @@ class Change(NamedTuple):
     removed: Features
     added: Features
     kept: Features
-    """Those that it left as they were."""
+    """The features that the step left as they were."""
 
 
 class MarkedSlide:

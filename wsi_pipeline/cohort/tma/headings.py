@@ -55,7 +55,7 @@ def _kind(entry: str) -> str:
 
 
 def _counting_rows(cells: Cells) -> list[int]:
-    """Those that count the columns, of the first row below any titles and the last. Best first."""
+    """The rows that number the columns, best first: the first below any titles, or the last."""
     rows = np.flatnonzero((cells != "").any(axis=1)).tolist()
     is_content = np.vectorize(lambda entry: bool(entry) and not is_note(entry), [bool])(cells)
     titles = [
